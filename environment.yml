@@ -1,0 +1,21 @@
+# From the root of a checkout: micromamba create -f environment.yml
+name: controller-workbench
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11,<3.14
+  - anywidget>=0.9,<1
+  - cachetools>=5.3
+  - ipywidgets>=8.1,<9
+  - jinja2>=3.1
+  - jupyterlab>=4.2,<5
+  - numpy>=2.0,<3
+  - pandas>=2.2,<4
+  - psutil>=5.9
+  - pytorch-cpu>=2.6,<3
+  - tokenizers>=0.22
+  - transformers>=5.17,<6
+  - pip
+  - pip:
+      - --editable .

@@ -1,0 +1,62 @@
+"""The errors and the warning that the workbench raises, and checks of simple arguments."""
+
+import math
+import numbers
+
+
+class WorkbenchError(Exception):
+    """The base of every error that the workbench raises."""
+
+
+class InputError(WorkbenchError, ValueError):
+    """An argument cannot be used: text, a token id, a mask, an option."""
+
+
+class ContextError(InputError):
+    """A sequence is longer than the model's context or the KV pool."""
+
+
+class ModelError(WorkbenchError):
+    """A model or tokenizer cannot be loaded, or failed while it ran."""
+
+
+class SamplerError(WorkbenchError):
+    """A sampler stage raised, or returned something other than usable logits."""
+
+
+class ControllerError(WorkbenchError):
+    """A controller or script raised, broke the protocol, or left all its branches waiting."""
+
+
+class LimitError(ControllerError):
+    """A run went past one of its `Limits`."""
+
+
+class IntegrityError(WorkbenchError):
+    """The prefix tree and the KV pool disagree. This is a bug in the workbench."""
+
+
+class WorkbenchWarning(UserWarning):
+    """The call goes on, but not quite as it was asked to."""
+
+
+def describe(error: BaseException) -> str:
+    """An exception as the last line of a traceback would give it."""
+    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+
+
+def check_integer(name: str, value: object, *, minimum: int) -> int:
+    """Return `value` as an int, or raise an InputError that names it."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
+        raise InputError(f"{name} must be an integer of at least {minimum}, not {value!r}")
+    return int(value)
+
+
+def check_number(name: str, value: object, *, minimum: float, maximum: float = math.inf) -> float:
+    """Return `value` as a finite float within the bounds, or raise an InputError that names it."""
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        number = float(value)
+        if math.isfinite(number) and minimum <= number <= maximum:
+            return number
+    bounds = f"of at least {minimum}" if maximum == math.inf else f"from {minimum} to {maximum}"
+    raise InputError(f"{name} must be a number {bounds}, not {value!r}")
