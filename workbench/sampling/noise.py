@@ -1,0 +1,45 @@
+"""Randomness by address: noise is a hash of where it is used, not the next value of a stream.
+
+A draw is Gumbel-max: add independent Gumbel noise to each logit and take the largest. A token's
+noise depends only on the draw's address and the token's id. So the batch cannot change a draw,
+removed tokens need no noise, and two samplers with one seed agree until one removes the winner.
+
+Seeded outputs depend on every constant here.
+"""
+
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.sampling.prediction import Logits
+
+
+def address(*parts: int | str | Sequence[int]) -> int:
+    """A 64-bit hash of the parts, the same on every machine. Integers must be Python's own."""
+    text = repr([part if isinstance(part, int | str) else list(part) for part in parts])
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "little")
+
+
+def gumbel(key: int, tokens: NDArray[np.intp]) -> NDArray[np.float64]:
+    """Standard Gumbel noise for each token: output `token` of SplitMix64, seeded with `key`."""
+    bits = tokens.astype(np.uint64)
+    bits += 1
+    bits *= 0x9E3779B97F4A7C15
+    bits += key
+    bits ^= bits >> 30
+    bits *= 0xBF58476D1CE4E5B9
+    bits ^= bits >> 27
+    bits *= 0x94D049BB133111EB
+    bits ^= bits >> 31
+    bits >>= 12
+    uniform = (bits.view(np.int64) + 0.5) * 2.0**-52  # exact, and never 0 or 1
+    return -np.log(-np.log(uniform))
+
+
+def draw(logits: Logits, key: int) -> int:
+    """A token distributed as softmax(logits), of which at least one must be finite."""
+    survivors = np.flatnonzero(logits > -np.inf)
+    scores = logits[survivors] - np.float64(logits.max()) + gumbel(key, survivors)
+    return int(survivors[scores.argmax()])

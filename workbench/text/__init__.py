@@ -1,0 +1,1 @@
+"""Text as the model sees it: token bytes, token sets, prompts and chat templates."""

@@ -1,0 +1,132 @@
+"""Chat templates in which only the template writes control tokens.
+
+transformers renders messages to one string and encodes that, so a user's `<|im_end|>` would end
+the turn. Here each such spelling is swapped for a placeholder while the template renders, and
+the text around it is encoded as plain text afterwards.
+"""
+
+import re
+import secrets
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from workbench.errors import InputError, describe
+from workbench.text.decoder import to_bytes
+from workbench.text.vocabulary import Vocabulary
+
+Message = Mapping[str, Any]
+
+
+def encode_messages(vocab: Vocabulary, messages: Sequence[Message]) -> list[int]:
+    """The tokens that ask for a reply, or that continue a final message of the assistant's."""
+    template = _Template(vocab)
+    hidden = [template.hide(_checked(message, index)) for index, message in enumerate(messages)]
+    continues = hidden[-1]["role"] == "assistant"
+    text = template.render(
+        hidden, add_generation_prompt=not continues, continue_final_message=continues
+    )
+    if template.hid_something:
+        return template.encode(text)
+    return template.tokenizer.encode(text, add_special_tokens=False)
+
+
+def encode_turn(vocab: Vocabulary, earlier: Sequence[str], role: str, content: str) -> list[int]:
+    """The tokens that close the last of the `earlier` roles' turns and open one with `content`.
+
+    Earlier turns are rendered as placeholders, so the tokens they already have stay as they are.
+    """
+    template = _Template(vocab)
+    message = template.hide(_checked({"role": role, "content": content}, len(earlier)))
+    history = [{"role": name, "content": template.placeholder(name)} for name in earlier]
+    if role == "assistant" and history:
+        text = template.render(history, add_generation_prompt=True) + message["content"]
+    else:
+        end = template.placeholder("")
+        text = template.render([*history, message | {"content": message["content"] + end}])
+        text = _split(text, end, role)[0]
+    if history:
+        text = _split(text, history[-1]["content"], earlier[-1])[1]
+    return template.encode(text)
+
+
+def _split(text: str, placeholder: str, role: str) -> tuple[str, str]:
+    before, found, after = text.partition(placeholder)
+    if not found:
+        raise InputError(
+            f"the chat template does not write a {role!r} turn of its own; "
+            "give the opening messages as the prompt instead"
+        )
+    return before, after
+
+
+def _checked(message: object, index: int) -> dict[str, Any]:
+    """The message with its content as one string."""
+    if not isinstance(message, Mapping) or not isinstance(message.get("role"), str):
+        raise InputError(f"message {index} must be a dict with a 'role', not {message!r:.80}")
+    content = message.get("content", None)
+    if content is None and "tool_calls" in message:
+        content = ""
+    if isinstance(content, list) and all(_is_text_part(part) for part in content):
+        content = "".join(part["text"] for part in content)
+    if not isinstance(content, str):
+        raise InputError(f"the 'content' of message {index} must be text, not {content!r:.80}")
+    return {**message, "content": content}
+
+
+def _is_text_part(part: object) -> bool:
+    return isinstance(part, Mapping) and isinstance(part.get("text"), str)
+
+
+class _Template:
+    """One rendering of a vocabulary's chat template, and the placeholders used in it."""
+
+    def __init__(self, vocab: Vocabulary) -> None:
+        if vocab.tokenizer is None or not vocab.tokenizer.source.chat_template:
+            raise InputError("this model has no chat template: give it a string, not messages")
+        self._vocab = vocab
+        self.tokenizer = vocab.tokenizer
+        self._nonce = secrets.token_hex(8)  # so that no text can spell a placeholder
+        self._hidden: list[str] = []
+
+    @property
+    def hid_something(self) -> bool:
+        return bool(self._hidden)
+
+    def placeholder(self, text: str) -> str:
+        self._hidden.append(text)
+        return f"{self._nonce}x{len(self._hidden) - 1}x"
+
+    def hide(self, value: Any) -> Any:
+        """A copy of JSON-like data, with a placeholder wherever a string spells a marker."""
+        if isinstance(value, Mapping):
+            return {self.hide(key): self.hide(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.hide(item) for item in value]
+        if isinstance(value, str):
+            to_bytes(value)
+            for start, end, _ in reversed(self.tokenizer.find_markers(value)):
+                value = value[:start] + self.placeholder(value[start:end]) + value[end:]
+        return value
+
+    def render(self, messages: list[dict[str, Any]], **options: bool) -> str:
+        try:
+            return str(
+                self.tokenizer.source.apply_chat_template(messages, tokenize=False, **options)
+            )
+        except Exception as error:
+            raise InputError(
+                f"the chat template refused the messages. {describe(error)}"
+            ) from error
+
+    def encode(self, rendered: str) -> list[int]:
+        """Markers become their tokens; the text between them is restored, and stays text."""
+        tokens: list[int] = []
+        offset = 0
+        for start, end, marker in self.tokenizer.find_markers(rendered):
+            tokens += [*self._encode_restored(rendered[offset:start]), marker]
+            offset = end
+        return tokens + self._encode_restored(rendered[offset:])
+
+    def _encode_restored(self, text: str) -> list[int]:
+        restored = re.sub(rf"{self._nonce}x(\d+)x", lambda m: self._hidden[int(m[1])], text)
+        return self._vocab.encode(restored)

@@ -1,0 +1,76 @@
+"""Sets of token ids, stored as one boolean a token."""
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.errors import InputError
+
+Mask = NDArray[np.bool_]
+
+
+class TokenSet:
+    """An immutable set of token ids. Combine sets with `&`, `|`, `-` and `~`.
+
+    `~` takes the complement in the whole vocabulary, so it includes EOS unless the set did.
+    """
+
+    def __init__(self, mask: Mask) -> None:
+        self.mask: Mask = as_mask(mask).copy()
+        """A read-only boolean array, one entry a token id."""
+        self.mask.flags.writeable = False
+
+    def __and__(self, other: "TokenSet | Mask") -> "TokenSet":
+        return TokenSet(self.mask & as_mask(other, len(self.mask)))
+
+    def __or__(self, other: "TokenSet | Mask") -> "TokenSet":
+        return TokenSet(self.mask | as_mask(other, len(self.mask)))
+
+    def __sub__(self, other: "TokenSet | Mask") -> "TokenSet":
+        return TokenSet(self.mask & ~as_mask(other, len(self.mask)))
+
+    def __invert__(self) -> "TokenSet":
+        return TokenSet(~self.mask)
+
+    def __contains__(self, token: int) -> bool:
+        return 0 <= token < len(self.mask) and bool(self.mask[token])
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(np.flatnonzero(self.mask).tolist())
+
+    def __len__(self) -> int:
+        return int(np.count_nonzero(self.mask))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, TokenSet) and np.array_equal(self.mask, other.mask)
+
+    def __hash__(self) -> int:
+        return hash(self.mask.tobytes())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self.mask, dtype=dtype, copy=copy)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __repr__(self) -> str:
+        return f"<TokenSet of {len(self):,} in {len(self.mask):,} tokens>"
+
+
+def as_mask(value: object, size: int | None = None) -> Mask:
+    """View a TokenSet or a boolean array or tensor as a NumPy mask, checking its size."""
+    expected = "a mask is a TokenSet or a boolean array with one entry a token"
+    try:
+        mask = value.mask if isinstance(value, TokenSet) else np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{expected}: {error}") from error
+    if mask.dtype != np.bool_ or mask.ndim != 1:
+        raise InputError(
+            f"{expected}, not a {type(value).__name__} of {mask.dtype} with shape {mask.shape}; "
+            "vocab.only(ids) makes one from token ids"
+        )
+    if size is not None and len(mask) != size:
+        raise InputError(f"the mask has {len(mask)} entries, but the vocabulary has {size} tokens")
+    return mask

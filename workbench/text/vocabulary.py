@@ -1,0 +1,237 @@
+"""The exact bytes of every token, and the ways between text and token ids."""
+
+import bisect
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from cachetools import LRUCache
+
+from workbench.errors import InputError
+from workbench.text import hub
+from workbench.text.decoder import to_bytes, to_label, to_text
+from workbench.text.token_set import TokenSet
+from workbench.text.tokenizer import Tokenizer
+
+Tokens = Iterable[int]
+
+
+class Vocabulary:
+    """One entry for each of a model's logits.
+
+    `vocab[id]` gives a token's bytes. A control token (EOS, a role marker) gives its name there,
+    but adds nothing to decoded text. Where the logits are wider than the tokenizer, the padding
+    ids have no bytes and are never drawn; where they are narrower, the extra ids are left out.
+    """
+
+    def __init__(
+        self,
+        tokens: Sequence[bytes],
+        *,
+        eos_ids: Tokens,
+        bos_id: int | None = None,
+        control_ids: Tokens = (),
+        tokenizer: Tokenizer | None = None,
+    ) -> None:
+        self._bytes = tuple(tokens)
+        self.eos_ids = frozenset(self.check(eos_ids))
+        self.bos_id = bos_id
+        self.control_ids = frozenset(self.check(control_ids))
+        self.tokenizer = tokenizer
+        self.text_bytes = tuple(b"" if i in self.control_ids else b for i, b in enumerate(tokens))
+        """What each token adds to the text."""
+        self._sets: LRUCache[object, TokenSet] = LRUCache(maxsize=256)
+
+    @classmethod
+    def load(cls, source: hub.Source) -> Self:
+        """The vocabulary of a hub id or folder. No weights are read."""
+        with hub.reading(source) as name:
+            return cls.from_tokenizer(hub.read_tokenizer(name), *hub.read_configs(name))
+
+    @classmethod
+    def from_tokenizer(cls, tokenizer: Any, *configs: Any, size: int | None = None) -> Self:
+        """The vocabulary of a transformers tokenizer.
+
+        The EOS ids are all that the tokenizer and the configurations name. `size` is the width
+        of the logits: by default the first configuration's, or else the tokenizer's.
+        """
+        view = Tokenizer(tokenizer)
+        known = view.token_bytes()
+        size = size or (configs and getattr(configs[0], "vocab_size", None)) or max(known) + 1
+        tokens = [known.get(i, b"") for i in range(size)]
+
+        def named(attribute: str) -> list[int]:
+            values = [getattr(source, attribute, None) for source in (tokenizer, *configs)]
+            ids = [i for value in values if value is not None for i in np.ravel(value).tolist()]
+            return [i for i in ids if 0 <= i < size and tokens[i]]
+
+        return cls(
+            tokens,
+            eos_ids=named("eos_token_id"),
+            bos_id=next((i for i in named("bos_token_id") if i in view.control_ids), None),
+            control_ids=[i for i in view.control_ids if i < size],
+            tokenizer=view,
+        )
+
+    def __len__(self) -> int:
+        return len(self._bytes)
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(self._bytes)
+
+    def __getitem__(self, token: int) -> bytes:
+        return self._bytes[self._index(token)]
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __repr__(self) -> str:
+        return f"<Vocabulary of {len(self):,} tokens>"
+
+    def _index(self, token: Any) -> int:
+        if isinstance(token, bool) or not hasattr(token, "__index__"):
+            raise InputError(f"a token id is an integer, not {token!r}")
+        index = operator.index(token)
+        if not 0 <= index < len(self._bytes):
+            raise InputError(f"token id {index} is out of range: ids go from 0 to {len(self) - 1}")
+        return index
+
+    def check(self, tokens: Tokens) -> list[int]:
+        """The token ids of a list, array or tensor, each checked to be in range."""
+        values = tokens.tolist() if hasattr(tokens, "tolist") else tokens
+        if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+            raise InputError(f"expected a list of token ids, not {values!r:.80}")
+        return [self._index(token) for token in values]
+
+    def to_tokens(self, content: str | bytes | int | Tokens) -> list[int]:
+        """Plain text encoded, or token ids checked."""
+        if isinstance(content, str | bytes):
+            return self.encode(content)
+        return self.check([content] if isinstance(content, int | np.integer) else content)
+
+    def special(self, name: str) -> int:
+        """The id of the control token or other added token with this name."""
+        ids = {to_label(self._bytes[i]): i for i in sorted(self.control_ids)}
+        if self.tokenizer:
+            ids |= {marker: i for marker, i in self.tokenizer.markers.items() if i < len(self)}
+        if name not in ids:
+            some = ", ".join(list(ids)[:8]) + (", ..." if len(ids) > 8 else "")
+            raise InputError(
+                f"{name!r} is not a control token of this vocabulary, which has {some}"
+            )
+        return ids[name]
+
+    def encode(self, text: str | bytes) -> list[int]:
+        """Tokens whose bytes are exactly this text: no BOS, no control tokens, no normalising."""
+        if not isinstance(text, str | bytes):
+            raise InputError(f"expected text to encode, not {text!r:.80}")
+        data = to_bytes(text) if isinstance(text, str) else text
+        if self.tokenizer:
+            tokens = self.tokenizer.encode_plain(to_text(data))
+            if all(t < len(self) for t in tokens) and self.join(tokens) == data:
+                return tokens
+        return self._spell(data)
+
+    def can_spell(self, text: str) -> bool:
+        """Whether any tokens have exactly these bytes."""
+        try:
+            self._spell(to_bytes(text))
+        except InputError:
+            return False
+        return True
+
+    def _spell(self, data: bytes) -> list[int]:
+        """Take the longest token at each point, going back where that leads nowhere."""
+        tokens: list[int] = []
+        offset = furthest = 0
+        dead_ends: set[int] = set()
+        while offset < len(data):
+            for end in range(min(len(data), offset + self.longest_token), offset, -1):
+                if end not in dead_ends and data[offset:end] in self._id_of:
+                    tokens.append(self._id_of[data[offset:end]])
+                    offset, furthest = end, max(furthest, end)
+                    break
+            else:
+                if not tokens:
+                    raise InputError(
+                        f"the vocabulary cannot spell {to_label(data[furthest : furthest + 12])!r} "
+                        f"at byte {furthest} of the text"
+                    )
+                dead_ends.add(offset)
+                offset -= len(self._bytes[tokens.pop()])
+        return tokens
+
+    def join(self, tokens: Tokens) -> bytes:
+        """The bytes that valid token ids add to the text."""
+        return b"".join([self.text_bytes[token] for token in tokens])
+
+    def decode(self, tokens: Tokens, *, control: bool = False) -> str:
+        """The text of the tokens; with `control`, the names of control tokens too."""
+        table = self._bytes if control else self.text_bytes
+        return to_text(b"".join([table[token] for token in self.check(tokens)]))
+
+    def sequence_text(self, data: bytes | bytearray) -> str:
+        """The text of a whole sequence, less the space that SentencePiece puts before a prompt."""
+        return to_text(data.removeprefix(self._dummy_prefix))
+
+    @cached_property
+    def _dummy_prefix(self) -> bytes:
+        tokens = self.tokenizer.encode("a", add_special_tokens=False) if self.tokenizer else []
+        return b" " if self.join(t for t in tokens if t < len(self)) == b" a" else b""
+
+    def where(self, predicate: Callable[[bytes], object]) -> TokenSet:
+        """The text tokens whose bytes satisfy the predicate; never EOS or a control token.
+
+        The answer is cached by predicate, which must therefore depend on the bytes alone.
+        """
+        if not callable(predicate):
+            raise InputError(f"where() takes a function of a token's bytes, not {predicate!r:.80}")
+        cacheable = type(predicate).__hash__ is not None
+        if cacheable and predicate in self._sets:
+            return self._sets[predicate]
+        found = self.only(i for data, i in self._sorted if predicate(data))
+        if cacheable:
+            self._sets[predicate] = found
+        return found
+
+    def only(self, tokens: Tokens) -> TokenSet:
+        """The set of exactly these ids."""
+        mask = np.zeros(len(self), dtype=np.bool_)
+        mask[self.check(tokens)] = True
+        return TokenSet(mask)
+
+    @cached_property
+    def eos(self) -> TokenSet:
+        """The EOS ids as a set: `vocab.where(...) | vocab.eos` lets the text end."""
+        return self.only(self.eos_ids)
+
+    @cached_property
+    def drawable(self) -> TokenSet | None:
+        """The ids that are not padding, or None where there is no padding."""
+        return None if all(self._bytes) else self.only(i for i, b in enumerate(self._bytes) if b)
+
+    def starting_with(self, prefix: bytes) -> list[int]:
+        """The text tokens whose bytes start with `prefix`."""
+
+        def head(entry: tuple[bytes, int]) -> bytes:
+            return entry[0][: len(prefix)]
+
+        first = bisect.bisect_left(self._sorted, prefix, key=head)
+        last = bisect.bisect_right(self._sorted, prefix, key=head)
+        return [token for _, token in self._sorted[first:last]]
+
+    @cached_property
+    def longest_token(self) -> int:
+        """The most bytes that one token adds to the text."""
+        return max(map(len, self.text_bytes))
+
+    @cached_property
+    def _sorted(self) -> list[tuple[bytes, int]]:
+        return sorted((b, i) for i, b in enumerate(self.text_bytes) if b and i not in self.eos_ids)
+
+    @cached_property
+    def _id_of(self) -> dict[bytes, int]:
+        markers = set(self.tokenizer.markers.values()) if self.tokenizer else set()
+        return {data: i for i, data in enumerate(self.text_bytes) if data and i not in markers}
