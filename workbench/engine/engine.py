@@ -1,0 +1,192 @@
+"""The engine: one model, one prefix tree, and a step that serves every waiting request."""
+
+import math
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from time import perf_counter
+from typing import Self
+
+from cachetools import LRUCache
+
+from workbench.engine.batching import BatchBuilder
+from workbench.engine.request import Pass, Request
+from workbench.engine.scheduler import Work, schedule
+from workbench.engine.tree import Node, PrefixTree
+from workbench.errors import ContextError, ModelError, WorkbenchError, check_integer, describe
+from workbench.model.loading import Model
+from workbench.model.pool import default_capacity
+from workbench.model.runner import Batch, Forward
+from workbench.sampling.prediction import Prediction
+
+STEP_TOKENS = 512
+_PREDICTION_CACHE_BYTES = 64 << 20
+_MOST_PREDICTIONS = 4096
+
+
+class Engine:
+    """Serves requests in batches, and keeps what it computes for as long as the pool has room."""
+
+    def __init__(
+        self, model: Model, *, kv_tokens: int | None = None, step_tokens: int = STEP_TOKENS
+    ) -> None:
+        self.name, self.vocab, self.runner = model.name, model.vocab, model.runner
+        self.context_length = model.context_length
+        self.step_tokens = check_integer("step_tokens", step_tokens, minimum=1)
+        """The most tokens in one forward pass. A longer prompt runs in chunks."""
+        if kv_tokens is None:
+            kv_tokens = default_capacity(self.runner.bytes_per_token, self.runner.device)
+        self.tree = PrefixTree(check_integer("kv_tokens", kv_tokens, minimum=1))
+        self.runner.reserve(self.tree.capacity)
+        self.max_length = min(self.context_length, self.tree.capacity)
+        """The most tokens in one sequence."""
+        self._waiting: list[Request] = []
+        self._lock = threading.RLock()
+        self._busy = self._torn = False
+        self._reset_caches()
+
+    def _reset_caches(self) -> None:
+        self._batches = BatchBuilder(self.tree)
+        # Recent logits, so that backtracking, or asking again at a fork, needs no pass.
+        rows = min(max(1, _PREDICTION_CACHE_BYTES // (4 * len(self.vocab))), _MOST_PREDICTIONS)
+        self._predictions: LRUCache[Node, Prediction] = LRUCache(rows)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __repr__(self) -> str:
+        pool = f"{self.tree.used:,} of {self.tree.capacity:,} KV slots used"
+        return f"<Engine: {self.runner.kind} runner, {pool}, {len(self._waiting)} waiting>"
+
+    def check_length(self, length: int, what: str) -> None:
+        """Raise a ContextError unless a sequence of this length fits the model and the pool."""
+        if length > self.context_length:
+            raise ContextError(
+                f"{what} has {length} tokens, but the context of {self.name} "
+                f"holds {self.context_length}"
+            )
+        if length > self.tree.capacity:
+            raise ContextError(
+                f"{what} has {length} tokens, but the KV pool holds {self.tree.capacity}; "
+                "load the model with a larger kv_tokens"
+            )
+
+    def submit(self, request: Request) -> Request:
+        """Queue a request for the next step. One that the caches can answer is done at once."""
+        self.check_length(request.tip.position + 1, "the sequence")
+        with self._exclusive():
+            self.tree.touch(request.tip)
+            for node in [node for node in request.wanted if node in self._predictions]:
+                request.receive(node, self._predictions[node], self.vocab)
+            if not request.done:
+                self._waiting.append(request)
+        return request
+
+    def cancel(self, requests: Iterable[Request]) -> None:
+        """Take requests out of the queue."""
+        cancelled = set(requests)
+        with self._lock:
+            self._waiting = [request for request in self._waiting if request not in cancelled]
+
+    def step(self) -> Pass | None:
+        """Run one ragged batch of the waiting requests. Returns None if none was waiting."""
+        with self._exclusive():
+            self._waiting = [request for request in self._waiting if not request.done]
+            if not self._waiting:
+                return None
+            work, evicted = schedule(self.tree, self._waiting, self.step_tokens)
+            self._forget(evicted)
+            wanted = {node for request in self._waiting for node in request.wanted}
+            batch, nodes = self._batches.build(work, wanted)
+            started = perf_counter()
+            try:
+                forward = self._run(batch)
+            except WorkbenchError as error:
+                for request, _ in work:  # or they would fail every later step too
+                    request.error = error
+                raise
+            report = Pass(len(work), sum(forward.computed), perf_counter() - started)
+            self._apply(work, nodes, forward, report)
+            return report
+
+    def _run(self, batch: Batch) -> Forward:
+        try:
+            forward = self.runner.forward(batch)
+        except WorkbenchError:
+            raise
+        except Exception as error:
+            raise ModelError(f"{self.name} failed. {describe(error)}") from error
+        if len(batch.outputs) and not forward.logits.amax(-1).abs().max() < math.inf:
+            raise ModelError(f"{self.name} gave NaN or infinite logits in {self.runner.dtype}")
+        return forward
+
+    def _apply(
+        self, work: Sequence[Work], nodes: list[Node], forward: Forward, report: Pass
+    ) -> None:
+        self.tree.commit()
+        for (request, _), count in zip(work, forward.computed, strict=True):
+            request.computed_tokens += count
+        # Each row is copied, so that one that is kept does not keep the whole batch.
+        rows = zip(nodes, forward.logits.numpy(), strict=True)
+        predictions = {node: Prediction(row.copy()) for node, row in rows}
+        worked = {request for request, _ in work}
+        for request in self._waiting:
+            served = [node for node in request.wanted if node in predictions]
+            for node in served:
+                request.receive(node, predictions[node], self.vocab)
+                if node in request.keeps:
+                    self._predictions[node] = predictions[node]
+            if served or request in worked:
+                request.passes.append(report)
+        self._waiting = [request for request in self._waiting if not request.done]
+
+    def complete(self, requests: Sequence[Request]) -> None:
+        """Submit the requests and step until they are done. None stays queued after an error."""
+        try:
+            for request in requests:
+                self.submit(request)
+            for request in requests:
+                while not request.done:
+                    self.step()
+        except BaseException:
+            self.cancel(requests)
+            raise
+
+    def evict(self, tokens: int | None = None) -> int:
+        """Free the KV of this many tokens, or of all, least recently used first.
+
+        Sequences stay valid: what they need is computed again. Returns how many were freed.
+        """
+        with self._exclusive():
+            count = self.tree.used if tokens is None else tokens
+            evicted = self.tree.evict(check_integer("tokens", count, minimum=0))
+            self._forget(evicted)
+            return len(evicted)
+
+    def _forget(self, evicted: list[Node]) -> None:
+        self._batches.forget(evicted)
+        for node in evicted:
+            self._predictions.pop(node, None)
+
+    def check(self) -> None:
+        """Check the tree against the pool's slots, and raise an IntegrityError if they differ."""
+        with self._exclusive():
+            self.tree.check()
+            self._batches.check()
+
+    @contextmanager
+    def _exclusive(self) -> Iterator[None]:
+        """Hold the engine. If the last holder was cut short, mend what it left first."""
+        with self._lock:
+            if self._busy:
+                raise ModelError("the engine was called from inside its own forward pass")
+            try:
+                self._busy = True
+                if self._torn:
+                    self.tree.repair()
+                    self._reset_caches()
+                self._torn = True
+                yield
+                self._torn = False
+            finally:
+                self._busy = False

@@ -1,0 +1,1 @@
+"""Runners: a ragged batch of tokens in, logits out."""

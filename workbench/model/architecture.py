@@ -1,0 +1,106 @@
+"""What a transformers model and its configuration say about how it may be run."""
+
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import nn
+
+from workbench.errors import ModelError
+
+_CONTEXT_ATTRIBUTES = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
+_CONTEXT_IF_UNSTATED = 1 << 20
+_ATTENTION_LAYERS = {"full_attention", "sliding_attention"}
+
+
+class UnsupportedError(Exception):
+    """A runner cannot reproduce this model. The message says why, as a clause."""
+
+
+def check_decoder(config: Any) -> None:
+    """Refuse a model that does not predict the next token from those before it."""
+    from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
+
+    if getattr(config, "is_encoder_decoder", False):
+        kind = "an encoder-decoder model"
+    elif config.model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES and not getattr(
+        config, "is_decoder", False
+    ):
+        kind = "an encoder-only model"
+    else:
+        return
+    raise ModelError(
+        f"{config.model_type} is {kind}; the workbench runs causal language models, "
+        "such as HuggingFaceTB/SmolLM2-135M-Instruct or openai-community/gpt2"
+    )
+
+
+def stated_context(config: Any) -> int:
+    lengths = (getattr(config, name, None) for name in _CONTEXT_ATTRIBUTES)
+    return next((int(n) for n in lengths if n and n > 0), _CONTEXT_IF_UNSTATED)
+
+
+def rope_switch(config: Any) -> tuple[str, int] | None:
+    """The kind of RoPE that changes with the sequence's length, and the length where it starts to.
+
+    Past that length a token's keys depend on what follows it, so no prefix can be shared.
+    """
+    parameters = getattr(config, "rope_parameters", None) or {}
+    by_layer_type = [value for value in parameters.values() if isinstance(value, dict)]
+    for rope in by_layer_type or [parameters]:
+        kind = rope.get("rope_type", "default")
+        if kind == "longrope":
+            return kind, int(rope["original_max_position_embeddings"])
+        if "dynamic" in kind:
+            return kind, stated_context(config)
+    return None
+
+
+def check_attention_only(model: Any) -> None:
+    """Refuse a model in which tokens meet anywhere but in transformers' attention interface."""
+    config = model.config.get_text_config()
+    if not model.is_backend_compatible():
+        raise UnsupportedError("it does not use transformers' attention interface")
+    if other := set(getattr(config, "layer_types", None) or ()) - _ATTENTION_LAYERS:
+        raise UnsupportedError(f"it has {' and '.join(sorted(other))} layers")
+
+
+def layer_window(config: Any, layer: int) -> int | None:
+    """The sliding window that the configuration gives a layer."""
+    layer_types = getattr(config, "layer_types", None)
+    if layer_types and layer_types[layer] != "sliding_attention":
+        return None
+    return getattr(config, "sliding_window", None) or None
+
+
+def is_customised(module: nn.Module) -> bool:
+    """Whether a hook or a patched `forward` would be lost if the module were replaced."""
+    return bool(module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module))
+
+
+def private_copy(
+    model: Any, device: torch.device | None = None, dtype: torch.dtype | None = None
+) -> Any:
+    """A copy in evaluation mode whose modules and configuration are ours to change.
+
+    Weights are shared with the original, unless they have to be moved or converted.
+    """
+    memo: dict[int, Any] = {id(owner): owner for owner in _hook_owners(model)}
+    for parameter in model.parameters():
+        memo[id(parameter)] = parameter
+        if type(parameter) is nn.Parameter and parameter.is_floating_point():
+            converted = parameter.detach().to(device=device, dtype=dtype)
+            memo[id(parameter)] = nn.Parameter(converted, requires_grad=False)
+    clone = copy.deepcopy(model, memo).eval()
+    for module in clone.modules():
+        for name, buffer in module.named_buffers(recurse=False):
+            setattr(module, name, buffer.to(device))
+    return clone
+
+
+def _hook_owners(model: nn.Module) -> Iterator[object]:
+    """The hooks, which must go on reporting to their owners and not to copies of them."""
+    for module in model.modules():
+        yield from module._forward_hooks.values()
+        yield from module._forward_pre_hooks.values()

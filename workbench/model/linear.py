@@ -1,0 +1,63 @@
+"""Matrix products with weights laid out once for the CPU's kernels.
+
+torch's stock layer is several times slower at the few rows of a decoding step. The operators
+used here are private and depend on the CPU, so each is tried once before it is trusted.
+"""
+
+import warnings
+from collections.abc import Callable
+from functools import cache
+
+import torch
+from torch.nn import functional
+
+Product = Callable[[torch.Tensor], torch.Tensor]
+Packer = Callable[[torch.Tensor, torch.Tensor | None], Product]
+
+
+def _stock(weight: torch.Tensor, bias: torch.Tensor | None) -> Product:
+    return lambda x: functional.linear(x, weight, bias)
+
+
+def _onednn(weight: torch.Tensor, bias: torch.Tensor | None) -> Product:
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight, None)
+    multiply = torch.ops.mkldnn._linear_pointwise.default
+    return lambda x: multiply(x, packed, bias, "none", [], "")
+
+
+def _half_weights(weight: torch.Tensor, bias: torch.Tensor | None) -> Product:
+    """float16 weights under float32 arithmetic: half the memory to read at each step."""
+    packed = torch.ops.quantized.linear_prepack_fp16(weight, bias)
+    multiply = torch.ops.quantized.linear_dynamic_fp16.default
+    return lambda x: multiply(x, packed)
+
+
+@cache
+def _works(packer: Packer) -> bool:
+    weight = torch.arange(-96.0, 96.0).reshape(12, 16) / 64
+    bias, x = torch.arange(12.0), torch.linspace(-1, 1, 48).reshape(3, 16)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return torch.allclose(packer(weight, bias)(x), _stock(weight, bias)(x), atol=1e-5)
+    except (AttributeError, RuntimeError, TypeError):
+        return False
+
+
+def fits_half(weight: torch.Tensor) -> bool:
+    """Whether float16 holds these weights, as it does those of most 16-bit checkpoints.
+
+    The slack admits only the rounding of weights so small that they are subnormal in float16.
+    """
+    error = weight.half().float().sub_(weight).abs_().max()
+    return bool(error <= 1e-6 * max(weight.max(), -weight.min()))
+
+
+def prepack(weight: torch.Tensor, bias: torch.Tensor | None = None) -> Product:
+    """`x @ weight.T + bias`, by the quickest kernel that keeps these weights as they are."""
+    weight, bias = weight.detach(), None if bias is None else bias.detach()
+    if weight.device.type == "cpu" and weight.dtype == torch.float32:
+        if _works(_half_weights) and fits_half(weight):
+            return _half_weights(weight.contiguous(), bias)
+        if _works(_onednn):
+            return _onednn(weight.contiguous(), bias)
+    return _stock(weight, bias)

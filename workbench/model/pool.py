@@ -1,0 +1,44 @@
+"""The memory that holds keys and values."""
+
+import psutil
+import torch
+
+_MOST_DEFAULT_TOKENS = 1 << 18
+_MOST_DEFAULT_HOST_BYTES = 4 << 30
+
+
+class KVPool:
+    """One table a layer, [slots, key width + value width], grown as higher slots come into use.
+
+    A token's keys and values are one row, so they are stored, and gathered, in one operation.
+    """
+
+    def __init__(self) -> None:
+        self._tables: dict[int, torch.Tensor] = {}
+        self.most_slots: int | None = None
+
+    @property
+    def bytes_per_token(self) -> int:
+        return sum(table.shape[1] * table.element_size() for table in self._tables.values())
+
+    def write(
+        self, layer: int, slots: torch.Tensor, highest: int, kv: torch.Tensor
+    ) -> torch.Tensor:
+        """Store `kv`, [rows, width], in `slots`, none above `highest`. Gives the whole table."""
+        table = self._tables.get(layer)
+        if table is None or highest >= len(table):
+            size = max(highest, min(2 * highest, self.most_slots or highest)) + 1
+            grown = kv.new_empty(size, kv.shape[1])
+            if table is not None:
+                grown[: len(table)] = table
+            table = self._tables[layer] = grown
+        return table.index_copy_(0, slots, kv)
+
+
+def default_capacity(bytes_per_token: int, device: torch.device) -> int:
+    """How many tokens fit in half of a GPU's free memory, or in a quarter of the host's."""
+    if device.type == "cuda":
+        budget = torch.cuda.mem_get_info(device)[0] // 2
+    else:
+        budget = min(psutil.virtual_memory().available // 4, _MOST_DEFAULT_HOST_BYTES)
+    return max(1, min(budget // max(1, bytes_per_token), _MOST_DEFAULT_TOKENS))

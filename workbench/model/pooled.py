@@ -1,0 +1,44 @@
+"""What the runners that keep KV in the pool have in common."""
+
+from abc import abstractmethod
+from typing import Any
+
+import torch
+
+from workbench.model.attention import PoolAttention
+from workbench.model.pool import KVPool
+from workbench.model.runner import Batch, Forward, Runner
+
+
+class PooledRunner(Runner):
+    """Runs a batch as one packed row of tokens, each with its own position."""
+
+    def __init__(self, model: Any) -> None:
+        self.device, self.dtype = model.device, model.dtype
+        self._pool = KVPool()
+
+    @property
+    def bytes_per_token(self) -> int:
+        return self._pool.bytes_per_token
+
+    def reserve(self, slots: int) -> None:
+        self._pool.most_slots = slots
+
+    def forward(self, batch: Batch) -> Forward:
+        with torch.inference_mode():
+            tokens, positions, outputs = (
+                torch.from_numpy(indices).to(self.device)
+                for indices in (batch.tokens, batch.positions, batch.outputs)
+            )
+            attention = PoolAttention(batch, self._pool, self.device)
+            return Forward.of(batch, self._logits(tokens, positions, outputs, attention))
+
+    @abstractmethod
+    def _logits(
+        self,
+        tokens: torch.Tensor,
+        positions: torch.Tensor,
+        outputs: torch.Tensor,
+        attention: PoolAttention,
+    ) -> torch.Tensor:
+        """The logits of the rows in `outputs`, calling `attention` once a layer, in order."""

@@ -1,0 +1,92 @@
+"""Builds the token records while a run goes on."""
+
+import sys
+from collections.abc import Iterable
+
+import numpy as np
+
+from workbench.sampling.funnel import Funnel
+from workbench.sampling.stage import stage_name
+from workbench.text.vocabulary import Vocabulary
+from workbench.trace.records import (
+    BranchPath,
+    Candidates,
+    Printed,
+    StageRecord,
+    StepRecord,
+    TokenKind,
+    TokenRecord,
+)
+
+
+class Recorder:
+    def __init__(self) -> None:
+        self.tokens: list[TokenRecord] = []
+        self.steps: list[StepRecord] = []
+        self.printed: list[Printed] = []
+
+    def add_token(
+        self,
+        parent: TokenRecord | None,
+        branch: BranchPath,
+        token: int,
+        data: bytes,
+        kind: TokenKind,
+    ) -> TokenRecord:
+        record = TokenRecord(
+            id=len(self.tokens),
+            parent=parent.id if parent else None,
+            branch=branch,
+            step=len(self.steps),
+            position=parent.position + 1 if parent else 0,
+            token=token,
+            data=data,
+            kind=kind,
+        )
+        self.tokens.append(record)
+        return record
+
+    def add_printed(self, branch: BranchPath, text: str) -> None:
+        self.printed.append(Printed(len(self.steps), branch, text, len(self.tokens)))
+
+    def add_last_step(self, step: StepRecord) -> None:
+        """A last round in which branches only ended is no step: its time joins the one before."""
+        index = len(self.steps)
+        acted = any(
+            records and records[-1].step == index for records in (self.tokens, self.printed)
+        )
+        if acted or step.batch_size or not self.steps:
+            self.steps.append(step)
+            return
+        for phase, seconds in step.seconds.items():
+            self.steps[-1].seconds[phase] += seconds
+
+    def settle_backtracking(self, tips: Iterable[int]) -> None:
+        """A token that one branch dropped is not backtracked if another branch kept it."""
+        kept = set(tips)
+        for record in reversed(self.tokens):
+            if record.id in kept:
+                record.backtracked = False
+                if record.parent is not None:
+                    kept.add(record.parent)
+        for record in self.tokens:  # a drawn EOS hangs off its branch, and goes with its parent
+            if record.parent is not None and self.tokens[record.parent].backtracked:
+                record.backtracked = True
+
+
+def describe_draw(record: TokenRecord, funnel: Funnel, vocab: Vocabulary) -> None:
+    """Fill in what the mask and each stage did on the way to the record's token."""
+    record.logprob = funnel.model.logprob(record.token)
+    record.sampled_logprob = funnel.final.logprob(record.token)
+    record.entropy = funnel.model.entropy
+    record.mask_size = len(vocab) if funnel.mask is None else int(np.count_nonzero(funnel.mask))
+    record.mask_kept = 1.0 if funnel.mask is None else funnel.model.mass(funnel.mask)
+    record.candidates = Candidates(funnel, record.token, vocab)
+    stages, before = [], funnel.masked
+    for stage, after in funnel.stages:
+        left = after.logits > -np.inf
+        size = int(np.count_nonzero(left))
+        kept = 1.0 if size == len(left) else before.mass(left)
+        stages.append(StageRecord(sys.intern(stage_name(stage)), size, kept))
+        before = after
+    record.stages = tuple(stages)
