@@ -1,0 +1,97 @@
+"""A workbench for steering language models token by token.
+
+import workbench as wb
+
+lm = wb.load("HuggingFaceTB/SmolLM2-135M-Instruct")
+lm.generate("Once upon a time", n=4, seed=0)
+"""
+
+from types import ModuleType as _ModuleType
+
+from workbench.control.actions import Action, Fork, Sample, Splice, Stop, Wait
+from workbench.control.choosing import Selection
+from workbench.control.controller import Controller
+from workbench.control.options import Limits
+from workbench.control.script import Generated, Script, ScriptSequence
+from workbench.control.tasks import gather
+from workbench.control.view import Label, SequenceView
+from workbench.engine.sequence import Sequence
+from workbench.errors import (
+    ContextError,
+    ControllerError,
+    InputError,
+    IntegrityError,
+    LimitError,
+    ModelError,
+    SamplerError,
+    WorkbenchError,
+    WorkbenchWarning,
+)
+from workbench.lm import LM, from_transformers, load, toy
+from workbench.sampling.funnel import distribution
+from workbench.sampling.stage import Stage, StageContext, StatefulStage
+from workbench.sampling.stages import Greedy, MinP, Temperature, TopK, TopP
+from workbench.sampling.stopping import FinishReason
+from workbench.text.decoder import StreamDecoder
+from workbench.text.token_set import TokenSet
+from workbench.text.vocabulary import Vocabulary
+from workbench.trace import display as _display
+from workbench.trace.records import Output, Usage
+from workbench.trace.run import Run
+
+__all__ = [
+    "LM",
+    "Action",
+    "ContextError",
+    "Controller",
+    "ControllerError",
+    "FinishReason",
+    "Fork",
+    "Generated",
+    "Greedy",
+    "InputError",
+    "IntegrityError",
+    "Label",
+    "LimitError",
+    "Limits",
+    "MinP",
+    "ModelError",
+    "Output",
+    "Run",
+    "Sample",
+    "SamplerError",
+    "Script",
+    "ScriptSequence",
+    "Selection",
+    "Sequence",
+    "SequenceView",
+    "Splice",
+    "Stage",
+    "StageContext",
+    "StatefulStage",
+    "Stop",
+    "StreamDecoder",
+    "Temperature",
+    "TokenSet",
+    "TopK",
+    "TopP",
+    "Usage",
+    "Vocabulary",
+    "Wait",
+    "WorkbenchError",
+    "WorkbenchWarning",
+    "distribution",
+    "from_transformers",
+    "gather",
+    "load",
+    "toy",
+]
+
+
+def _load_views() -> _ModuleType:
+    from workbench import widgets
+
+    return widgets
+
+
+_display.register(_load_views)

@@ -1,0 +1,1 @@
+"""Steering generation: the driver, and the controllers and scripts that it runs."""

@@ -1,0 +1,78 @@
+"""The five answers that a controller can give."""
+
+import numbers
+from collections.abc import Iterable
+from dataclasses import KW_ONLY, dataclass
+
+import torch
+
+from workbench.errors import InputError, check_integer
+from workbench.sampling.bias import Bias
+from workbench.sampling.stage import Sampler
+from workbench.text.token_set import Mask, TokenSet
+from workbench.text.vocabulary import Tokens
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Draw one token: the mask applies first, then the bias, then the stages."""
+
+    mask: TokenSet | Mask | torch.Tensor | None = None
+    """The tokens that may be drawn."""
+    _: KW_ONLY
+    bias: Bias | None = None
+    """Added to the logits: a dict from token id to number, or one number for every token."""
+    sampler: Sampler | None = None
+    """The stages of this draw, in place of the run's."""
+
+
+@dataclass(frozen=True)
+class Splice:
+    """Drop `backtrack` tokens, then force plain text or token ids. It takes no pass of its own."""
+
+    content: str | int | Tokens = ""
+    backtrack: int = 0
+
+    def __post_init__(self) -> None:
+        check_integer("backtrack", self.backtrack, minimum=0)
+
+
+class Fork:
+    """Go on as several branches, each with a copy of the controller.
+
+    `Fork(3)` asks each copy what to do. `Fork([Splice("a"), Splice("b")])` gives each branch
+    its first action. A branch finds its own ordinal in `seq.branch[-1]`.
+    """
+
+    def __init__(self, branches: "int | Iterable[Action]") -> None:
+        self.actions: tuple[Action, ...] = ()
+        if isinstance(branches, numbers.Number) or not isinstance(branches, Iterable):
+            self.count = check_integer("the number of branches", branches, minimum=1)
+            return
+        self.actions = tuple(branches)
+        self.count = len(self.actions)
+        if not self.actions or not all(isinstance(action, Action) for action in self.actions):
+            raise InputError(f"Fork takes a number or a list of actions, not {self.actions!r:.80}")
+
+    def __repr__(self) -> str:
+        return f"Fork({list(self.actions) or self.count})"
+
+
+class Wait:
+    """Sleep until other branches have set all of these shared variables."""
+
+    def __init__(self, *names: str) -> None:
+        if not names or not all(isinstance(name, str) for name in names):
+            raise InputError(f"expected the names of one or more variables, not {names!r:.80}")
+        self.names = names
+
+    def __repr__(self) -> str:
+        return f"Wait({', '.join(map(repr, self.names))})"
+
+
+@dataclass(frozen=True)
+class Stop:
+    """End this branch."""
+
+
+Action = Sample | Splice | Fork | Wait | Stop

@@ -1,0 +1,234 @@
+"""One sequence of a run: its tokens, and the state that follows them through forks and rewinds."""
+
+import copy
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from workbench.control.shared import Shared
+from workbench.control.tasks import Task
+from workbench.engine.engine import Engine
+from workbench.engine.tree import Node
+from workbench.errors import ControllerError, LimitError
+from workbench.sampling.funnel import Memory
+from workbench.sampling.noise import address
+from workbench.sampling.stopping import FinishReason
+from workbench.text.decoder import to_text
+from workbench.text.prompt import EncodedPrompt
+from workbench.trace.records import BranchPath, Output, TokenKind, TokenRecord
+from workbench.trace.summary import branch_name
+
+
+@dataclass(slots=True, eq=False)
+class Link:
+    """A token in a branch. Forks share the links of their common prefix."""
+
+    node: Node
+    end: int
+    """The length of the branch's bytes, up to and with this token."""
+    record: TokenRecord | None
+    memory: Memory
+    logprob: float = math.nan
+    unscored: bool = False
+    """Whether it was forced, and its logprob is still to come from a pass."""
+
+
+@dataclass
+class Mark:
+    """Where a stretch of generated text starts. After healing, that can be inside a token."""
+
+    index: int
+    offset: int
+
+
+class Branch:
+    def __init__(
+        self, shared: Shared, engine: Engine, prompt: EncodedPrompt, path: BranchPath
+    ) -> None:
+        engine.check_length(len(prompt.tokens), "the prompt")
+        shared.check_room(1)
+        self.shared, self.engine, self.vocab, self.path = shared, engine, engine.vocab, path
+        self.tokens: list[int] = []
+        self.links: list[Link] = []
+        self.data = bytearray()
+        self.marks: list[Mark] = []
+        """The start of the output, then that of each passage being written."""
+        self.turns = tuple((role, 0) for role in prompt.roles)
+        """The role of each chat turn, and the length at which it began."""
+        self.cap: int | None = None
+        """The most tokens in the output."""
+        self.finish: FinishReason | None = None
+        self.text_end: int | None = None
+        """Where a stop string cuts the text."""
+        self.ending: TokenRecord | None = None
+        """The record of a final EOS or stop token, which is not one of the tokens."""
+        self._prompt_key = address(shared.seed, prompt.tokens)
+        self._draws = self._forks = self._stalled = self._longest = 0
+        self._writer: Task | None = None
+        for token in prompt.tokens:
+            self.push(token, TokenKind.PROMPT)
+        self.marks.append(self.here())
+        shared.usage.prompt_tokens += len(prompt.tokens)
+        shared.branches.append(self)
+
+    def here(self) -> Mark:
+        return Mark(len(self.tokens), len(self.data))
+
+    @property
+    def memory(self) -> Memory:
+        return self.links[-1].memory if self.links else ()
+
+    @property
+    def tip(self) -> Node:
+        return self.links[-1].node if self.links else self.engine.tree.root
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        return np.random.default_rng(address(self._prompt_key, self.path, "controller"))
+
+    def next_draw_key(self) -> int:
+        """The address of a new draw. Backtracking does not lower the count, so a retry differs."""
+        self._draws += 1
+        return address(self._prompt_key, self.path, self._draws - 1)
+
+    def act(self, *, writes: bool = True) -> None:
+        """Every action starts here, so that it is checked, counted, and given its prints."""
+        shared = self.shared
+        if shared.ended:
+            raise ControllerError("this sequence belongs to a run that has ended")
+        if writes and self._writer not in (None, shared.tasks.current):
+            raise ControllerError(
+                f"branch {branch_name(self.path)} is already being written by another call; "
+                "give each call in a gather a fork of its own"
+            )
+        shared.tasks.current.branch = self.path
+        shared.file_prints()
+        self._stalled = 0 if len(self.tokens) > self._longest else self._stalled + 1
+        self._longest = max(self._longest, len(self.tokens))
+        if self._stalled > shared.limits.stalled_actions:
+            raise LimitError(
+                f"branch {branch_name(self.path)} took {shared.limits.stalled_actions} actions "
+                "without getting longer. If it is not splicing, backtracking or forking "
+                "without end, pass limits=wb.Limits(stalled_actions=...)"
+            )
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Keep other tasks from changing the branch while this one waits for the model."""
+        self.act()
+        outer, self._writer = self._writer, self.shared.tasks.current
+        try:
+            yield
+        finally:
+            self._writer = outer
+
+    def full(self) -> FinishReason | None:
+        """Why no further token fits, if none does."""
+        if self.cap is not None and len(self.tokens) - self.marks[0].index >= self.cap:
+            return FinishReason.LENGTH
+        return FinishReason.CONTEXT_FULL if len(self.tokens) >= self.engine.max_length else None
+
+    def record(self, token: int, kind: TokenKind) -> TokenRecord | None:
+        """Add a token to the trace, after the branch's last."""
+        if (recorder := self.shared.recorder) is None:
+            return None
+        parent = self.links[-1].record if self.links else None
+        return recorder.add_token(parent, self.path, token, self.vocab[token], kind)
+
+    def push(self, token: int, kind: TokenKind) -> Link:
+        index, piece = len(self.tokens), self.vocab.text_bytes[token]
+        node = self.engine.tree.child(self.tip, token)
+        link = Link(node, len(self.data) + len(piece), self.record(token, kind), self.memory)
+        self.links.append(link)
+        self.tokens.append(token)
+        self.data += piece
+        self.finish = self.ending = None
+        for mark in self.marks:  # a token that only restores healed text is not generated text
+            if mark.index == index and link.end - len(piece) < link.end <= mark.offset:
+                mark.index += 1
+        return link
+
+    def force(self, tokens: Sequence[int], kind: TokenKind = TokenKind.FORCED) -> None:
+        """Add as many of the tokens as fit. If some do not, `finish` says why."""
+        for token in tokens:
+            if reason := self.full():
+                self.finish = reason
+                return
+            self.push(token, kind).unscored = len(self.tokens) > 1
+            self.shared.usage.forced_tokens += 1
+
+    def reopen(self, length: int) -> None:
+        """Drop the tokens from `length` on, to write their bytes again as other tokens."""
+        if length == len(self.tokens):
+            return
+        for record in [self.ending, *(link.record for link in self.links[length:])]:
+            if record:
+                record.backtracked = True
+        del self.tokens[length:], self.links[length:]
+        del self.data[self.links[-1].end if self.links else 0 :]
+        self.finish = self.ending = None
+        for mark in self.marks:
+            mark.index = min(mark.index, length)
+
+    def rewind(self, length: int) -> None:
+        """Drop the tokens from `length` on, and their text."""
+        self.reopen(length)
+        for mark in self.marks:
+            mark.offset = min(mark.offset, len(self.data))
+        self.turns = tuple(turn for turn in self.turns if turn[1] < length)
+
+    def cut(self, offset: int) -> None:
+        """End the text at a byte offset. What is left of a token that it splits is forced."""
+        length = len(self.links)
+        while length and self.links[length - 1].end > offset:
+            length -= 1
+        rest = self.data[self.links[length - 1].end if length else 0 : offset]
+        tokens = self.vocab.encode(bytes(rest))
+        self.reopen(length)
+        self.force(tokens)
+
+    def new_path(self) -> BranchPath:
+        """The path of the next branch that starts from this one."""
+        self._forks += 1
+        return (*self.path, self._forks - 1)
+
+    def fork(self, path: BranchPath) -> Self:
+        """A copy under another path, with randomness of its own."""
+        self.shared.check_room(1)
+        twin = copy.copy(self)
+        twin.tokens, twin.links, twin.data = list(self.tokens), list(self.links), self.data.copy()
+        twin.marks = [replace(mark) for mark in self.marks]
+        twin._writer = None
+        twin._become(path)
+        self.shared.branches.append(twin)
+        return twin
+
+    def split(self, count: int) -> list[Self]:
+        """Turn into the first of `count` children, whose paths end in 0, 1 and so on."""
+        self.shared.check_room(count - 1)
+        stem = self.new_path() if self._forks else self.path
+        others = [self.fork((*stem, ordinal)) for ordinal in range(1, count)]
+        self._become((*stem, 0))
+        return [self, *others]
+
+    def _become(self, path: BranchPath) -> None:
+        self.path, self._draws, self._forks = path, 0, 0
+        vars(self).pop("rng", None)
+
+    def output(self, mark: Mark, finish: FinishReason) -> Output:
+        """What was generated since the mark."""
+        last = self.ending or (self.links[-1].record if self.links else None)
+        links = self.links[mark.index : len(self.tokens)]
+        return Output(
+            text=to_text(self.data[mark.offset : self.text_end]),
+            tokens=self.tokens[mark.index :],
+            logprobs=[link.logprob for link in links],
+            finish_reason=finish,
+            branch=self.path,
+            last_record=last.id if last else None,
+        )

@@ -1,0 +1,105 @@
+"""Scoring given continuations, and choosing among them."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple, get_args
+
+from workbench.control import calls
+from workbench.control.branch import Branch
+from workbench.engine.request import Score
+from workbench.errors import InputError
+from workbench.text.healing import heal_options
+from workbench.text.vocabulary import Tokens
+
+SelectMode = Literal["score", "mean", "greedy"]
+
+
+class Selection(str):
+    """The chosen option, as a string that also says how it was chosen."""
+
+    mode: SelectMode
+    scores: dict[str, float]
+    """Each option's summed logprob; under "mean", divided by its number of tokens."""
+
+    def __repr__(self) -> str:
+        scores = ", ".join(f"{option!r}: {score:.3f}" for option, score in self.scores.items())
+        return f"Selection({str(self)!r}, mode={self.mode!r}, scores={{{scores}}})"
+
+
+class _Scored(NamedTuple):
+    tokens: list[int]
+    scores: list[Score]
+
+    @property
+    def total(self) -> float:
+        return math.fsum(score.logprob for score in self.scores)
+
+
+def _listed(options: Iterable[str | Tokens]) -> list[str | Tokens]:
+    if isinstance(options, str | bytes | set | frozenset) or not isinstance(options, Iterable):
+        raise InputError(f"the options are a list of strings, not {options!r:.80}")
+    return list(options)
+
+
+async def _score(
+    branch: Branch, options: Sequence[str | Tokens], heal: bool
+) -> tuple[int, list[_Scored]]:
+    """How many of the branch's tokens the options come after, and each option scored."""
+    calls.ensure_context(branch)
+    vocab, taken_back = branch.vocab, 0
+    encoded = [vocab.to_tokens(option) for option in options]
+    if heal:
+        if not all(isinstance(option, str) for option in options):
+            raise InputError("healing encodes the options again, so they must be strings")
+        taken_back, encoded = heal_options(vocab, branch.tokens, list(map(vocab.join, encoded)))
+    length = len(branch.tokens) - taken_back
+    scores = await calls.score(branch, length, encoded)
+    return length, list(map(_Scored, encoded, scores))
+
+
+async def score(branch: Branch, options: Iterable[str | Tokens], *, heal: bool) -> list[float]:
+    branch.act(writes=False)
+    _, scored = await _score(branch, _listed(options), heal)
+    return [option.total for option in scored]
+
+
+async def select(
+    branch: Branch, options: Iterable[str], *, mode: SelectMode, heal: bool
+) -> Selection:
+    """Choose an option, and force it onto the branch."""
+    given = _listed(options)
+    texts = [option for option in given if isinstance(option, str) and option]
+    if not texts or len(texts) != len(given):
+        raise InputError(f"select needs one or more non-empty strings, not {given!r:.80}")
+    if mode not in get_args(SelectMode):
+        raise InputError(f"mode must be one of {', '.join(get_args(SelectMode))}, not {mode!r}")
+    with branch.writing():
+        length, scored = await _score(branch, texts, heal)
+    values = [o.total / len(o.tokens) if mode == "mean" else o.total for o in scored]
+    if max(values) == -math.inf:
+        raise InputError("the model gives every option a probability of zero")
+    best = _walk_greedily(scored) if mode == "greedy" else values.index(max(values))
+    text_length = len(branch.data)
+    branch.reopen(length)
+    calls.force_scored(branch, *scored[best], healed=text_length)
+    selection = Selection(texts[best])
+    selection.mode, selection.scores = mode, dict(zip(texts, values, strict=True))
+    return selection
+
+
+def _walk_greedily(options: Sequence[_Scored]) -> int:
+    """Follow the likeliest token that some option has next.
+
+    Where one option ends and others go on, ending has the probability of all other tokens.
+    """
+    alive, depth = list(range(len(options))), 0
+    while len(alive) > 1:
+        going_on = [i for i in alive if depth < len(options[i].tokens)]
+        chance = {options[i].tokens[depth]: options[i].scores[depth].logprob for i in going_on}
+        chances = list(map(math.exp, chance.values()))
+        ended = [i for i in alive if depth == len(options[i].tokens)]
+        if ended and 1 - sum(chances) >= max(chances, default=0):
+            return ended[0]
+        best = max(chance, key=chance.__getitem__)
+        alive, depth = [i for i in going_on if options[i].tokens[depth] == best], depth + 1
+    return alive[0]

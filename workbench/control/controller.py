@@ -1,0 +1,110 @@
+"""Controllers: one callback, asked before every action."""
+
+import inspect
+from abc import ABC, abstractmethod
+
+from workbench.control.actions import Action, Fork, Sample, Splice, Stop, Wait
+from workbench.control.branch import Branch
+from workbench.control.options import Settings
+from workbench.control.passage import Passage
+from workbench.control.program import Program, blaming, copy_of
+from workbench.control.tasks import Variables, gather
+from workbench.control.view import SequenceView
+from workbench.engine.sequence import length_after_rewind
+from workbench.errors import ControllerError, InputError
+from workbench.sampling.bias import bias_stage
+from workbench.sampling.stage import as_stages
+from workbench.sampling.stopping import FinishReason
+from workbench.text.token_set import as_mask
+
+
+class Controller(Program, ABC):
+    """Steers generation one action at a time. Run it with `lm.run(controller, prompt)`.
+
+    A branch ends on `Stop()`, on a drawn EOS, on a stop rule, or when a token would go past
+    `max_tokens` or the context.
+    """
+
+    @abstractmethod
+    def step(self, seq: SequenceView) -> Action:
+        """Say what happens next on this branch."""
+
+
+async def steer(
+    controller: Controller, branch: Branch, settings: Settings, *, final: bool
+) -> list[Branch]:
+    """Run a copy of the controller. Gives the branches that it ended in, this one first."""
+    if settings.heal:
+        raise InputError("a controller cannot heal its prompt; a script can, with gen(heal=True)")
+    twin = copy_of(controller)
+    branch.act()
+    return await _follow(twin, Passage.open(branch, settings), None, final)
+
+
+async def _follow(
+    controller: Controller, passage: Passage, action: Action | None, final: bool
+) -> list[Branch]:
+    branch = passage.branch
+    view = SequenceView(branch, len(branch.marks) - 1)
+    with branch.writing():
+        while not passage.finish:
+            action = action or _ask(controller, view)
+            branch.act()
+            if isinstance(action, Fork):
+                break
+            await _perform(action, passage)
+            action = None
+    if not isinstance(action, Fork):
+        passage.close(final=final)
+        return [branch]
+
+    branches = branch.split(action.count)
+    controllers = [controller, *(copy_of(controller) for _ in branches[1:])]
+    firsts = action.actions or [None] * action.count
+    ends = await gather(
+        *(
+            _follow(own, Passage(child, passage.settings), first, final)
+            for own, child, first in zip(controllers, branches, firsts, strict=True)
+        )
+    )
+    return [end for some in ends for end in some]
+
+
+def _ask(controller: Controller, view: SequenceView) -> Action:
+    with blaming(controller, "step"):
+        action: object = controller.step(view)
+    if isinstance(action, Action):
+        return action
+    hint = ""
+    if inspect.iscoroutine(action):
+        action.close()
+        hint = ": step is not async, but a wb.Script's main is"
+    elif isinstance(action, type):
+        hint = f": write {action.__name__}()"
+    raise ControllerError(
+        f"{type(controller).__name__}.step must return a Sample, Splice, Fork, Wait or Stop, "
+        f"not {action!r:.80}{hint}"
+    )
+
+
+async def _perform(action: Sample | Splice | Wait | Stop, passage: Passage) -> None:
+    branch, vocab = passage.branch, passage.branch.vocab
+    match action:
+        case Sample():
+            with branch.shared.stopwatch.phase("mask"):
+                # Copied, as the controller may reuse its array for the next branch.
+                mask = None if action.mask is None else as_mask(action.mask, len(vocab)).copy()
+            stages = (
+                passage.settings.sampler if action.sampler is None else as_stages(action.sampler)
+            )
+            if action.bias is not None:
+                stages = (bias_stage(action.bias, vocab), *stages)
+            await passage.sample(mask, stages)
+        case Splice():
+            tokens = vocab.to_tokens(action.content)
+            branch.rewind(length_after_rewind(len(branch.tokens), action.backtrack))
+            passage.force(tokens)
+        case Wait():
+            await Variables(action.names)
+        case Stop():
+            passage.finish = FinishReason.STOP

@@ -1,0 +1,89 @@
+"""The options of the calls that generate, and the limits that end a runaway controller."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypedDict
+
+from workbench.errors import InputError, check_integer
+from workbench.sampling.stage import Sampler, Stage, as_stages
+from workbench.sampling.stopping import StopRule, StopRules
+
+_STAGE_FOR = {"temperature": "Temperature", "top_k": "TopK", "top_p": "TopP", "min_p": "MinP"}
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Bounds on a run. Going past one raises a LimitError."""
+
+    branches: int = 10_000
+    """Branches in one run."""
+    stalled_actions: int = 10_000
+    """Actions in a row by which a branch gets no longer than it has been before."""
+
+    def __post_init__(self) -> None:
+        check_integer("Limits.branches", self.branches, minimum=1)
+        check_integer("Limits.stalled_actions", self.stalled_actions, minimum=1)
+
+
+class GenOptions(TypedDict, total=False):
+    """How one stretch of text is generated."""
+
+    max_tokens: int
+    sampler: Sampler | None
+    stop: StopRule | Iterable[StopRule] | None
+    keep_stop: bool
+    ignore_eos: bool
+    heal: bool
+
+
+class RunOptions(GenOptions, total=False):
+    """Those, and how the run as a whole goes."""
+
+    n: int
+    seed: int | None
+    trace: bool
+    limits: Limits
+
+
+@dataclass(frozen=True)
+class Settings:
+    """GenOptions, checked and with their defaults filled in."""
+
+    max_tokens: int = 128
+    sampler: tuple[Stage, ...] = ()
+    stop: StopRules = StopRules()  # noqa: RUF009 (immutable)
+    keep_stop: bool = False
+    ignore_eos: bool = False
+    heal: bool = False
+
+    def updated(self, options: Mapping[str, Any], known: Any = GenOptions) -> Self:
+        """These settings, with those that `options` gives. `known` has all the names it may use."""
+        for name in options.keys() - known.__optional_keys__:
+            raise InputError(f"there is no option {name!r}; {_hint(name, options[name], known)}")
+        changes: dict[str, Any] = {
+            name: check_flag(name, options[name])
+            for name in ("keep_stop", "ignore_eos", "heal")
+            if name in options
+        }
+        if "max_tokens" in options:
+            changes["max_tokens"] = check_integer("max_tokens", options["max_tokens"], minimum=0)
+        if "sampler" in options:
+            changes["sampler"] = as_stages(options["sampler"])
+        if "stop" in options:
+            changes["stop"] = StopRules.of(options["stop"])
+        return replace(self, **changes)
+
+
+def check_flag(name: str, value: object) -> bool:
+    if value not in (True, False):
+        raise InputError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def _hint(name: str, value: object, known: Any) -> str:
+    if name in _STAGE_FOR:
+        return f"write sampler=[wb.{_STAGE_FOR[name]}({value!r})]"
+    names = sorted(known.__optional_keys__)
+    close = difflib.get_close_matches(name, names, n=1)
+    return f"did you mean {close[0]!r}?" if close else f"the options are {', '.join(names)}"

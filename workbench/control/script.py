@@ -1,0 +1,206 @@
+"""Scripts: controllers written as straight-line code, which can hold many sequences at once."""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Protocol, Unpack, overload
+
+import torch
+
+from workbench.control import calls, choosing
+from workbench.control.actions import Wait
+from workbench.control.branch import Branch
+from workbench.control.choosing import Selection, SelectMode
+from workbench.control.controller import Controller, steer
+from workbench.control.options import GenOptions, Settings
+from workbench.control.passage import Passage
+from workbench.control.program import Program, blaming, copy_of
+from workbench.control.tasks import Variables
+from workbench.control.view import Label, SequenceView
+from workbench.engine.engine import Engine
+from workbench.engine.sequence import length_after_rewind
+from workbench.errors import ControllerError, InputError, check_integer
+from workbench.sampling.prediction import Prediction
+from workbench.sampling.stopping import FinishReason
+from workbench.text.chat import encode_turn
+from workbench.text.prompt import Prompt, encode_prompt
+from workbench.text.vocabulary import Tokens
+
+
+class HasEngine(Protocol):
+    engine: Engine
+
+
+class Generated(str):
+    """What `gen` wrote: a string, with the figures of an output."""
+
+    tokens: list[int]
+    logprobs: list[float]
+    finish_reason: FinishReason
+
+    @property
+    def text(self) -> str:
+        return str(self)
+
+
+class Script(Program, ABC):
+    """Steers generation from an async `main`. Run it with `lm.run(script, prompt)`.
+
+    Every sequence that it forks or opens is an output of the run, after the one it was given.
+    """
+
+    @abstractmethod
+    async def main(self, seq: "ScriptSequence") -> None: ...
+
+
+async def perform(script: Script, branch: Branch, settings: Settings) -> None:
+    """Run a copy of the script on the branch."""
+    twin = copy_of(script)
+    branch.act()
+    with blaming(script, "main"):
+        body = twin.main(ScriptSequence(branch, settings))
+        if not inspect.isawaitable(body):
+            raise ControllerError(f"{type(script).__name__}.main must be an `async def`")
+        await body
+
+
+class ScriptSequence(SequenceView):
+    """A sequence that a script writes. The methods that need the model are awaited."""
+
+    def __init__(self, branch: Branch, settings: Settings) -> None:
+        super().__init__(branch)
+        self._settings = settings
+
+    @property
+    def finish_reason(self) -> FinishReason | None:
+        """Why the last `gen` ended, or why the last `append` did not fit; otherwise None."""
+        return self._branch.finish
+
+    def append(self, content: str | int | Tokens) -> None:
+        """Force plain text or token ids. They run in the next pass, and need none of their own."""
+        self._branch.act()
+        self._branch.force(self.vocab.to_tokens(content))
+
+    def turn(self, role: str, content: str = "") -> None:
+        """Close the open chat turn, and open one for `role` that starts with `content`.
+
+        `append` and `gen` then write inside it. For a reply, call `turn("assistant")` and `gen`.
+        """
+        branch = self._branch
+        branch.act()
+        tokens = encode_turn(self.vocab, [name for name, _ in branch.turns], role, content)
+        if not branch.turns and branch.tokens == [self.vocab.bos_id]:
+            if tokens[:1] == branch.tokens:  # the template writes the BOS that is there already
+                del tokens[0]
+            else:
+                branch.rewind(0)
+        branch.turns += ((role, len(branch.tokens)),)
+        branch.force(tokens)
+
+    def rewind(self, to: int | Label) -> None:
+        """Drop this many tokens, or go back to a label."""
+        branch = self._branch
+        branch.act()
+        if not isinstance(to, Label):
+            branch.rewind(length_after_rewind(len(self), to))
+            return
+        common = len(self) - len(self.tokens_since(to))
+        start = branch.marks[0]
+        offset = min(start.offset, len(to.data))
+        branch.rewind(common)
+        start.offset = offset
+        branch.force(to.tokens[common:])  # the label's last tokens, if healing rewrote them
+
+    @overload
+    def fork(self) -> "ScriptSequence": ...
+    @overload
+    def fork(self, count: int) -> "list[ScriptSequence]": ...
+    def fork(self, count: int | None = None) -> "ScriptSequence | list[ScriptSequence]":
+        """A new sequence that shares this one's tokens and KV; or a list of `count` of them."""
+        branch = self._branch
+        branch.act(writes=False)
+        number = 1 if count is None else check_integer("count", count, minimum=0)
+        branch.shared.check_room(number)
+        forks = [self._sibling(branch.fork(branch.new_path())) for _ in range(number)]
+        return forks[0] if count is None else forks
+
+    def open(self, prompt: Prompt = "", *, lm: HasEngine | None = None) -> "ScriptSequence":
+        """A new sequence in this run, from a prompt of its own, on this model or another."""
+        branch = self._branch
+        branch.act(writes=False)
+        engine = branch.engine if lm is None else getattr(lm, "engine", None)
+        if not isinstance(engine, Engine):
+            raise InputError(f"lm must be a model from wb.load or wb.toy, not {lm!r:.80}")
+        opened = Branch(
+            branch.shared, engine, encode_prompt(engine.vocab, prompt), branch.new_path()
+        )
+        opened.cap = branch.cap
+        return self._sibling(opened)
+
+    def _sibling(self, branch: Branch) -> "ScriptSequence":
+        return ScriptSequence(branch, self._settings)
+
+    async def gen(self, **options: Unpack[GenOptions]) -> Generated:
+        """Generate, with `generate`'s options; the run's own are the defaults.
+
+        A stop string is cut out of the sequence, unless `keep_stop`. An EOS is not added to it.
+        """
+        settings = self._settings.updated(options)
+        with self._branch.writing():
+            passage = Passage.open(self._branch, settings)
+            await passage.write()
+            output = passage.close(final=False)
+        generated = Generated(output.text)
+        generated.tokens, generated.logprobs = output.tokens, output.logprobs
+        generated.finish_reason = output.finish_reason
+        return generated
+
+    async def select(
+        self, options: Iterable[str], *, mode: SelectMode = "score", heal: bool | None = None
+    ) -> Selection:
+        """Append the option that the model prefers, and return it.
+
+        "score" takes the highest summed logprob, and "mean" the highest per token. "greedy" goes
+        token by token, taking the likeliest that some option has next.
+        """
+        heal = self._settings.heal if heal is None else heal
+        return await choosing.select(self._branch, options, mode=mode, heal=heal)
+
+    async def score(
+        self, options: Iterable[str | Tokens], *, heal: bool | None = None
+    ) -> list[float]:
+        """The summed logprob of each continuation. The sequence stays as it is."""
+        heal = self._settings.heal if heal is None else heal
+        return await choosing.score(self._branch, options, heal=heal)
+
+    async def logprobs(self) -> torch.Tensor:
+        """The next token's logprobs: a new float32 tensor, [vocabulary], on the CPU."""
+        self._branch.act(writes=False)
+        return await calls.predict(self._branch, Prediction.logprobs)
+
+    async def run(
+        self, program: Controller | Script, **options: Unpack[GenOptions]
+    ) -> "list[ScriptSequence]":
+        """Let a controller, or another script, write on this sequence.
+
+        Gives the sequences that a controller's forks ended in. The first is always this one.
+        """
+        check_program(program)
+        settings = self._settings.updated(options)
+        if isinstance(program, Script):
+            await perform(program, self._branch, settings)
+            return [self]
+        ends = await steer(program, self._branch, settings, final=False)
+        return [self, *map(self._sibling, ends[1:])]
+
+    async def wait(self, *names: str) -> None:
+        """Sleep until other branches have set all of these shared variables."""
+        self._branch.act(writes=False)
+        await Variables(Wait(*names).names)
+
+
+def check_program(program: object) -> None:
+    if isinstance(program, type) and issubclass(program, Program):
+        raise InputError(f"run an instance, not the class: write {program.__name__}()")
+    if not isinstance(program, Controller | Script):
+        raise InputError(f"expected a wb.Controller or a wb.Script, not {program!r:.80}")

@@ -1,0 +1,40 @@
+"""What the branches of one run have in common."""
+
+from typing import TYPE_CHECKING, Any
+
+from workbench.control.options import Limits
+from workbench.control.tasks import TaskSet
+from workbench.errors import LimitError
+from workbench.trace.recorder import Recorder
+from workbench.trace.records import Usage
+from workbench.trace.stopwatch import Stopwatch
+
+if TYPE_CHECKING:
+    from workbench.control.branch import Branch
+
+
+class Shared:
+    def __init__(self, seed: int, limits: Limits, *, trace: bool) -> None:
+        self.seed, self.limits = seed, limits
+        self.variables: dict[str, Any] = {}
+        self.branches: list[Branch] = []
+        self.usage = Usage()
+        self.recorder = Recorder() if trace else None
+        self.stopwatch = Stopwatch()
+        self.tasks = TaskSet(self.variables, after_turn=self.file_prints)
+        self.prints: list[str] = []
+        """What the current task has printed since it last acted."""
+        self.ended = False
+
+    def check_room(self, new_branches: int) -> None:
+        if len(self.branches) + new_branches > self.limits.branches:
+            raise LimitError(
+                f"the run would have more than {self.limits.branches} branches. If it is not "
+                "forking without end, pass limits=wb.Limits(branches=...)"
+            )
+
+    def file_prints(self) -> None:
+        """Record what was printed, under the branch that the current task is acting on."""
+        if self.prints and self.recorder:
+            self.recorder.add_printed(self.tasks.current.branch, "".join(self.prints))
+        self.prints.clear()

@@ -1,0 +1,111 @@
+"""What a controller sees of its branch."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from workbench.control.branch import Branch
+from workbench.errors import InputError
+from workbench.text.decoder import to_text
+from workbench.text.vocabulary import Vocabulary
+from workbench.trace.records import BranchPath
+from workbench.trace.summary import branch_name
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Label:
+    """A point in a sequence, from `seq.label()`. It holds in forks of that sequence too."""
+
+    tokens: tuple[int, ...] = field(repr=False)
+    data: bytes = field(repr=False)
+
+    def __repr__(self) -> str:
+        return f"<Label after {len(self.tokens)} tokens>"
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+
+class SequenceView:
+    """A branch, read-only but for the shared variables."""
+
+    def __init__(self, branch: Branch, depth: int = 0) -> None:
+        self._branch, self._depth = branch, depth
+
+    @property
+    def vocab(self) -> Vocabulary:
+        return self._branch.vocab
+
+    @property
+    def tokens(self) -> list[int]:
+        """Every token, the prompt's included."""
+        return list(self._branch.tokens)
+
+    @property
+    def text(self) -> str:
+        """The whole text, the prompt's included. Control tokens add nothing to it."""
+        return self.vocab.sequence_text(self._branch.data)
+
+    @property
+    def generated(self) -> list[int]:
+        """The tokens after the prompt, drawn or forced."""
+        return self._branch.tokens[self._branch.marks[self._depth].index :]
+
+    @property
+    def generated_text(self) -> str:
+        """The text after the prompt."""
+        return to_text(self._branch.data[self._branch.marks[self._depth].offset :])
+
+    @property
+    def branch(self) -> BranchPath:
+        """The fork ordinals that lead here: (0,) at first, (0, 2) in its third fork."""
+        return self._branch.path
+
+    @property
+    def variables(self) -> dict[str, Any]:
+        """One dict for all branches of the run. It ends up as `run.variables`."""
+        return self._branch.shared.variables
+
+    @property
+    def rng(self) -> np.random.Generator:
+        """This branch's random numbers, fixed by the run's seed."""
+        return self._branch.rng
+
+    def effect(self, function: Callable[[], T]) -> T:
+        """Call a function that has side effects, such as a tool, and return its result."""
+        return function()
+
+    def label(self) -> Label:
+        """The present end of the sequence, to read from or to go back to."""
+        return Label(tuple(self._branch.tokens), bytes(self._branch.data))
+
+    def text_since(self, label: Label) -> str:
+        self._check_label(label)
+        return to_text(self._branch.data[len(label.data) :])
+
+    def tokens_since(self, label: Label) -> list[int]:
+        """The tokens that were not there at the label. To go back, backtrack as many."""
+        self._check_label(label)
+        tokens, common = self._branch.tokens, len(label.tokens)
+        while tuple(tokens[:common]) != label.tokens[:common]:  # healing rewrote the last ones
+            common -= 1
+        return tokens[common:]
+
+    def _check_label(self, label: Label) -> None:
+        if not isinstance(label, Label):
+            raise InputError(f"expected a label from seq.label(), not {label!r:.80}")
+        if not self._branch.data.startswith(label.data):
+            raise InputError("the label is of another sequence, or this one was rewound past it")
+
+    def __len__(self) -> int:
+        return len(self._branch.tokens)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {branch_name(self.branch)}: {self.generated_text!r}>"
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self

@@ -1,0 +1,256 @@
+"""LM, the facade that `load` returns, and the three ways to get one."""
+
+import sys
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Sequence as SequenceOf
+from contextlib import contextmanager
+from typing import Any, Self, Unpack
+
+import torch
+
+from workbench.control import choosing
+from workbench.control.branch import Branch
+from workbench.control.choosing import Selection, SelectMode
+from workbench.control.controller import Controller, steer
+from workbench.control.driver import Body, Driver
+from workbench.control.options import RunOptions, Settings
+from workbench.control.passage import Passage
+from workbench.control.script import Script, check_program, perform
+from workbench.control.streaming import TextStream
+from workbench.engine.engine import STEP_TOKENS, Engine
+from workbench.engine.sequence import Sequence
+from workbench.errors import InputError, check_integer
+from workbench.model import loading
+from workbench.model.loading import Model, RunnerChoice
+from workbench.model.toy import ToyFunction, ToyRunner, toy_vocabulary
+from workbench.text.chat import Message
+from workbench.text.hub import Source
+from workbench.text.prompt import Prompt, encode_prompt
+from workbench.text.vocabulary import Tokens
+from workbench.trace import display
+from workbench.trace.run import Run
+
+
+class LM:
+    """A model on an engine. A prompt is a string, token ids, or a list of chat messages."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.vocab = engine.vocab
+        self.last_run: Run | None = None
+        """The latest run, also if it failed or was interrupted."""
+        self.show_progress = True
+        """Whether a long run shows its text in a notebook while it is written."""
+
+    def __repr__(self) -> str:
+        runner = self.engine.runner
+        dtype = str(runner.dtype).removeprefix("torch.")
+        return f"<LM {self.engine.name}: {runner.kind} runner, {dtype} on {runner.device}>"
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def sequence(self, prompt: Prompt = "") -> Sequence:
+        """A sequence to fork, extend and rewind by hand."""
+        return Sequence(self.engine, encode_prompt(self.vocab, prompt).tokens)
+
+    def generate(self, prompt: Prompt = "", **options: Unpack[RunOptions]) -> Run:
+        """Continue the prompt.
+
+        n=1               how many branches to write; they share the prompt's KV
+        max_tokens=128    the most tokens in each
+        sampler=None      stages, applied in order; none draws from the model's own distribution
+        stop=None         a string, a token id or a function of the text, or a list of them
+        keep_stop=False   keep the stop string or token in the output
+        ignore_eos=False  go on after EOS, which then stays in the tokens
+        heal=False        let the model choose how the end of the prompt is tokenized
+        seed=None         without one, a fresh seed is drawn and kept in `run.seed`
+        trace=True        False keeps the outputs and the usage alone
+        limits=Limits()   bounds on branches, and on actions that lead nowhere
+        """
+        settings = Settings().updated(options, RunOptions)
+        return self._drive(Driver(self.engine, prompt, _generating(settings), options))
+
+    def chat(self, messages: SequenceOf[Message], **options: Unpack[RunOptions]) -> Run:
+        """Write the assistant's reply, or continue a final one. The options are `generate`'s."""
+        if not (
+            isinstance(messages, list | tuple) and messages and isinstance(messages[0], Mapping)
+        ):
+            raise InputError(
+                'chat takes a list of messages, such as [{"role": "user", "content": "Hi"}], '
+                f"not {messages!r:.80}"
+            )
+        return self.generate(messages, **options)
+
+    def run(
+        self, program: Controller | Script, prompt: Prompt = "", **options: Unpack[RunOptions]
+    ) -> Run:
+        """Run a copy of a controller or script on the prompt. The options are `generate`'s.
+
+        For a script they are the defaults of each `gen`; a `max_tokens` also bounds each output.
+        """
+        check_program(program)
+        settings = Settings().updated(options, RunOptions)
+
+        async def body(branch: Branch) -> None:
+            if isinstance(program, Controller):
+                await steer(program, branch, settings, final=True)
+            else:
+                branch.cap = options.get("max_tokens")
+                await perform(program, branch, settings)
+
+        return self._drive(Driver(self.engine, prompt, body, options))
+
+    def stream(
+        self, prompt: Prompt = "", **options: Unpack[RunOptions]
+    ) -> Generator[str, None, None]:
+        """`generate` for one branch, as pieces of text. The run is then in `last_run`.
+
+        No piece splits a character or holds part of a stop string. Closing the iterator
+        cancels the run.
+        """
+        settings = Settings().updated(options, RunOptions)
+        if options.get("n", 1) != 1:
+            raise InputError("stream writes one branch; for more, use generate")
+        driver = Driver(self.engine, prompt, _generating(settings), options)
+
+        def pieces() -> Generator[str, None, None]:
+            text = TextStream(driver.roots[0], settings.stop)
+            with self._keeping(driver):
+                while driver.run is None:
+                    driver.step()
+                    if piece := text.read(ended=driver.run is not None):
+                        yield piece
+
+        return pieces()
+
+    def score(
+        self, prompt: Prompt, options: Iterable[str | Tokens], *, heal: bool = False
+    ) -> list[float]:
+        """The summed logprob of each continuation, all from one batch.
+
+        With `heal`, each is encoded together with the end of the prompt, and scored from the
+        first token that any of them changes.
+        """
+        scores: list[float] = self._ask(prompt, lambda b: choosing.score(b, options, heal=heal))
+        return scores
+
+    def select(
+        self,
+        prompt: Prompt,
+        options: Iterable[str],
+        *,
+        mode: SelectMode = "score",
+        heal: bool = False,
+    ) -> Selection:
+        """The option that the model prefers, as `ScriptSequence.select` chooses it."""
+        chosen: Selection = self._ask(
+            prompt, lambda branch: choosing.select(branch, options, mode=mode, heal=heal)
+        )
+        return chosen
+
+    def _ask(self, prompt: Prompt, body: Body) -> Any:
+        """The body's result. It generates nothing, so it leaves `last_run` alone."""
+        driver = Driver(self.engine, prompt, body, {"trace": False})
+        with driver.aborting():
+            while driver.run is None:
+                driver.step()
+        return driver.results[0]
+
+    def _drive(self, driver: Driver) -> Run:
+        with self._keeping(driver), self._progress(driver) as update:
+            while driver.run is None:
+                driver.step()
+                update()
+        return driver.run
+
+    @contextmanager
+    def _keeping(self, driver: Driver) -> Iterator[None]:
+        try:
+            with driver.aborting():
+                yield
+        finally:
+            self.last_run = driver.run
+
+    @contextmanager
+    def _progress(self, driver: Driver) -> Iterator[Any]:
+        if not self.show_progress or "ipykernel" not in sys.modules:
+            yield lambda: None
+            return
+        with display.views().progress(driver.describe) as update:
+            yield update
+
+
+def _generating(settings: Settings) -> Body:
+    async def body(branch: Branch) -> None:
+        passage = Passage.open(branch, settings)
+        await passage.write()
+        passage.close(final=True)
+
+    return body
+
+
+def load(
+    source: Source,
+    *,
+    device: str | torch.device = "auto",
+    dtype: str | torch.dtype = "float32",
+    kv_tokens: int | None = None,
+    step_tokens: int = STEP_TOKENS,
+    runner: RunnerChoice = "auto",
+) -> LM:
+    """Load a causal language model from a hub id or a folder.
+
+    device       "auto" takes CUDA or MPS where there is one, and otherwise the CPU
+    dtype        float32 is exact, and on a CPU also the quickest; or bfloat16 or float16
+    kv_tokens    the size of the KV pool, by default from the free memory; taken only as used
+    step_tokens  the most tokens in one forward pass
+    runner       "fused", "packed" or "plain"; "auto" takes the quickest that is right
+    """
+    device, dtype = loading.resolve_device(device), loading.resolve_dtype(dtype)
+    model = loading.prepare(*loading.read_model(source, dtype), device, dtype, runner)
+    return LM(Engine(model, kv_tokens=kv_tokens, step_tokens=step_tokens))
+
+
+def from_transformers(
+    model: Any,
+    tokenizer: Any,
+    *,
+    device: str | torch.device | None = None,
+    dtype: str | torch.dtype | None = None,
+    kv_tokens: int | None = None,
+    step_tokens: int = STEP_TOKENS,
+    runner: RunnerChoice = "auto",
+) -> LM:
+    """Run a transformers model that is already loaded, and leave it as it was.
+
+    The options are `load`'s. By default the model runs where it is: in float32 on a CPU, and
+    elsewhere in its own type. After changing its weights or hooks, call this again.
+    """
+    if not isinstance(model, torch.nn.Module) or not hasattr(model, "config"):
+        raise InputError(f"expected a transformers model, not a {type(model).__name__}")
+    first = next(model.parameters())
+    device = loading.resolve_device(first.device if device is None else device)
+    dtype = loading.resolve_dtype(dtype or ("float32" if device.type == "cpu" else first.dtype))
+    prepared = loading.prepare(model, tokenizer, device, dtype, runner)
+    return LM(Engine(prepared, kv_tokens=kv_tokens, step_tokens=step_tokens))
+
+
+def toy(
+    tokens: Iterable[str | bytes],
+    predict: ToyFunction,
+    *,
+    context_length: int = 16_384,
+    kv_tokens: int | None = None,
+    step_tokens: int = STEP_TOKENS,
+) -> LM:
+    """A model given by a function from the whole text so far to the next token's probabilities.
+
+    `predict` returns a dict from token to probability, with "<eos>" for the end. Tokens left out
+    are impossible, and the rest are scaled to sum to 1. It must depend on the text alone, since
+    its answers are cached. Ids count up through `tokens`, then come "<eos>" and "<bos>".
+    """
+    vocab = toy_vocabulary(tokens)
+    length = check_integer("context_length", context_length, minimum=1)
+    model = Model("toy", vocab, ToyRunner(vocab, predict), length)
+    return LM(Engine(model, kv_tokens=kv_tokens, step_tokens=step_tokens))
