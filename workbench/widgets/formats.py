@@ -1,0 +1,47 @@
+"""Figures and words that the views share."""
+
+import math
+
+from workbench.trace.run import Run
+from workbench.trace.summary import printable
+
+DEEPEST_LOGPROB = -8.0
+"""The end of the colour scale."""
+
+
+def number(value: float) -> float | None:
+    """Four significant digits. JSON has no NaN or infinity, so those become None."""
+    return float(f"{value:.4g}") + 0.0 if math.isfinite(value) else None
+
+
+def count(amount: int, singular: str, plural: str | None = None) -> str:
+    return f"{amount:,} {singular if amount == 1 else plural or singular + 's'}"
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.2f} s" if seconds >= 0.9995 else f"{seconds * 1000:.3g} ms"
+
+
+def shorten(text: str, limit: int) -> str:
+    """Printable text of at most `limit` characters and an ellipsis."""
+    text = printable(text[: limit + 1])
+    return text if len(text) <= limit else text[:limit] + "…"
+
+
+def logprob_colour(logprob: float) -> str | None:
+    """One hue, stronger the less likely, which suits any colour vision and either theme."""
+    if math.isnan(logprob):
+        return None
+    strength = min(1.0, abs(logprob / DEEPEST_LOGPROB))
+    return f"rgba(240,130,20,{0.7 * strength:.2f})"
+
+
+def header_facts(run: Run) -> list[str]:
+    usage = run.usage
+    return [
+        count(len(run.outputs), "branch", "branches"),
+        f"{usage.sampled_tokens:,} sampled, {usage.forced_tokens:,} forced",
+        f"{usage.computed_tokens:,} computed, {usage.cached_tokens:,} cached",
+        duration(usage.seconds),
+        f"seed {run.seed}",
+    ]

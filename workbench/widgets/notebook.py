@@ -1,0 +1,36 @@
+"""Showing a run in IPython."""
+
+import secrets
+import sys
+from typing import Any
+
+from workbench.trace.run import Run
+from workbench.widgets.snapshot import snapshot_html
+
+
+def kernel_shell() -> Any | None:
+    """The IPython shell of the Jupyter kernel that this code runs in, if it runs in one."""
+    ipython = sys.modules.get("IPython")
+    shell = ipython.get_ipython() if ipython else None
+    return shell if hasattr(shell, "kernel") else None
+
+
+def show(run: Run) -> None:
+    """Display the inspector in a kernel, and the run's text anywhere else.
+
+    A widget dies with its kernel, and JupyterLab does not fall back on HTML in the same output.
+    So a static snapshot goes in an output of its own, and the inspector hides it while it is there.
+    """
+    if kernel_shell() is None:
+        print(repr(run))
+        return
+    from IPython.display import display
+
+    from workbench.widgets.inspector import Inspector
+
+    marker = f"wb-snapshot-{secrets.token_hex(8)}"
+    snapshot = f'<div class="{marker}">{snapshot_html(run)}</div>'
+    display({"text/plain": repr(run), "text/html": snapshot}, raw=True)
+    inspector = Inspector(run)
+    inspector.snapshot_class = marker
+    display(inspector)

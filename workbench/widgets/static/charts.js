@@ -1,0 +1,179 @@
+// Three charts on one axis of steps. Each series is one SVG path, however long the run.
+import { html, panel, refill, svg } from "./dom.js";
+
+const PLOT = { left: 52, right: 8, title: 24, height: 50, gap: 8, axis: 14 };
+const BAND = PLOT.title + PLOT.height + PLOT.gap;
+
+/** The horizontal axis. Tokens that were written in the same step share its width. */
+class StepAxis {
+  constructor(width, steps, tokens, path) {
+    this.steps = steps;
+    this.right = width - PLOT.right;
+    this.unit = (this.right - PLOT.left) / steps;
+    const byStep = new Map();
+    for (const id of path.filter((id) => tokens.kind[id] !== "prompt")) {
+      if (!byStep.has(tokens.step[id])) byStep.set(tokens.step[id], []);
+      byStep.get(tokens.step[id]).push(id);
+    }
+    this.slots = [...byStep].flatMap(([step, ids]) =>
+      ids.map((id, index) => ({ id, ...this.slot(step, index, ids.length) })),
+    );
+  }
+
+  slot(step, index = 0, count = 1) {
+    const width = this.unit / count;
+    return { centre: PLOT.left + step * this.unit + (index + 0.5) * width, width };
+  }
+
+  nearestToken(x) {
+    const distance = (slot) => Math.abs(slot.centre - x) - slot.width / 2;
+    const nearer = (best, slot) => (distance(slot) < distance(best) ? slot : best);
+    return this.slots.length ? this.slots.reduce(nearer).id : null;
+  }
+
+  labels(y) {
+    const least = Math.max(1, 44 / this.unit);
+    const power = 10 ** Math.floor(Math.log10(least));
+    const stride = [1, 2, 5, 10].map((factor) => factor * power).find((size) => size >= least);
+    const steps = Array.from({ length: Math.ceil(this.steps / stride) }, (_, i) => i * stride);
+    return [
+      svg("text", { x: PLOT.left - 14, y, "text-anchor": "end" }, "step"),
+      steps.map((step) =>
+        svg("text", { x: this.slot(step).centre, y, "text-anchor": "middle" }, String(step)),
+      ),
+    ];
+  }
+}
+
+/** A bar between two heights, as shares of the chart's. */
+function barShape({ centre, width }, from, to) {
+  const drawn = Math.min(28, width > 4 ? width * 0.76 : width);
+  const [x, y] = [centre - drawn / 2, PLOT.height * (1 - from)];
+  return `M${x},${y}h${drawn}V${PLOT.height * (1 - to)}h${-drawn}z`;
+}
+
+function series(name, shapes) {
+  return svg("path", { class: `wb-series wb-series-${name}`, d: shapes.join("") });
+}
+
+function knownSlots(axis, column) {
+  return axis.slots.filter(({ id }) => column[id] !== null);
+}
+
+function largest(values, least) {
+  return values.reduce((most, value) => Math.max(most, value), least);
+}
+
+function logprobChart(axis, { tokens }) {
+  const [scored, drawn] = [knownSlots(axis, tokens.logprob), knownSlots(axis, tokens.entropy)];
+  const nats = scored.map(({ id }) => Math.max(-tokens.logprob[id], tokens.entropy[id]));
+  const top = Math.ceil(largest(nats, 1));
+  const bar = (slot) => barShape(slot, 0, Math.max(0.02, -tokens.logprob[slot.id] / top));
+  const isForced = ({ id }) => tokens.kind[id] === "forced";
+  const point = ({ id, centre }) => `${centre},${PLOT.height * (1 - tokens.entropy[id] / top)}`;
+  return {
+    title: "−logprob, in nats",
+    keys: ["sampled", ...(scored.some(isForced) ? ["forced"] : []), "entropy"],
+    range: ["0", String(top)],
+    marks: [
+      series("sampled", scored.filter((slot) => !isForced(slot)).map(bar)),
+      series("forced", scored.filter(isForced).map(bar)),
+      series("entropy", drawn.map((slot, index) => `${index ? "L" : "M"}${point(slot)}h0`)),
+    ],
+  };
+}
+
+function maskChart(axis, { tokens }) {
+  const top = largest(tokens.maskSize, 2);
+  const height = ({ id }) => Math.max(0.03, Math.log(tokens.maskSize[id]) / Math.log(top));
+  const slots = knownSlots(axis, tokens.maskSize);
+  const bars = (test) => slots.filter(test).map((slot) => barShape(slot, 0, height(slot)));
+  return {
+    title: "mask size, log scale",
+    keys: [],
+    range: ["1", top.toLocaleString("en")],
+    marks: [
+      series("widest", bars(({ id }) => tokens.maskSize[id] === top)),
+      series("narrowed", bars(({ id }) => tokens.maskSize[id] < top)),
+    ],
+  };
+}
+
+function latencyChart(axis, { latency: { phases, steps, ceiling } }) {
+  const shapes = phases.map(() => []);
+  const overflows = [];
+  let labelledUpTo = 0;
+  steps.forEach((times, step) => {
+    const slot = axis.slot(step);
+    const wall = times.reduce((sum, time) => sum + time);
+    // A bar past the ceiling keeps its proportions, and gets a break and its true figure.
+    const full = Math.max(wall, ceiling);
+    let below = 0;
+    times.forEach((time, phase) => {
+      shapes[phase].push(barShape(slot, below / full, (below + time) / full));
+      below += time;
+    });
+    if (wall <= ceiling) return;
+    overflows.push(series("break", [barShape(slot, 0.8, 0.86)]));
+    if (slot.centre < labelledUpTo) return;
+    labelledUpTo = slot.centre + 56;
+    const x = Math.min(Math.max(slot.centre, PLOT.left + 18), axis.right - 18);
+    const figure = `${Number(wall.toPrecision(3)).toLocaleString("en")} ms`;
+    overflows.push(svg("text", { class: "wb-overflow", x, y: -2, "text-anchor": "middle" }, figure));
+  });
+  return {
+    title: "latency, in ms",
+    keys: phases,
+    range: ["0", ceiling.toLocaleString("en")],
+    marks: [phases.map((phase, index) => series(phase, shapes[index])), overflows],
+  };
+}
+
+function chartBand({ range, marks }, index, axis) {
+  const edge = (label, y) => [
+    svg("path", { class: "wb-grid", d: `M${PLOT.left},${y}H${axis.right}` }),
+    svg("text", { x: PLOT.left - 6, y: y + 3, "text-anchor": "end" }, label),
+  ];
+  const transform = `translate(0,${index * BAND + PLOT.title + PLOT.gap / 2})`;
+  return svg("g", { transform }, edge(range[0], PLOT.height), edge(range[1], 0), marks);
+}
+
+function chartCaption({ title, keys }, index) {
+  const key = (name) => html("span", {}, html("i", { class: `wb-key wb-series-${name}` }), name);
+  const attributes = { class: "wb-caption", style: `top:${index * BAND}px;left:${PLOT.left}px` };
+  return html("div", attributes, html("b", {}, title), keys.map(key));
+}
+
+export function chartsPanel(payload, selection, cleanups) {
+  const box = html("div", { class: "wb-plots", style: `height:${3 * BAND + PLOT.axis}px` });
+  const cursor = svg("rect", { class: "wb-cursor", y: PLOT.title, height: 3 * BAND - PLOT.title });
+  let axis = null;
+
+  function moveCursor() {
+    const slot = axis?.slots.find(({ id }) => id === selection.id);
+    const width = slot ? Math.min(40, Math.max(3, slot.width)) : 0;
+    cursor.setAttribute("x", slot ? slot.centre - width / 2 : 0);
+    cursor.setAttribute("width", width);
+  }
+
+  function draw() {
+    if (box.clientWidth <= PLOT.left + PLOT.right) return;
+    const steps = payload.latency.steps.length;
+    axis = new StepAxis(box.clientWidth, steps, payload.tokens, selection.path);
+    const charts = [logprobChart, maskChart, latencyChart].map((chart) => chart(axis, payload));
+    const bands = charts.map((chart, index) => chartBand(chart, index, axis));
+    const plots = svg("svg", {}, cursor, bands, axis.labels(3 * BAND + PLOT.axis - 4));
+    refill(box, plots, charts.map(chartCaption));
+    moveCursor();
+  }
+
+  box.addEventListener("click", (event) => {
+    selection.select(axis.nearestToken(event.clientX - box.getBoundingClientRect().left));
+  });
+  const observer = new ResizeObserver(draw);
+  observer.observe(box);
+  cleanups.push(() => observer.disconnect());
+  selection.watch((pathChanged) => (pathChanged ? draw() : moveCursor()));
+  const hint = html("div", { class: "wb-legend" }, "the selected branch; latency is the whole batch's");
+  return panel("charts", "By step", hint, box);
+}

@@ -1,0 +1,44 @@
+// Building elements. Strings only ever become text nodes, so no text can act as markup.
+
+function fillElement(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (value === null || value === undefined || value === false) continue;
+    if (typeof value === "function") node.addEventListener(name, value);
+    else node.setAttribute(name, value);
+  }
+  for (const child of children.flat(Infinity)) if (child) node.append(child);
+  return node;
+}
+
+/** An element. An attribute that is a function is a listener; empty children are left out. */
+export function html(tag, attributes = {}, ...children) {
+  return fillElement(document.createElement(tag), attributes, children);
+}
+
+export function svg(tag, attributes = {}, ...children) {
+  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  return fillElement(node, attributes, children);
+}
+
+export function refill(node, ...children) {
+  node.replaceChildren();
+  fillElement(node, {}, children);
+}
+
+export function panel(name, title, aside, body) {
+  const heading = html("div", { class: "wb-heading" }, html("b", {}, title), aside);
+  return html("section", { class: `wb-panel wb-${name}` }, heading, body);
+}
+
+export function factList(facts) {
+  return html("div", { class: "wb-facts" }, facts.map((fact) => html("span", {}, fact)));
+}
+
+/** Bring a node into view within its box. Unlike scrollIntoView, this leaves the page still. */
+export function scrollWithin(box, node) {
+  const margin = 12;
+  const outer = box.getBoundingClientRect();
+  const inner = node.getBoundingClientRect();
+  if (inner.top < outer.top) box.scrollTop -= outer.top - inner.top + margin;
+  else if (inner.bottom > outer.bottom) box.scrollTop += inner.bottom - outer.bottom + margin;
+}
