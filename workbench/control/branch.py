@@ -159,7 +159,8 @@ class Branch:
             if reason := self.full():
                 self.finish = reason
                 return
-            self.push(token, kind).unscored = len(self.tokens) > 1
+            link = self.push(token, kind)
+            link.unscored = link.node.position > 0  # nothing predicts the first token
             self.shared.usage.forced_tokens += 1
 
     def reopen(self, length: int) -> None:

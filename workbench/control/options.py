@@ -16,9 +16,9 @@ _STAGE_FOR = {"temperature": "Temperature", "top_k": "TopK", "top_p": "TopP", "m
 class Limits:
     """Bounds on a run. Going past one raises a LimitError."""
 
-    branches: int = 10_000
+    branches: int = 5_000
     """Branches in one run."""
-    stalled_actions: int = 10_000
+    stalled_actions: int = 5_000
     """Actions in a row by which a branch gets no longer than it has been before."""
 
     def __post_init__(self) -> None:

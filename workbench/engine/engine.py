@@ -1,11 +1,11 @@
 """The engine: one model, one prefix tree, and a step that serves every waiting request."""
 
+import functools
 import math
 import threading
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from time import perf_counter
-from typing import Self
+from typing import Concatenate, ParamSpec, Self, TypeVar
 
 from cachetools import LRUCache
 
@@ -22,6 +22,38 @@ from workbench.sampling.prediction import Prediction
 STEP_TOKENS = 512
 _PREDICTION_CACHE_BYTES = 64 << 20
 _MOST_PREDICTIONS = 4096
+
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _exclusive(
+    method: Callable[Concatenate["Engine", P], T],
+) -> Callable[Concatenate["Engine", P], T]:
+    """Hold the engine during the method. If the last holder was cut short, mend what it left.
+
+    This is no context manager, since an interrupt can come between one's body and its exit.
+    """
+
+    @functools.wraps(method)
+    def holding(engine: "Engine", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        with engine._lock:
+            if engine._busy:
+                raise ModelError("the engine was called from inside its own forward pass")
+            try:
+                engine._busy = True
+                if engine._torn:
+                    engine.tree.repair()
+                    engine._reset_caches()
+                engine._torn = True
+                result = method(engine, *args, **kwargs)
+                engine._torn = False
+            finally:
+                engine._busy = False
+        return result
+
+    return holding
 
 
 class Engine:
@@ -71,15 +103,15 @@ class Engine:
                 "load the model with a larger kv_tokens"
             )
 
+    @_exclusive
     def submit(self, request: Request) -> Request:
         """Queue a request for the next step. One that the caches can answer is done at once."""
         self.check_length(request.tip.position + 1, "the sequence")
-        with self._exclusive():
-            self.tree.touch(request.tip)
-            for node in [node for node in request.wanted if node in self._predictions]:
-                request.receive(node, self._predictions[node], self.vocab)
-            if not request.done:
-                self._waiting.append(request)
+        self.tree.touch(request.tip)
+        for node in [node for node in request.wanted if node in self._predictions]:
+            request.receive(node, self._predictions[node], self.vocab)
+        if not request.done:
+            self._waiting.append(request)
         return request
 
     def cancel(self, requests: Iterable[Request]) -> None:
@@ -88,26 +120,26 @@ class Engine:
         with self._lock:
             self._waiting = [request for request in self._waiting if request not in cancelled]
 
+    @_exclusive
     def step(self) -> Pass | None:
         """Run one ragged batch of the waiting requests. Returns None if none was waiting."""
-        with self._exclusive():
-            self._waiting = [request for request in self._waiting if not request.done]
-            if not self._waiting:
-                return None
-            work, evicted = schedule(self.tree, self._waiting, self.step_tokens)
-            self._forget(evicted)
-            wanted = {node for request in self._waiting for node in request.wanted}
-            batch, nodes = self._batches.build(work, wanted)
-            started = perf_counter()
-            try:
-                forward = self._run(batch)
-            except WorkbenchError as error:
-                for request, _ in work:  # or they would fail every later step too
-                    request.error = error
-                raise
-            report = Pass(len(work), sum(forward.computed), perf_counter() - started)
-            self._apply(work, nodes, forward, report)
-            return report
+        self._waiting = [request for request in self._waiting if not request.done]
+        if not self._waiting:
+            return None
+        work, evicted = schedule(self.tree, self._waiting, self.step_tokens)
+        self._forget(evicted)
+        wanted = {node for request in self._waiting for node in request.wanted}
+        batch, nodes = self._batches.build(work, wanted)
+        started = perf_counter()
+        try:
+            forward = self._run(batch)
+        except WorkbenchError as error:
+            for request, _ in work:  # or they would fail every later step too
+                request.error = error
+            raise
+        report = Pass(len(work), sum(forward.computed), perf_counter() - started)
+        self._apply(work, nodes, forward, report)
+        return report
 
     def _run(self, batch: Batch) -> Forward:
         try:
@@ -152,41 +184,24 @@ class Engine:
             self.cancel(requests)
             raise
 
+    @_exclusive
     def evict(self, tokens: int | None = None) -> int:
         """Free the KV of this many tokens, or of all, least recently used first.
 
         Sequences stay valid: what they need is computed again. Returns how many were freed.
         """
-        with self._exclusive():
-            count = self.tree.used if tokens is None else tokens
-            evicted = self.tree.evict(check_integer("tokens", count, minimum=0))
-            self._forget(evicted)
-            return len(evicted)
+        count = self.tree.used if tokens is None else tokens
+        evicted = self.tree.evict(check_integer("tokens", count, minimum=0))
+        self._forget(evicted)
+        return len(evicted)
 
     def _forget(self, evicted: list[Node]) -> None:
         self._batches.forget(evicted)
         for node in evicted:
             self._predictions.pop(node, None)
 
+    @_exclusive
     def check(self) -> None:
         """Check the tree against the pool's slots, and raise an IntegrityError if they differ."""
-        with self._exclusive():
-            self.tree.check()
-            self._batches.check()
-
-    @contextmanager
-    def _exclusive(self) -> Iterator[None]:
-        """Hold the engine. If the last holder was cut short, mend what it left first."""
-        with self._lock:
-            if self._busy:
-                raise ModelError("the engine was called from inside its own forward pass")
-            try:
-                self._busy = True
-                if self._torn:
-                    self.tree.repair()
-                    self._reset_caches()
-                self._torn = True
-                yield
-                self._torn = False
-            finally:
-                self._busy = False
+        self.tree.check()
+        self._batches.check()

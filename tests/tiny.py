@@ -1,0 +1,194 @@
+"""Tiny tokenizers, random-weight models and toys, made on the spot."""
+
+import functools
+import json
+import warnings
+
+import tokenizers
+import torch
+import transformers
+from tokenizers import decoders, models, normalizers, pre_tokenizers, processors, trainers
+
+import workbench as wb
+
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GPT2 = "openai-community/gpt2"
+
+CORPUS = [
+    "Answer: yes. Answer: no. The colour is red, or the colour is blue.",
+    "the cat sat on the mat (and the dog sat on the log ) at http://example.org",
+    "user assistant system\nHello there, how are you today? Très bien.",
+] * 8
+TEMPLATE = (
+    "{{ bos_token }}{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>\n"
+    "{% endfor %}{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
+)
+SPECIAL = ["<unk>", "<s>", "</s>", "<|start|>", "<|end|>"]
+
+
+def _wrapped(backend, **options):
+    backend.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
+    backend.add_tokens(["<think>"])
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=backend,
+        bos_token="<s>",
+        eos_token="</s>",
+        chat_template=TEMPLATE,
+        **options,
+    )
+
+
+def byte_level_tokenizer():
+    backend = tokenizers.Tokenizer(models.BPE())
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(
+        vocab_size=340, special_tokens=SPECIAL, initial_alphabet=alphabet, show_progress=False
+    )
+    backend.train_from_iterator(CORPUS, trainer)
+    return _wrapped(backend)
+
+
+def sentencepiece_tokenizer(*, normalising=False):
+    """Byte-fallback BPE with a dummy prefix; with `normalising`, NFKC and squeezed spaces too."""
+    backend = tokenizers.Tokenizer(models.BPE())
+    backend.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first")
+    fallback = [f"<0x{byte:02X}>" for byte in range(256)]
+    trainer = trainers.BpeTrainer(
+        vocab_size=400, special_tokens=SPECIAL + fallback, show_progress=False
+    )
+    backend.train_from_iterator(CORPUS, trainer)
+    spec = json.loads(backend.to_str())
+    spec["added_tokens"] = spec["added_tokens"][: len(SPECIAL)]
+    spec["model"].update(byte_fallback=True, unk_token="<unk>")
+    backend = tokenizers.Tokenizer.from_str(json.dumps(spec))
+    backend.decoder = decoders.Sequence(
+        [
+            decoders.Replace("▁", " "),
+            decoders.ByteFallback(),
+            decoders.Fuse(),
+            decoders.Strip(" ", 1),
+        ]
+    )
+    if normalising:
+        squeeze = normalizers.Replace(tokenizers.Regex(" +"), " ")
+        backend.normalizer = normalizers.Sequence([normalizers.NFKC(), squeeze])
+    return _wrapped(backend, unk_token="<unk>")
+
+
+TOKENIZER = byte_level_tokenizer()
+_SHAPE = {
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 96,
+}
+_MIXED = {"sliding_window": 8, "layer_types": ["sliding_attention", "full_attention"]}
+ARCHITECTURES = {
+    "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 4, "n_positions": 96},
+    "llama": _SHAPE,
+    "mistral": _SHAPE | {"sliding_window": 8},
+    "qwen2": _SHAPE | _MIXED | {"use_sliding_window": True},
+    "qwen3": _SHAPE | {"head_dim": 16},
+    "gemma2": _SHAPE
+    | _MIXED
+    | {"head_dim": 8, "query_pre_attn_scalar": 2, "attn_logit_softcapping": 1.5},
+    "gemma3_text": _SHAPE | _MIXED | {"head_dim": 8},
+    "gpt_neox": _SHAPE,
+    "gpt_oss": _SHAPE | _MIXED | {"head_dim": 8, "num_local_experts": 2, "num_experts_per_tok": 1},
+    "phi3": _SHAPE,
+    "opt": _SHAPE | {"ffn_dim": 48, "word_embed_proj_dim": 32},
+    "qwen2_moe": _SHAPE
+    | _MIXED
+    | {
+        "use_sliding_window": True,
+        "num_experts": 2,
+        "num_experts_per_tok": 1,
+        "moe_intermediate_size": 16,
+        "shared_expert_intermediate_size": 16,
+    },
+    "bloom": {"hidden_size": 32, "n_layer": 2, "n_head": 4},
+    "falcon": {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "alibi": True},
+    "mamba": {"hidden_size": 16, "num_hidden_layers": 2, "state_size": 4},
+    "lfm2": _SHAPE | {"layer_types": ["conv", "full_attention"]},
+    "llama4_text": _SHAPE
+    | {
+        "head_dim": 8,
+        "attention_chunk_size": 8,
+        "num_local_experts": 2,
+        "intermediate_size_mlp": 48,
+    },
+}
+
+
+def tiny_model(kind="llama", **overrides):
+    """Weights large enough that a wrong position, mask or window shows in the logits."""
+    ids = {"vocab_size": len(TOKENIZER), "bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 0}
+    config = transformers.AutoConfig.for_model(kind, **ARCHITECTURES[kind] | ids | overrides)
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
+        for parameter in model.parameters():
+            parameter.data += torch.randn_like(parameter) * 0.15
+    return model.eval()
+
+
+def quiet_lm(model, tokenizer=TOKENIZER, **options):
+    with warnings.catch_warnings(action="ignore", category=wb.WorkbenchWarning):
+        return wb.from_transformers(model, tokenizer, **options)
+
+
+def cold(model, tokens):
+    """The oracle: transformers' logprobs at every position, from a pass with no cache."""
+    with torch.no_grad():
+        return model(torch.tensor([tokens]), use_cache=False).logits[0].float().log_softmax(-1)
+
+
+def assert_close(found, expected, tolerance=1e-4):
+    torch.testing.assert_close(torch.as_tensor(found), expected, atol=tolerance, rtol=0)
+
+
+def uniform(tokens="abcd", **options):
+    """A toy that never ends."""
+    return wb.toy(list(tokens), lambda text: dict.fromkeys(tokens, 1), **options)
+
+
+def reciting(*tokens, prompt="", extra=(), **options):
+    """A toy that writes these tokens after the prompt, then EOS."""
+    following, data = {}, prompt.encode()
+    for token in tokens:
+        following[data.decode(errors="replace")] = token
+        data += token if isinstance(token, bytes) else token.encode()
+    vocabulary = dict.fromkeys([*tokens, *prompt, *extra])
+    return wb.toy(vocabulary, lambda text: {following.get(text, "<eos>"): 1}, **options)
+
+
+def controller(step):
+    """A Controller from a function of the sequence."""
+    return type("Steps", (wb.Controller,), {"step": lambda self, seq: step(seq)})()
+
+
+def playing(*actions):
+    """A Controller that gives these actions in turn, then stops."""
+
+    class Playing(wb.Controller):
+        done = 0
+
+        def step(self, seq):
+            self.done += 1
+            return actions[self.done - 1] if self.done <= len(actions) else wb.Stop()
+
+    return Playing()
+
+
+def script(main):
+    """A Script from an async function of the sequence."""
+    return type("Main", (wb.Script,), {"main": lambda self, seq: main(seq)})()
+
+
+@functools.cache
+def pretrained(name):
+    return wb.load(name, device="cpu")
