@@ -7,7 +7,7 @@ from workbench.trace.records import Candidate, TokenKind, TokenRecord
 from workbench.trace.run import Run
 from workbench.trace.summary import branch_name, printable
 from workbench.trace.tables import printed_by_token
-from workbench.widgets.formats import count, duration, number, shorten
+from workbench.widgets.formats import duration, number, shorten
 from workbench.widgets.payload import Json
 
 _PRINTED_CHARACTERS = 4000
@@ -27,8 +27,9 @@ class Details:
     def of(self, record: TokenRecord) -> Json:
         return {
             "id": record.id,
+            "token": record.token,
             "facts": _token_facts(record),
-            "note": None if record.candidates else _UNDRAWN.get(record.kind),
+            "note": _UNDRAWN.get(record.kind) if record.mask_size is None else None,
             "candidates": _candidates(record),
             "funnel": _funnel(record, self._vocabulary_sizes[record.id]),
             "work": self._work(record.step),
@@ -39,7 +40,7 @@ class Details:
         step = self._steps[index]
         return [
             f"batch of {step.batch_size:,}",
-            f"{count(step.computed_tokens, 'token')} computed",
+            f"{step.computed_tokens:,} computed",
             f"{step.reused_tokens:,} reused",
             duration(step.wall_seconds),
         ]
@@ -47,23 +48,29 @@ class Details:
 
 def _token_facts(record: TokenRecord) -> list[str]:
     facts = [f"{record.kind}, then backtracked" if record.backtracked else record.kind.value]
-    facts += [f"branch {branch_name(record.branch)}", f"token id {record.token}"]
+    facts.append(f"branch {branch_name(record.branch)}")
     figures = {"logprob": record.logprob, "entropy": record.entropy}
     return facts + [f"{name} {x:z.2f}" for name, x in figures.items() if not math.isnan(x)]
 
 
 def _candidates(record: TokenRecord) -> list[Json]:
-    """Those that had a chance at some point, the model's likeliest first."""
+    """The token and those that had a chance, the model's likeliest first.
+
+    A forced token met no mask and no draw, so its candidates have the model's probability alone.
+    """
+    drawn = record.mask_size is not None
     rows = []
     for candidate in record.candidates or ():
-        logprobs = candidate.logprob, candidate.masked_logprob, candidate.sampled_logprob
-        if max(logprobs) > -math.inf:
+        chosen, logprobs = candidate.token == record.token, [candidate.logprob]
+        if drawn:
+            logprobs += [candidate.masked_logprob, candidate.sampled_logprob]
+        if chosen or max(logprobs) > -math.inf:
             rows.append(
                 {
                     "label": printable(candidate.text),
-                    "chosen": candidate.token == record.token,
+                    "chosen": chosen,
                     "probabilities": [number(math.exp(logprob)) for logprob in logprobs],
-                    "fate": _fate(candidate),
+                    "fate": _fate(candidate) if drawn else None,
                 }
             )
     return rows
@@ -89,15 +96,17 @@ def _funnel(record: TokenRecord, vocabulary_size: int | None) -> list[Json]:
 
 
 def _vocabulary_sizes(records: Sequence[TokenRecord]) -> list[int | None]:
-    """For each record, the size of its root's widest draw that lost no probability to a mask.
+    """For each record, the size of its vocabulary, if a draw without a mask gives it away.
 
-    A draw with no mask records the whole vocabulary, and roots can be on different models.
+    That is the widest mask under the record's root, provided that it never cost any probability.
     """
     roots: list[int] = []
-    widest: dict[int, int] = {}
+    widest: dict[int, tuple[int, bool]] = {}
     for record in records:
         root = record.id if record.parent is None else roots[record.parent]
         roots.append(root)
-        if record.mask_size is not None and record.mask_kept == 1.0:
-            widest[root] = max(widest.get(root, 0), record.mask_size)
-    return [widest.get(root) for root in roots]
+        if record.mask_size is not None:
+            draw = (record.mask_size, record.mask_kept < 1.0)
+            widest[root] = max(widest.get(root, draw), draw)
+    sizes = {root: size for root, (size, lossy) in widest.items() if not lossy}
+    return [sizes.get(root) for root in roots]

@@ -14,10 +14,6 @@ def number(value: float) -> float | None:
     return float(f"{value:.4g}") + 0.0 if math.isfinite(value) else None
 
 
-def count(amount: int, singular: str, plural: str | None = None) -> str:
-    return f"{amount:,} {singular if amount == 1 else plural or singular + 's'}"
-
-
 def duration(seconds: float) -> str:
     return f"{seconds:.2f} s" if seconds >= 0.9995 else f"{seconds * 1000:.3g} ms"
 
@@ -39,7 +35,7 @@ def logprob_colour(logprob: float) -> str | None:
 def header_facts(run: Run) -> list[str]:
     usage = run.usage
     return [
-        count(len(run.outputs), "branch", "branches"),
+        "1 branch" if len(run.outputs) == 1 else f"{len(run.outputs):,} branches",
         f"{usage.sampled_tokens:,} sampled, {usage.forced_tokens:,} forced",
         f"{usage.computed_tokens:,} computed, {usage.cached_tokens:,} cached",
         duration(usage.seconds),

@@ -29,7 +29,7 @@ class Inspector(anywidget.AnyWidget):
     snapshot_class = traitlets.Unicode().tag(sync=True)
     """The CSS class of a static copy of the run, to hide for as long as the widget is shown."""
     _payload = traitlets.Dict().tag(sync=True)
-    _selected_detail = traitlets.Dict(None, allow_none=True).tag(sync=True)
+    _selected_detail = traitlets.Dict().tag(sync=True)
 
     def __init__(self, run: Run) -> None:
         if not isinstance(run, Run):
@@ -58,10 +58,10 @@ class Inspector(anywidget.AnyWidget):
     @traitlets.observe("selected")
     def _send_detail(self, change: Any) -> None:
         record = None if change.new is None else self.run.records[change.new]
-        self._selected_detail = self._details.of(record) if record else None
+        self._selected_detail = self._details.of(record) if record else {}
 
 
 def _first_selection(run: Run) -> int | None:
     """The first token that was drawn and kept, or else the last of all."""
-    drawn = (record.id for record in run.records if record.candidates and not record.backtracked)
+    drawn = (r.id for r in run.records if r.mask_size is not None and not r.backtracked)
     return next(drawn, run.records[-1].id if run.records else None)

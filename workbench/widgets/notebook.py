@@ -7,6 +7,12 @@ from typing import Any
 from workbench.trace.run import Run
 from workbench.widgets.snapshot import snapshot_html
 
+# Hides the bare "model not found" that JupyterLab puts in the place of a widget with no kernel.
+_HIDE_DEAD_WIDGET = (
+    "<style>.jp-OutputArea-child:has(.wb-snapshot) + * > .jupyter-widgets:not(:has(*))"
+    " { display: none }</style>"
+)
+
 
 def kernel_shell() -> Any | None:
     """The IPython shell of the Jupyter kernel that this code runs in, if it runs in one."""
@@ -29,7 +35,7 @@ def show(run: Run) -> None:
     from workbench.widgets.inspector import Inspector
 
     marker = f"wb-snapshot-{secrets.token_hex(8)}"
-    snapshot = f'<div class="{marker}">{snapshot_html(run)}</div>'
+    snapshot = f'<div class="{marker}">{snapshot_html(run)}{_HIDE_DEAD_WIDGET}</div>'
     display({"text/plain": repr(run), "text/html": snapshot}, raw=True)
     inspector = Inspector(run)
     inspector.snapshot_class = marker

@@ -1,7 +1,8 @@
 // Three charts on one axis of steps. Each series is one SVG path, however long the run.
 import { html, panel, refill, svg } from "./dom.js";
 
-const PLOT = { left: 52, right: 8, title: 24, height: 50, gap: 8, axis: 14 };
+const PLOT = { left: 52, right: 8, title: 26, height: 44, gap: 12, axis: 8 };
+const OVERFLOW_LABELS = 4;
 const BAND = PLOT.title + PLOT.height + PLOT.gap;
 
 /** The horizontal axis. Tokens that were written in the same step share its width. */
@@ -72,7 +73,7 @@ function logprobChart(axis, { tokens }) {
   const isForced = ({ id }) => tokens.kind[id] === "forced";
   const point = ({ id, centre }) => `${centre},${PLOT.height * (1 - tokens.entropy[id] / top)}`;
   return {
-    title: "−logprob, in nats",
+    title: "−logprob, nats",
     keys: ["sampled", ...(scored.some(isForced) ? ["forced"] : []), "entropy"],
     range: ["0", String(top)],
     marks: [
@@ -99,33 +100,43 @@ function maskChart(axis, { tokens }) {
   };
 }
 
+/** The true figures of the tallest bars that were cut short, as many as have room. */
+function overflowLabels(axis, overflows) {
+  const placed = [];
+  for (const { slot, wall } of overflows.sort((one, other) => other.wall - one.wall)) {
+    const x = Math.min(Math.max(slot.centre, PLOT.left + 18), axis.right - 18);
+    if (placed.every((label) => Math.abs(label.x - x) > 56)) placed.push({ x, wall });
+  }
+  return placed.slice(0, OVERFLOW_LABELS).map(({ x, wall }) => {
+    const figure = `${Number(wall.toPrecision(3)).toLocaleString("en")} ms`;
+    return svg("text", { class: "wb-overflow", x, y: -2, "text-anchor": "middle" }, figure);
+  });
+}
+
 function latencyChart(axis, { latency: { phases, steps, ceiling } }) {
   const shapes = phases.map(() => []);
   const overflows = [];
-  let labelledUpTo = 0;
   steps.forEach((times, step) => {
     const slot = axis.slot(step);
     const wall = times.reduce((sum, time) => sum + time);
-    // A bar past the ceiling keeps its proportions, and gets a break and its true figure.
+    // A bar past the ceiling keeps its proportions, and is drawn with a break.
+    if (wall > ceiling) overflows.push({ slot, wall });
     const full = Math.max(wall, ceiling);
     let below = 0;
     times.forEach((time, phase) => {
       shapes[phase].push(barShape(slot, below / full, (below + time) / full));
       below += time;
     });
-    if (wall <= ceiling) return;
-    overflows.push(series("break", [barShape(slot, 0.8, 0.86)]));
-    if (slot.centre < labelledUpTo) return;
-    labelledUpTo = slot.centre + 56;
-    const x = Math.min(Math.max(slot.centre, PLOT.left + 18), axis.right - 18);
-    const figure = `${Number(wall.toPrecision(3)).toLocaleString("en")} ms`;
-    overflows.push(svg("text", { class: "wb-overflow", x, y: -2, "text-anchor": "middle" }, figure));
   });
   return {
-    title: "latency, in ms",
+    title: "latency, ms",
     keys: phases,
     range: ["0", ceiling.toLocaleString("en")],
-    marks: [phases.map((phase, index) => series(phase, shapes[index])), overflows],
+    marks: [
+      phases.map((phase, index) => series(phase, shapes[index])),
+      series("break", overflows.map(({ slot }) => barShape(slot, 0.8, 0.86))),
+      overflowLabels(axis, overflows),
+    ],
   };
 }
 
@@ -134,7 +145,7 @@ function chartBand({ range, marks }, index, axis) {
     svg("path", { class: "wb-grid", d: `M${PLOT.left},${y}H${axis.right}` }),
     svg("text", { x: PLOT.left - 6, y: y + 3, "text-anchor": "end" }, label),
   ];
-  const transform = `translate(0,${index * BAND + PLOT.title + PLOT.gap / 2})`;
+  const transform = `translate(0,${index * BAND + PLOT.title})`;
   return svg("g", { transform }, edge(range[0], PLOT.height), edge(range[1], 0), marks);
 }
 
@@ -146,14 +157,18 @@ function chartCaption({ title, keys }, index) {
 
 export function chartsPanel(payload, selection, cleanups) {
   const box = html("div", { class: "wb-plots", style: `height:${3 * BAND + PLOT.axis}px` });
-  const cursor = svg("rect", { class: "wb-cursor", y: PLOT.title, height: 3 * BAND - PLOT.title });
+  const cursors = [0, 1, 2].map((band) =>
+    svg("rect", { class: "wb-cursor", y: band * BAND + PLOT.title, height: PLOT.height + 4 }),
+  );
   let axis = null;
 
   function moveCursor() {
     const slot = axis?.slots.find(({ id }) => id === selection.id);
     const width = slot ? Math.min(40, Math.max(3, slot.width)) : 0;
-    cursor.setAttribute("x", slot ? slot.centre - width / 2 : 0);
-    cursor.setAttribute("width", width);
+    for (const cursor of cursors) {
+      cursor.setAttribute("x", slot ? slot.centre - width / 2 : 0);
+      cursor.setAttribute("width", width);
+    }
   }
 
   function draw() {
@@ -162,7 +177,7 @@ export function chartsPanel(payload, selection, cleanups) {
     axis = new StepAxis(box.clientWidth, steps, payload.tokens, selection.path);
     const charts = [logprobChart, maskChart, latencyChart].map((chart) => chart(axis, payload));
     const bands = charts.map((chart, index) => chartBand(chart, index, axis));
-    const plots = svg("svg", {}, cursor, bands, axis.labels(3 * BAND + PLOT.axis - 4));
+    const plots = svg("svg", {}, cursors, bands, axis.labels(3 * BAND + PLOT.axis - 4));
     refill(box, plots, charts.map(chartCaption));
     moveCursor();
   }
@@ -174,6 +189,5 @@ export function chartsPanel(payload, selection, cleanups) {
   observer.observe(box);
   cleanups.push(() => observer.disconnect());
   selection.watch((pathChanged) => (pathChanged ? draw() : moveCursor()));
-  const hint = html("div", { class: "wb-legend" }, "the selected branch; latency is the whole batch's");
-  return panel("charts", "By step", hint, box);
+  return panel("charts", "By step", null, box);
 }

@@ -24,7 +24,7 @@ function tracePanels(model, payload, cleanups) {
 
   function detailOf(id) {
     const sent = model.get("_selected_detail");
-    return sent?.id === id ? sent : payload.details[id];
+    return sent.id === id ? sent : payload.details[id];
   }
 
   function click(event) {

@@ -44,14 +44,17 @@ function funnelTable(levels) {
   return gridTable("wb-funnel", ["funnel", "tokens left", "prob. kept"], levels.map(row));
 }
 
+function candidateTable(candidates) {
+  const columns = ["model", "after mask", "as drawn"].slice(0, candidates[0].probabilities.length);
+  return gridTable("wb-candidates", ["candidate", ...columns], candidates.map(candidateRow));
+}
+
 function describeToken(detail) {
-  const headings = ["candidate", "model", "after mask", "as drawn"];
   return [
     factList(detail.facts),
-    detail.note
-      ? html("div", { class: "wb-note" }, detail.note)
-      : gridTable("wb-candidates", headings, detail.candidates.map(candidateRow)),
+    detail.note && html("div", { class: "wb-note" }, detail.note),
     detail.funnel.length > 0 && funnelTable(detail.funnel),
+    detail.candidates.length > 0 && candidateTable(detail.candidates),
     detail.printed && html("div", { class: "wb-printed wb-prose" }, detail.printed),
     factList(detail.work),
   ];
@@ -67,7 +70,7 @@ export function stepPanel({ tokens }, selection, detailOf) {
     const detail = id !== null && detailOf(id);
     const absent = id === null ? "Click a token to see its candidates." : "Waiting for the kernel…";
     refill(title, id === null ? "Step" : `Step ${tokens.step[id]}`);
-    refill(selected, id !== null && [`record ${id}`, chip(tokens, id)]);
+    refill(selected, id !== null && [`record ${id}`, detail && ` · token ${detail.token}`, chip(tokens, id)]);
     refill(box, detail ? describeToken(detail) : html("div", { class: "wb-note" }, absent));
   });
   return panel("step", title, selected, box);
