@@ -111,7 +111,12 @@ class Lab:
     folder: Path
 
     def create(self, name: str, cells: Sequence[str], **context: Any) -> Notebook:
-        blank = {"cell_type": "code", "metadata": {}, "execution_count": None, "outputs": []}
+        blank: dict[str, Any] = {
+            "cell_type": "code",
+            "metadata": {},
+            "execution_count": None,
+            "outputs": [],
+        }
         notebook = {
             "nbformat": 4,
             "nbformat_minor": 4,
