@@ -140,7 +140,7 @@ def test_details_say_what_the_mask_and_each_stage_did(lm):
 
 def test_a_mask_is_not_taken_for_the_vocabulary(lm):
     run = lm.run(WithoutA(), "a", max_tokens=1)
-    assert [level["size"] for level in Details(run).of(run.records[1])["funnel"]] == [None, 5]
+    assert [level["size"] for level in Details(run).of(run.records[1])["funnel"]] == [6, 5]
 
 
 def test_a_forced_token_has_the_models_probabilities_alone(lm):

@@ -1,7 +1,8 @@
 """From a name or a transformers model to a runner that is known to reproduce it."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
@@ -57,6 +58,18 @@ def resolve_dtype(dtype: str | torch.dtype) -> torch.dtype:
     return found
 
 
+@contextmanager
+def _without_progress_bar() -> Iterator[None]:
+    """transformers' bar would leave a dead widget in a saved notebook. Downloads keep theirs."""
+    from transformers.utils.logging import set_tqdm_hook
+
+    previous = set_tqdm_hook(lambda bar, args, options: bar(*args, **options | {"disable": True}))
+    try:
+        yield
+    finally:
+        set_tqdm_hook(previous)
+
+
 def read_model(source: hub.Source, dtype: torch.dtype) -> tuple[Any, Any]:
     """The model and tokenizer in a folder or on the hub. No code from there is run."""
     from transformers import AutoConfig, AutoModelForCausalLM
@@ -64,9 +77,10 @@ def read_model(source: hub.Source, dtype: torch.dtype) -> tuple[Any, Any]:
     with hub.reading(source) as name:
         architecture.check_decoder(AutoConfig.from_pretrained(name, trust_remote_code=False))
         tokenizer = hub.read_tokenizer(name)
-        loaded: Any = AutoModelForCausalLM.from_pretrained(
-            name, dtype=dtype, trust_remote_code=False, output_loading_info=True
-        )
+        with _without_progress_bar():
+            loaded: Any = AutoModelForCausalLM.from_pretrained(
+                name, dtype=dtype, trust_remote_code=False, output_loading_info=True
+            )
     model, report = loaded
     if missing := sorted(report["missing_keys"]):
         raise ModelError(

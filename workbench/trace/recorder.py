@@ -79,6 +79,7 @@ def describe_draw(record: TokenRecord, funnel: Funnel, vocab: Vocabulary) -> Non
     record.logprob = funnel.model.logprob(record.token)
     record.sampled_logprob = funnel.final.logprob(record.token)
     record.entropy = funnel.model.entropy
+    record.vocab_size = len(vocab if vocab.drawable is None else vocab.drawable)
     record.mask_size = len(vocab) if funnel.mask is None else int(np.count_nonzero(funnel.mask))
     record.mask_kept = 1.0 if funnel.mask is None else funnel.model.mass(funnel.mask)
     record.candidates = Candidates(funnel, record.token, vocab)

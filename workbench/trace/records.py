@@ -114,8 +114,10 @@ class TokenRecord:
     sampled_logprob: float = math.nan
     entropy: float = math.nan
     """Of the model's distribution, in nats."""
+    vocab_size: int | None = None
+    """How many tokens can be drawn at all: the vocabulary without its padding."""
     mask_size: int | None = None
-    """How many tokens the mask allowed; all that can be drawn, where there was none."""
+    """How many tokens the mask allowed; `vocab_size`, where there was none."""
     mask_kept: float = math.nan
     """The model's probability of those tokens."""
     stages: tuple[StageRecord, ...] = ()

@@ -1,7 +1,6 @@
 """What the inspector says about one token, as JSON."""
 
 import math
-from collections.abc import Sequence
 
 from workbench.trace.records import Candidate, TokenKind, TokenRecord
 from workbench.trace.run import Run
@@ -22,7 +21,6 @@ class Details:
     def __init__(self, run: Run) -> None:
         self._steps = run.step_records
         self._printed = printed_by_token(run.records, run.printed)
-        self._vocabulary_sizes = _vocabulary_sizes(run.records)
 
     def of(self, record: TokenRecord) -> Json:
         return {
@@ -31,7 +29,7 @@ class Details:
             "facts": _token_facts(record),
             "note": _UNDRAWN.get(record.kind) if record.mask_size is None else None,
             "candidates": _candidates(record),
-            "funnel": _funnel(record, self._vocabulary_sizes[record.id]),
+            "funnel": _funnel(record),
             "work": self._work(record.step),
             "printed": shorten(self._printed.get(record.id, ""), _PRINTED_CHARACTERS),
         }
@@ -82,31 +80,14 @@ def _fate(candidate: Candidate) -> str | None:
     return "masked" if candidate.masked_logprob == -math.inf else "removed"
 
 
-def _funnel(record: TokenRecord, vocabulary_size: int | None) -> list[Json]:
+def _funnel(record: TokenRecord) -> list[Json]:
     """How many tokens each level left, and what share of the probability that reached it."""
     if record.mask_size is None:
         return []
-    levels: list[Json] = [{"name": "vocabulary", "size": vocabulary_size, "kept": None}]
-    if record.mask_size != vocabulary_size:
+    levels: list[Json] = [{"name": "vocabulary", "size": record.vocab_size, "kept": None}]
+    if record.mask_size != record.vocab_size:
         levels.append({"name": "mask", "size": record.mask_size, "kept": number(record.mask_kept)})
     for stage in record.stages:
         name = shorten(stage.name, 60)
         levels.append({"name": name, "size": stage.size, "kept": number(stage.kept)})
     return levels
-
-
-def _vocabulary_sizes(records: Sequence[TokenRecord]) -> list[int | None]:
-    """For each record, the size of its vocabulary, if a draw without a mask gives it away.
-
-    That is the widest mask under the record's root, provided that it never cost any probability.
-    """
-    roots: list[int] = []
-    widest: dict[int, tuple[int, bool]] = {}
-    for record in records:
-        root = record.id if record.parent is None else roots[record.parent]
-        roots.append(root)
-        if record.mask_size is not None:
-            draw = (record.mask_size, record.mask_kept < 1.0)
-            widest[root] = max(widest.get(root, draw), draw)
-    sizes = {root: size for root, (size, lossy) in widest.items() if not lossy}
-    return [sizes.get(root) for root in roots]

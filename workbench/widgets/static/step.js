@@ -37,7 +37,7 @@ function funnelTable(levels) {
       "tr",
       {},
       html("td", { title: name }, name),
-      html("td", {}, size === null ? meter(1, "all") : meter(share, size.toLocaleString("en"))),
+      html("td", {}, meter(share, size.toLocaleString("en"))),
       html("td", {}, kept !== null && meter(kept, percent(kept))),
     );
   };
