@@ -16,6 +16,10 @@ class ContextError(InputError):
     """A sequence is longer than the model's context or the KV pool."""
 
 
+class ConstraintError(InputError):
+    """A constraint's source is unusable, or some text does not satisfy the constraint."""
+
+
 class ModelError(WorkbenchError):
     """A model or tokenizer cannot be loaded, or failed while it ran."""
 

@@ -68,7 +68,7 @@ class LM:
         trace=True        False keeps the outputs and the usage alone
         limits=Limits()   bounds on branches, and on actions that lead nowhere
         """
-        settings = Settings().updated(options, RunOptions)
+        settings = self._begin(options)
         return self._drive(Driver(self.engine, prompt, _generating(settings), options))
 
     def chat(self, messages: SequenceOf[Message], **options: Unpack[RunOptions]) -> Run:
@@ -87,16 +87,15 @@ class LM:
     ) -> Run:
         """Run a copy of a controller or script on the prompt. The options are `generate`'s.
 
-        For a script they are the defaults of each `gen`; a `max_tokens` also bounds each output.
+        For a script they are the defaults of each `gen`.
         """
         check_program(program)
-        settings = Settings().updated(options, RunOptions)
+        settings = self._begin(options)
 
         async def body(branch: Branch) -> None:
             if isinstance(program, Controller):
                 await steer(program, branch, settings, final=True)
             else:
-                branch.cap = options.get("max_tokens")
                 await perform(program, branch, settings)
 
         return self._drive(Driver(self.engine, prompt, body, options))
@@ -109,7 +108,7 @@ class LM:
         No piece splits a character or holds part of a stop string. Closing the iterator
         cancels the run.
         """
-        settings = Settings().updated(options, RunOptions)
+        settings = self._begin(options)
         if options.get("n", 1) != 1:
             raise InputError("stream writes one branch; for more, use generate")
         driver = Driver(self.engine, prompt, _generating(settings), options)
@@ -149,6 +148,10 @@ class LM:
         )
         return chosen
 
+    def _begin(self, options: RunOptions) -> Settings:
+        self.last_run = None  # or a call that is refused would seem to have made the one before
+        return Settings().updated(options, RunOptions)
+
     def _ask(self, prompt: Prompt, body: Body) -> Any:
         """The body's result. It generates nothing, so it leaves `last_run` alone."""
         driver = Driver(self.engine, prompt, body, {"trace": False})
@@ -166,11 +169,16 @@ class LM:
 
     @contextmanager
     def _keeping(self, driver: Driver) -> Iterator[None]:
+        abandoned = False
         try:
             with driver.aborting():
                 yield
+        except GeneratorExit:  # a stream can be collected long after later runs
+            abandoned = self.last_run is not None
+            raise
         finally:
-            self.last_run = driver.run
+            if not abandoned:
+                self.last_run = driver.run
 
     @contextmanager
     def _progress(self, driver: Driver) -> Iterator[Any]:

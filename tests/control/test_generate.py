@@ -2,6 +2,7 @@ import asyncio
 import math
 import random
 
+import numpy as np
 import pytest
 import tiny
 
@@ -107,9 +108,20 @@ def test_closing_a_stream_cancels_its_run():
     lm = tiny.uniform()
     stream = lm.stream(seed=0)
     start = next(stream) + next(stream)
-    assert len(lm.generate(max_tokens=3).text) == 3
     stream.close()
     assert (lm.last_run.text, lm.last_run.outputs[0].finish_reason) == (start, "cancelled")
+
+
+def test_last_run_is_never_an_earlier_call():
+    lm = tiny.uniform()
+    stream = lm.stream()
+    next(stream)
+    later = lm.generate(max_tokens=3)
+    del stream
+    assert lm.last_run is later
+    with pytest.raises(wb.InputError):
+        lm.generate([99])
+    assert lm.last_run is None
 
 
 def test_a_thousand_branches_are_within_the_limits():
@@ -139,7 +151,8 @@ def test_b37_inside_a_running_asyncio_loop():
         ({"sampler": 0.8}, "list of stages"),
         ({"limits": 5}, "wb.Limits"),
         ({"prompt": None}, "a prompt is"),
-        ({"prompt": ["a", "b"]}, "token id"),
+        ({"prompt": ["a", "b"]}, "one prompt"),
+        ({"heal": np.ones(2)}, "heal"),
     ],
 )
 def test_bad_options_are_named(options, cause):

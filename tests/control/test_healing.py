@@ -1,3 +1,4 @@
+import math
 import random
 
 import pytest
@@ -107,3 +108,24 @@ def test_b3_a_choice_on_a_sentencepiece_vocabulary(prompt, heal):
     run = lm.run(tiny.script(main), prompt)
     assert run.text == run.variables["value"] in ("red", "blue")
     assert run.variables["text"] == prompt + run.text
+
+
+def test_b6_options_that_can_be_spelled_only_with_the_end_of_the_prompt():
+    lm = after({"Answer:": {" yes": 0.75, " no": 0.25}}, ["Answer:", " ", " yes", " no"])
+    scores = lm.score("Answer: ", ["yes", "no"], heal=True)
+    assert scores == pytest.approx([math.log(0.75), math.log(0.25)])
+
+
+def test_a_stop_token_ends_a_healed_draw():
+    output = after({"a": {" b": 1}}, ["a", " ", " b"]).generate("a ", heal=True, stop=2).outputs[0]
+    assert (output.text, output.tokens, output.finish_reason) == ("", [], "stop")
+
+
+def test_a_failure_while_healing_restores_the_prompt():
+    async def main(seq):
+        with pytest.raises(wb.SamplerError):
+            await seq.gen(heal=True, sampler=lambda logits, context: None)
+        assert seq.text == "a "
+        seq.append("a")
+
+    assert tiny.uniform(["a", " ", " a"]).run(tiny.script(main), "a ").text == "a"

@@ -129,6 +129,7 @@ def test_b19_greedy_selection_follows_the_first_token():
     assert (chosen, chosen.mode) == ("aa", "greedy")
     assert lm.select("", ["a", "ab"], mode="greedy") == "ab"
     assert lm.select("", ["aa", "a"], mode="greedy") == "a"
+    assert lm.select("", ["aab", "b"], mode="greedy") == "b"  # the other is impossible
 
 
 @pytest.mark.parametrize(
@@ -139,15 +140,34 @@ def test_a_bad_selection_is_refused(options, mode):
         tiny.uniform().select("a", options, mode=mode)
 
 
-def test_the_runs_options_are_defaults_and_max_tokens_bounds_each_output():
+def test_the_runs_options_are_defaults_of_each_gen_and_never_cut_forced_text():
     async def main(seq):
-        await seq.gen(max_tokens=100, sampler=[])
+        await seq.gen(max_tokens=10, sampler=[])
+        seq.append("dddddd")
         await seq.gen()
-        seq.append("dd")
 
-    assert run(main, sampler=[wb.Greedy()]).text[100:] == "a" * 128 + "dd"
-    output = run(main, max_tokens=103).outputs[0]
-    assert (len(output.text), output.finish_reason) == (103, "length")
+    assert run(main, sampler=[wb.Greedy()], max_tokens=3).text[10:] == "ddddddaaa"
+
+
+@pytest.mark.parametrize(
+    ("tokens", "stop", "text"), [(["aE", "ND", "!b"], "END!", "a"), (["x);"], [";", ")"], "x")]
+)
+def test_b20_b21_a_stop_inside_a_token_whose_start_cannot_be_spelled(tokens, stop, text):
+    async def main(seq):
+        value = await seq.gen(stop=stop)
+        assert (value, seq.text, value.logprobs) == (text, text, [0] * len(tokens))
+        with pytest.raises(wb.InputError, match="cannot go on"):
+            seq.append(tokens[0])
+
+    assert run(main, tiny.reciting(*tokens)).text == text
+
+
+def test_a_label_is_refused_in_another_vocabulary():
+    async def main(seq):
+        seq.open("ab", lm=tiny.uniform("dcba")).rewind(seq.label())
+
+    with pytest.raises(wb.InputError, match="another sequence"):
+        run(main, prompt="ab")
 
 
 def test_an_error_in_a_gather_can_be_caught_and_the_sequences_go_on():

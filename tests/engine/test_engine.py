@@ -170,6 +170,13 @@ def test_the_edges_of_a_sequence():
     assert (seq.tokens, seq.logprobs()[0]) == ([], 0)
 
 
+def test_a_decoding_loop_by_hand():
+    seq = tiny.reciting("a", "b").sequence()
+    for _ in range(2):
+        seq.append(seq.logprobs().argmax())
+    assert seq.text == "ab"
+
+
 def test_an_empty_prompt_needs_a_bos():
     tokenizer = tiny.byte_level_tokenizer()
     tokenizer.bos_token = None

@@ -43,6 +43,22 @@ def test_the_plain_runner_decodes_from_its_cache_and_counts_what_it_runs(kind):
     assert (usage.computed_tokens, usage.cached_tokens) == (12, 0)
 
 
+@pytest.mark.parametrize(
+    ("kind", "extra"),
+    [
+        ("mistral", {"layer_types": ["sliding_attention", "full_attention"]}),
+        ("phi3", {"sliding_window": 8, "layer_types": ["sliding_attention", "full_attention"]}),
+        ("gpt_neox", {"sliding_window": 8}),
+        ("llama", {"sliding_window": 8}),
+    ],
+)
+def test_a_window_that_the_architecture_reads_otherwise_gives_no_wrong_numbers(kind, extra):
+    model = tiny.tiny_model(kind, **extra)
+    output = tiny.quiet_lm(model).generate([5], max_tokens=20, seed=0, ignore_eos=True).outputs[0]
+    expected = tiny.cold(model, [5, *output.tokens])[range(20), output.tokens]
+    tiny.assert_close(output.logprobs, expected)
+
+
 def test_the_probe_catches_a_runner_that_is_slightly_wrong(monkeypatch):
     norm = fused._Norm.__call__
     monkeypatch.setattr(fused._Norm, "__call__", lambda self, x: 1.002 * norm(self, x))

@@ -153,6 +153,11 @@ def test_a_stages_state_follows_forks_and_backtracking():
     assert [output.text for output in run.outputs] == ["abac", "ab"]
 
 
+def test_a_stage_that_is_made_for_each_draw_keeps_its_state():
+    fresh = tiny.controller(lambda seq: wb.Sample(sampler=[Cycle()]))
+    assert tiny.uniform().run(fresh, max_tokens=4).text == "abcd"
+
+
 @pytest.mark.parametrize(
     "make",
     [

@@ -125,3 +125,44 @@ def test_bad_messages_are_refused(llama, messages, cause):
 def test_a_model_without_a_template_says_so():
     with pytest.raises(wb.InputError, match="no chat template"):
         tiny.uniform().chat(MESSAGES)
+
+
+def with_template(template):
+    tokenizer = tiny.byte_level_tokenizer()
+    tokenizer.chat_template = template
+    return tiny.quiet_lm(tiny.tiny_model(), tokenizer)
+
+
+def test_turns_follow_a_template_whose_reply_differs_from_its_prompt_for_one():
+    lm = with_template(
+        "{% for m in messages %}{{ '[' + m.content + ']' if m.role == 'user' "
+        "else ' ' + m.content + '</s>' }}{% endfor %}"
+    )
+
+    async def main(seq):
+        seq.turn("user", "a")
+        seq.turn("assistant", "yes")
+        seq.append(seq.vocab.special("</s>"))
+        seq.turn("user", "b")
+        seq.variables["all"] = seq.vocab.decode(seq.tokens, control=True)
+
+    assert lm.run(tiny.script(main)).variables["all"] == "[a] yes</s>[b"
+
+
+def test_a_template_that_moves_an_earlier_message_cannot_be_written_turn_by_turn():
+    lm = with_template(
+        "{% for m in messages[1:] %}[{{ messages[0].content if loop.last }}{{ m.content }}]"
+        "{% endfor %}"
+    )
+
+    async def main(seq):
+        seq.turn("user", "again")
+
+    with pytest.raises(wb.InputError, match="moves the system message"):
+        lm.run(tiny.script(main), MESSAGES[:2])
+
+
+def test_a_template_sees_the_assistants_own_markers():
+    lm = with_template("{% for m in messages %}{{ m.content.split('<think>')[-1] }};{% endfor %}")
+    messages = [{"role": role, "content": "x<think>y"} for role in ("assistant", "user")]
+    assert lm.sequence(messages).text == "y;x<think>y;"

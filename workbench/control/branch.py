@@ -14,7 +14,7 @@ from workbench.control.shared import Shared
 from workbench.control.tasks import Task
 from workbench.engine.engine import Engine
 from workbench.engine.tree import Node
-from workbench.errors import ControllerError, LimitError
+from workbench.errors import ControllerError, InputError, LimitError
 from workbench.sampling.funnel import Memory
 from workbench.sampling.noise import address
 from workbench.sampling.stopping import FinishReason
@@ -60,11 +60,7 @@ class Branch:
         """The start of the output, then that of each passage being written."""
         self.turns = tuple((role, 0) for role in prompt.roles)
         """The role of each chat turn, and the length at which it began."""
-        self.cap: int | None = None
-        """The most tokens in the output."""
         self.finish: FinishReason | None = None
-        self.text_end: int | None = None
-        """Where a stop string cuts the text."""
         self.ending: TokenRecord | None = None
         """The record of a final EOS or stop token, which is not one of the tokens."""
         self._prompt_key = address(shared.seed, prompt.tokens)
@@ -113,8 +109,8 @@ class Branch:
         if self._stalled > shared.limits.stalled_actions:
             raise LimitError(
                 f"branch {branch_name(self.path)} took {shared.limits.stalled_actions} actions "
-                "without getting longer. If it is not splicing, backtracking or forking "
-                "without end, pass limits=wb.Limits(stalled_actions=...)"
+                "without getting longer. If that is not an endless loop, "
+                "pass limits=wb.Limits(stalled_actions=...)"
             )
 
     @contextmanager
@@ -127,11 +123,9 @@ class Branch:
         finally:
             self._writer = outer
 
-    def full(self) -> FinishReason | None:
-        """Why no further token fits, if none does."""
-        if self.cap is not None and len(self.tokens) - self.marks[0].index >= self.cap:
-            return FinishReason.LENGTH
-        return FinishReason.CONTEXT_FULL if len(self.tokens) >= self.engine.max_length else None
+    @property
+    def is_full(self) -> bool:
+        return len(self.tokens) >= self.engine.max_length
 
     def record(self, token: int, kind: TokenKind) -> TokenRecord | None:
         """Add a token to the trace, after the branch's last."""
@@ -141,6 +135,11 @@ class Branch:
         return recorder.add_token(parent, self.path, token, self.vocab[token], kind)
 
     def push(self, token: int, kind: TokenKind) -> Link:
+        if self.links and len(self.data) < self.links[-1].end:
+            raise InputError(
+                "the sequence cannot go on: a stop string split its last token, and the "
+                "vocabulary cannot spell the part before it; rewind, or pass keep_stop=True"
+            )
         index, piece = len(self.tokens), self.vocab.text_bytes[token]
         node = self.engine.tree.child(self.tip, token)
         link = Link(node, len(self.data) + len(piece), self.record(token, kind), self.memory)
@@ -156,8 +155,8 @@ class Branch:
     def force(self, tokens: Sequence[int], kind: TokenKind = TokenKind.FORCED) -> None:
         """Add as many of the tokens as fit. If some do not, `finish` says why."""
         for token in tokens:
-            if reason := self.full():
-                self.finish = reason
+            if self.is_full:
+                self.finish = FinishReason.CONTEXT_FULL
                 return
             link = self.push(token, kind)
             link.unscored = link.node.position > 0  # nothing predicts the first token
@@ -184,14 +183,19 @@ class Branch:
         self.turns = tuple(turn for turn in self.turns if turn[1] < length)
 
     def cut(self, offset: int) -> None:
-        """End the text at a byte offset. What is left of a token that it splits is forced."""
+        """End the text at a byte offset. What is left of a token that it splits is forced.
+
+        If no tokens spell that, the text alone is cut, and the branch can take no more.
+        """
         length = len(self.links)
         while length and self.links[length - 1].end > offset:
             length -= 1
-        rest = self.data[self.links[length - 1].end if length else 0 : offset]
-        tokens = self.vocab.encode(bytes(rest))
+        rest = bytes(self.data[self.links[length - 1].end if length else 0 : offset])
+        if not self.vocab.can_spell(rest):
+            del self.data[offset:]
+            return
         self.reopen(length)
-        self.force(tokens)
+        self.force(self.vocab.encode(rest))
 
     def new_path(self) -> BranchPath:
         """The path of the next branch that starts from this one."""
@@ -226,7 +230,7 @@ class Branch:
         last = self.ending or (self.links[-1].record if self.links else None)
         links = self.links[mark.index : len(self.tokens)]
         return Output(
-            text=to_text(self.data[mark.offset : self.text_end]),
+            text=to_text(self.data[mark.offset :]),
             tokens=self.tokens[mark.index :],
             logprobs=[link.logprob for link in links],
             finish_reason=finish,

@@ -78,7 +78,7 @@ def draw(
             if vocab.drawable is not None:
                 allowed = vocab.drawable.mask if mask is None else mask & vocab.drawable.mask
             funnel = Funnel(prediction, allowed)
-        key, memory, start = branch.next_draw_key(), branch.memory, branch.marks[-1].index
+        key, memory, start = branch.next_draw_key(), branch.memory, branch.marks[0].index
         funnel.run(stages, tokens=branch.tokens, start=start, vocab=vocab, key=key, memory=memory)
         if funnel.is_empty:
             return None

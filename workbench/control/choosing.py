@@ -6,8 +6,10 @@ from typing import Literal, NamedTuple, get_args
 
 from workbench.control import calls
 from workbench.control.branch import Branch
+from workbench.control.options import check_flag
 from workbench.engine.request import Score
 from workbench.errors import InputError
+from workbench.text.decoder import to_bytes
 from workbench.text.healing import heal_options
 from workbench.text.vocabulary import Tokens
 
@@ -47,11 +49,13 @@ async def _score(
     """How many of the branch's tokens the options come after, and each option scored."""
     calls.ensure_context(branch)
     vocab, taken_back = branch.vocab, 0
-    encoded = [vocab.to_tokens(option) for option in options]
-    if heal:
-        if not all(isinstance(option, str) for option in options):
+    if check_flag("heal", heal):
+        texts = [to_bytes(option) for option in options if isinstance(option, str)]
+        if len(texts) < len(options):
             raise InputError("healing encodes the options again, so they must be strings")
-        taken_back, encoded = heal_options(vocab, branch.tokens, list(map(vocab.join, encoded)))
+        taken_back, encoded = heal_options(vocab, branch.tokens, texts)
+    else:
+        encoded = [vocab.to_tokens(option) for option in options]
     length = len(branch.tokens) - taken_back
     scores = await calls.score(branch, length, encoded)
     return length, list(map(_Scored, encoded, scores))
@@ -92,7 +96,7 @@ def _walk_greedily(options: Sequence[_Scored]) -> int:
 
     Where one option ends and others go on, ending has the probability of all other tokens.
     """
-    alive, depth = list(range(len(options))), 0
+    alive, depth = [i for i, option in enumerate(options) if option.total > -math.inf], 0
     while len(alive) > 1:
         going_on = [i for i in alive if depth < len(options[i].tokens)]
         chance = {options[i].tokens[depth]: options[i].scores[depth].logprob for i in going_on}

@@ -37,7 +37,6 @@ async def steer(
     if settings.heal:
         raise InputError("a controller cannot heal its prompt; a script can, with gen(heal=True)")
     twin = copy_of(controller)
-    branch.act()
     return await _follow(twin, Passage.open(branch, settings), None, final)
 
 
@@ -46,7 +45,7 @@ async def _follow(
 ) -> list[Branch]:
     branch = passage.branch
     view = SequenceView(branch, len(branch.marks) - 1)
-    with branch.writing():
+    with passage.writing():
         while not passage.finish:
             action = action or _ask(controller, view)
             branch.act()

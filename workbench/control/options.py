@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypedDict
 
+import numpy as np
+
 from workbench.errors import InputError, check_integer
 from workbench.sampling.stage import Sampler, Stage, as_stages
 from workbench.sampling.stopping import StopRule, StopRules
@@ -76,7 +78,7 @@ class Settings:
 
 
 def check_flag(name: str, value: object) -> bool:
-    if value not in (True, False):
+    if not isinstance(value, int | np.bool_) or value not in (True, False):
         raise InputError(f"{name} must be True or False, not {value!r}")
     return bool(value)
 

@@ -1,6 +1,8 @@
 """A stretch of generated text, and the rules that end it. `generate` is one of these."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 
 from workbench.control import calls
 from workbench.control.branch import Branch, Mark
@@ -22,11 +24,12 @@ class Passage:
         self.finish: FinishReason | None = None
         self._depth = len(branch.marks) - 1
         self._stop_offset: int | None = None
-        branch.vocab.check(settings.stop.tokens)
 
     @classmethod
     def open(cls, branch: Branch, settings: Settings) -> "Passage":
         """A passage that starts at the end of the branch."""
+        branch.act()
+        branch.vocab.check(settings.stop.tokens)
         branch.marks.append(branch.here())
         branch.finish = branch.ending = None
         return cls(branch, settings)
@@ -39,41 +42,61 @@ class Passage:
         """End the passage if it can take no further token."""
         if len(self.branch.tokens) - self.start.index >= self.settings.max_tokens:
             self.finish = FinishReason.LENGTH
-        else:
-            self.finish = self.branch.full()
+        elif self.branch.is_full:
+            self.finish = FinishReason.CONTEXT_FULL
         return self.finish is not None
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Hold the branch. If the passage fails or is cancelled, the branch can still go on."""
+        with self.branch.writing():
+            try:
+                yield
+            except BaseException:
+                del self.branch.marks[self._depth :]
+                raise
 
     async def write(self) -> None:
         """Draw tokens until the passage ends."""
-        if self.settings.heal and not self.out_of_room():
-            await self._heal()
-        while not self.finish:
-            self.branch.act()
-            await self.sample(None, self.settings.sampler)
+        with self.writing():
+            if self.settings.heal and not self.out_of_room():
+                await self._heal()
+            while not self.finish:
+                self.branch.act()
+                await self.sample(None, self.settings.sampler)
 
     async def _heal(self) -> None:
         branch, vocab = self.branch, self.branch.vocab
         tail = healing.open_tail(vocab, branch.tokens)
         branch.reopen(len(branch.tokens) - len(tail))
-        while tail:
-            with branch.shared.stopwatch.phase("mask"):
-                mask = healing.rewrites(vocab, tail).mask
-            drawn = await calls.draw(
-                branch, mask, self.settings.sampler, ending=lambda _: False, kind=TokenKind.HEALED
-            )
-            if drawn is None:
+        try:
+            while tail and not self.finish:
+                with branch.shared.stopwatch.phase("mask"):
+                    mask = healing.rewrites(vocab, tail).mask
+                drawn = await calls.draw(
+                    branch,
+                    mask,
+                    self.settings.sampler,
+                    ending=lambda token: token != tail[0] and self._ends_unseen(token),  # noqa: B023
+                    kind=TokenKind.HEALED,
+                )
+                if drawn and drawn.token == tail[0]:
+                    tail = tail[1:]
+                    continue
+                tail = [] if drawn and drawn.kept else tail
+                self._after_draw(drawn, self.start.offset)
+        finally:  # however it ends, the text before the passage is whole again
+            if len(branch.data) < self.start.offset:
                 branch.force(tail, TokenKind.HEALED)
-                self.finish = FinishReason.DEAD_END
-                return
-            tail = tail[1:] if drawn.token == tail[0] else []
-        if len(branch.data) > self.start.offset:
-            self._check_text(self.start.offset)
 
     async def sample(self, mask: Mask | None, stages: Sequence[Stage]) -> None:
         if self.out_of_room():
             return
         searched = len(self.branch.data)
         drawn = await calls.draw(self.branch, mask, stages, ending=self._ends_unseen)
+        self._after_draw(drawn, searched)
+
+    def _after_draw(self, drawn: calls.Drawn | None, searched: int) -> None:
         if drawn is None:
             self.finish = FinishReason.DEAD_END
         elif drawn.token in self.settings.stop.tokens:
@@ -113,16 +136,18 @@ class Passage:
     def close(self, *, final: bool) -> Output:
         """End the passage, and give what it wrote.
 
-        Where the branch goes on, the stop string is cut out of its tokens. A `final` passage
-        keeps the tokens that were drawn, and only its text is cut.
+        The output has the tokens that were drawn, and its text is cut at a stop string. Unless the
+        passage is `final`, the branch goes on, so the string is cut out of its tokens too.
         """
-        branch = self.branch
+        branch, start, offset = self.branch, self.start, self._stop_offset
         assert self.finish is not None
-        if final:
-            branch.text_end = self._stop_offset
-        elif self._stop_offset is not None:
-            branch.cut(self._stop_offset)
-        branch.finish = branch.finish or self.finish
-        output = branch.output(self.start, branch.finish)
+        output = branch.output(start, self.finish)
         del branch.marks[self._depth :]
+        if offset is not None:
+            output = replace(output, text=to_text(branch.data[start.offset : offset]))
+            if final:
+                del branch.data[offset:]
+            else:
+                branch.cut(offset)
+        branch.finish = branch.finish or self.finish
         return output

@@ -89,11 +89,10 @@ class ScriptSequence(SequenceView):
         branch = self._branch
         branch.act()
         tokens = encode_turn(self.vocab, [name for name, _ in branch.turns], role, content)
-        if not branch.turns and branch.tokens == [self.vocab.bos_id]:
-            if tokens[:1] == branch.tokens:  # the template writes the BOS that is there already
-                del tokens[0]
-            else:
-                branch.rewind(0)
+        if tokens[:1] == branch.tokens[-1:] and self.vocab.control_ids.intersection(tokens[:1]):
+            del tokens[0]  # BOS, or the end of a turn, is there already
+        elif not branch.turns and branch.tokens == [self.vocab.bos_id]:
+            branch.rewind(0)
         branch.turns += ((role, len(branch.tokens)),)
         branch.force(tokens)
 
@@ -118,7 +117,7 @@ class ScriptSequence(SequenceView):
     def fork(self, count: int | None = None) -> "ScriptSequence | list[ScriptSequence]":
         """A new sequence that shares this one's tokens and KV; or a list of `count` of them."""
         branch = self._branch
-        branch.act(writes=False)
+        branch.act()  # not while another call is in the middle of writing it
         number = 1 if count is None else check_integer("count", count, minimum=0)
         branch.shared.check_room(number)
         forks = [self._sibling(branch.fork(branch.new_path())) for _ in range(number)]
@@ -134,22 +133,20 @@ class ScriptSequence(SequenceView):
         opened = Branch(
             branch.shared, engine, encode_prompt(engine.vocab, prompt), branch.new_path()
         )
-        opened.cap = branch.cap
         return self._sibling(opened)
 
     def _sibling(self, branch: Branch) -> "ScriptSequence":
         return ScriptSequence(branch, self._settings)
 
     async def gen(self, **options: Unpack[GenOptions]) -> Generated:
-        """Generate, with `generate`'s options; the run's own are the defaults.
+        """Generate, with `generate`'s options other than the run's n, seed, trace and limits.
 
         A stop string is cut out of the sequence, unless `keep_stop`. An EOS is not added to it.
         """
         settings = self._settings.updated(options)
-        with self._branch.writing():
-            passage = Passage.open(self._branch, settings)
-            await passage.write()
-            output = passage.close(final=False)
+        passage = Passage.open(self._branch, settings)
+        await passage.write()
+        output = passage.close(final=False)
         generated = Generated(output.text)
         generated.tokens, generated.logprobs = output.tokens, output.logprobs
         generated.finish_reason = output.finish_reason
@@ -190,6 +187,7 @@ class ScriptSequence(SequenceView):
         if isinstance(program, Script):
             await perform(program, self._branch, settings)
             return [self]
+        settings = settings.updated({"heal": options.get("heal", False)})  # not the run's default
         ends = await steer(program, self._branch, settings, final=False)
         return [self, *map(self._sibling, ends[1:])]
 

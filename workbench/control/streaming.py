@@ -16,9 +16,7 @@ class TextStream:
     def read(self, *, ended: bool) -> str:
         data = self._branch.data
         if ended:
-            return self._decoder.push(bytes(data[self._sent : self._branch.text_end])) + (
-                self._decoder.flush()
-            )
+            return self._decoder.push(bytes(data[self._sent :])) + self._decoder.flush()
         # A stop string that has just been drawn is cut only in the next round.
         span = self._stop.find(data, self._start, self._sent)
         fresh = bytes(data[self._sent : span[0] if span else None])

@@ -22,6 +22,7 @@ class Label:
 
     tokens: tuple[int, ...] = field(repr=False)
     data: bytes = field(repr=False)
+    vocab: Vocabulary = field(repr=False)
 
     def __repr__(self) -> str:
         return f"<Label after {len(self.tokens)} tokens>"
@@ -81,14 +82,14 @@ class SequenceView:
 
     def label(self) -> Label:
         """The present end of the sequence, to read from or to go back to."""
-        return Label(tuple(self._branch.tokens), bytes(self._branch.data))
+        return Label(tuple(self._branch.tokens), bytes(self._branch.data), self.vocab)
 
     def text_since(self, label: Label) -> str:
         self._check_label(label)
         return to_text(self._branch.data[len(label.data) :])
 
     def tokens_since(self, label: Label) -> list[int]:
-        """The tokens that were not there at the label. To go back, backtrack as many."""
+        """The tokens that were not there at the label, any that healing rewrote included."""
         self._check_label(label)
         tokens, common = self._branch.tokens, len(label.tokens)
         while tuple(tokens[:common]) != label.tokens[:common]:  # healing rewrote the last ones
@@ -98,7 +99,7 @@ class SequenceView:
     def _check_label(self, label: Label) -> None:
         if not isinstance(label, Label):
             raise InputError(f"expected a label from seq.label(), not {label!r:.80}")
-        if not self._branch.data.startswith(label.data):
+        if label.vocab is not self.vocab or not self._branch.data.startswith(label.data):
             raise InputError("the label is of another sequence, or this one was rewound past it")
 
     def __len__(self) -> int:

@@ -1,6 +1,7 @@
 """What a transformers model and its configuration say about how it may be run."""
 
 import copy
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +12,7 @@ from workbench.errors import ModelError
 
 _CONTEXT_ATTRIBUTES = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
 _CONTEXT_IF_UNSTATED = 1 << 20
+_WINDOWS = ("sliding_window", "attention_chunk_size")
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention"}
 
 
@@ -72,6 +74,18 @@ def layer_window(config: Any, layer: int) -> int | None:
     if layer_types and layer_types[layer] != "sliding_attention":
         return None
     return getattr(config, "sliding_window", None) or None
+
+
+def with_narrow_windows(model: Any, width: int) -> Any | None:
+    """A copy whose attention windows are this narrow, or None if the model states no window."""
+    if not any(getattr(model.config.get_text_config(), name, None) for name in _WINDOWS):
+        return None
+    clone = private_copy(model)
+    for module in clone.modules():
+        for owner, name in itertools.product((module, getattr(module, "config", None)), _WINDOWS):
+            if getattr(owner, name, None):
+                setattr(owner, name, width)
+    return clone
 
 
 def is_customised(module: nn.Module) -> bool:

@@ -15,7 +15,7 @@ from workbench.model.architecture import UnsupportedError
 from workbench.model.fused import FusedRunner, is_llama_shaped
 from workbench.model.packed import PackedRunner
 from workbench.model.plain import PlainRunner
-from workbench.model.probe import ParityProbe
+from workbench.model.probe import NARROW_WINDOW, ParityProbe
 from workbench.model.runner import Runner
 from workbench.text import hub
 from workbench.text.vocabulary import Vocabulary
@@ -94,7 +94,7 @@ def prepare(
     model: Any, tokenizer: Any, device: torch.device, dtype: torch.dtype, choice: RunnerChoice
 ) -> Model:
     """Check the model and give it a runner. The model itself is left as it was."""
-    if choice != "auto" and choice not in _RUNNERS:
+    if choice not in ("auto", *_RUNNERS):
         raise InputError(f"runner must be one of auto, {', '.join(_RUNNERS)}, not {choice!r}")
     architecture.check_decoder(model.config)
     model = architecture.private_copy(model, device, dtype)
@@ -127,6 +127,8 @@ def _choose_runner(model: Any, name: str, probe: ParityProbe, choice: RunnerChoi
 def _build(kind: str, model: Any, probe: ParityProbe) -> Runner:
     for build in _RUNNERS[kind]:
         try:
+            if (narrow := architecture.with_narrow_windows(model, NARROW_WINDOW)) is not None:
+                ParityProbe(narrow).check(build(narrow))
             runner = build(model)
             probe.check(runner)
         except UnsupportedError as error:

@@ -60,7 +60,7 @@ def _attend(
     values: torch.Tensor,
     attention_mask: torch.Tensor | None,
     *,
-    pool_attention: PoolAttention,
+    pool_attention: PoolAttention | None = None,
     scaling: float | None = None,
     softcap: float | None = None,
     s_aux: torch.Tensor | None = None,
@@ -68,6 +68,8 @@ def _attend(
     **options: Any,
 ) -> tuple[torch.Tensor, None]:
     """Called by transformers with [1, heads, rows, dim], after RoPE."""
+    if pool_attention is None:
+        raise UnsupportedError("its layers do not pass options on to their attention")
     tensors = [name for name, value in options.items() if isinstance(value, torch.Tensor)]
     if attention_mask is not None or tensors:
         raise UnsupportedError(f"its attention takes its own {tensors[0] if tensors else 'mask'}")
@@ -86,7 +88,7 @@ def _attend(
 
 
 def _window(module: Any, options: dict[str, Any]) -> int | None:
-    """The layer's sliding window. Most windows are too long for the parity probe to reach."""
+    """The layer's sliding window."""
     window = layer_window(module.config, module.layer_idx)
     # Some models state the window only in `layer_types`, and never pass it.
     unstated = window if getattr(module.config, "layer_types", None) else None

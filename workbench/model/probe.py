@@ -10,6 +10,8 @@ from workbench.model.architecture import UnsupportedError
 from workbench.model.runner import Batch, Runner, Span
 
 _SHARED, _LENGTH = 4, 7
+NARROW_WINDOW = 3
+"""A sliding window that the probe reaches past, as it cannot reach past a real one."""
 
 
 class ParityProbe:
@@ -18,6 +20,9 @@ class ParityProbe:
     def __init__(self, model: Any) -> None:
         size = model.get_input_embeddings().weight.shape[0]
         self._paths = np.random.default_rng(0).integers(size // 8, size // 2 + 1, (2, _LENGTH))
+        padding = getattr(model.config.get_text_config(), "pad_token_id", None)
+        if isinstance(padding, int) and 0 <= padding < size:  # some models give it no position
+            self._paths[0, 2] = padding
         self._paths[1, :_SHARED] = self._paths[0, :_SHARED]
         self._paths[1, _SHARED] = (self._paths[0, _SHARED] + 1) % size
         try:

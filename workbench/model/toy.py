@@ -23,6 +23,8 @@ def _spelling(token: object) -> object:
 
 def toy_vocabulary(tokens: Iterable[str | bytes]) -> Vocabulary:
     """The tokens in the order given, then `<eos>` and `<bos>` unless they are among them."""
+    if not isinstance(tokens, Iterable):
+        raise InputError(f"a toy needs a list of tokens, not {tokens!r:.80}")
     spellings: list[bytes] = []
     seen = set()
     for token in tokens:

@@ -88,11 +88,12 @@ class Funnel:
 
     def remember(self, token: int, memory: Memory) -> Memory:
         """The memory after `token` was drawn."""
+        before = memory
         for stage, shaped in self.stages:
             if isinstance(stage, StatefulStage):
                 with _blaming(stage):
                     logits = torch.from_numpy(shaped.logits.copy())
-                    state = stage.advance(_state_of(stage, memory), token, logits)
+                    state = stage.advance(_state_of(stage, before), token, logits)
                 memory = (*(entry for entry in memory if entry[0] != stage), (stage, state))
         return memory
 

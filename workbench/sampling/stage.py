@@ -66,6 +66,13 @@ class StatefulStage(ABC, Generic[State]):
     def advance(self, state: State, token: int, logits: torch.Tensor) -> State:
         """A new state, given the drawn token and the logits that this stage returned."""
 
+    def __eq__(self, other: object) -> bool:
+        """By value, so that a stage that is made anew for each draw finds its state."""
+        return type(self) is type(other) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
     def __deepcopy__(self, memo: object) -> Self:
         return self
 

@@ -44,6 +44,7 @@ class StopRules:
 
     @classmethod
     def of(cls, stop: StopRule | Iterable[StopRule] | None) -> Self:
+        stop = stop.tolist() if hasattr(stop, "tolist") else stop  # type: ignore[union-attr]
         single = isinstance(stop, str | bytes) or not isinstance(stop, Iterable)
         rules: Any = () if stop is None else [stop] if single else stop
         strings, tokens, predicates = [], [], []

@@ -20,7 +20,7 @@ Message = Mapping[str, Any]
 def encode_messages(vocab: Vocabulary, messages: Sequence[Message]) -> list[int]:
     """The tokens that ask for a reply, or that continue a final message of the assistant's."""
     template = _Template(vocab)
-    hidden = [template.hide(_checked(message, index)) for index, message in enumerate(messages)]
+    hidden = [template.hide_in(_checked(message, index)) for index, message in enumerate(messages)]
     continues = hidden[-1]["role"] == "assistant"
     text = template.render(
         hidden, add_generation_prompt=not continues, continue_final_message=continues
@@ -36,16 +36,22 @@ def encode_turn(vocab: Vocabulary, earlier: Sequence[str], role: str, content: s
     Earlier turns are rendered as placeholders, so the tokens they already have stay as they are.
     """
     template = _Template(vocab)
-    message = template.hide(_checked({"role": role, "content": content}, len(earlier)))
+    message = template.hide_in(_checked({"role": role, "content": content}, len(earlier)))
     history = [{"role": name, "content": template.placeholder(name)} for name in earlier]
-    if role == "assistant" and history:
-        text = template.render(history, add_generation_prompt=True) + message["content"]
+    if role == "assistant" and history and not content:
+        text = template.render(history, add_generation_prompt=True)
     else:
         end = template.placeholder("")
         text = template.render([*history, message | {"content": message["content"] + end}])
         text = _split(text, end, role)[0]
     if history:
         text = _split(text, history[-1]["content"], earlier[-1])[1]
+    for turn in history:
+        if turn["content"] in text:
+            raise InputError(
+                f"the chat template moves the {turn['role']} message into a later turn, so turns "
+                "cannot be added one by one; open a new sequence with all the messages instead"
+            )
     return template.encode(text)
 
 
@@ -96,17 +102,23 @@ class _Template:
         self._hidden.append(text)
         return f"{self._nonce}x{len(self._hidden) - 1}x"
 
-    def hide(self, value: Any) -> Any:
-        """A copy of JSON-like data, with a placeholder wherever a string spells a marker."""
-        if isinstance(value, Mapping):
-            return {self.hide(key): self.hide(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [self.hide(item) for item in value]
-        if isinstance(value, str):
-            to_bytes(value)
-            for start, end, _ in reversed(self.tokenizer.find_markers(value)):
-                value = value[:start] + self.placeholder(value[start:end]) + value[end:]
-        return value
+    def hide_in(self, message: dict[str, Any]) -> dict[str, Any]:
+        """A copy with placeholders for markers. The assistant keeps its own, such as `<think>`."""
+        own = message["role"] == "assistant"
+
+        def hide(value: Any) -> Any:
+            if isinstance(value, Mapping):
+                return {hide(key): hide(item) for key, item in value.items()}
+            if isinstance(value, list | tuple):
+                return [hide(item) for item in value]
+            if isinstance(value, str):
+                to_bytes(value)
+                for start, end, marker in reversed(self.tokenizer.find_markers(value)):
+                    if not own or marker in self.tokenizer.control_ids:
+                        value = value[:start] + self.placeholder(value[start:end]) + value[end:]
+            return value
+
+        return dict(hide(message))
 
     def render(self, messages: list[dict[str, Any]], **options: bool) -> str:
         try:

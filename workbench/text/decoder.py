@@ -16,6 +16,8 @@ class StreamDecoder:
 
     def push(self, data: bytes) -> str:
         """The characters that `data` completes."""
+        if not isinstance(data, bytes | bytearray):
+            raise InputError(f"expected a token's bytes, not {data!r:.80}")
         return self._decoder.decode(data)
 
     def flush(self) -> str:

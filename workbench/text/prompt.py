@@ -41,6 +41,8 @@ def encode_prompt(vocab: Vocabulary, prompt: Prompt) -> EncodedPrompt:
         raise InputError(
             f"a prompt is a string, a list of token ids or a list of messages, not {value!r:.80}"
         )
+    elif isinstance(value, list | tuple) and value and isinstance(value[0], str | list):
+        raise InputError("a call takes one prompt, not a list of them")
     else:
         tokens = value
     return EncodedPrompt(vocab.check(tokens) or [first_token(vocab)], roles)

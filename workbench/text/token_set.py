@@ -64,7 +64,7 @@ def as_mask(value: object, size: int | None = None) -> Mask:
     expected = "a mask is a TokenSet or a boolean array with one entry a token"
     try:
         mask = value.mask if isinstance(value, TokenSet) else np.asarray(value)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{expected}: {error}") from error
     if mask.dtype != np.bool_ or mask.ndim != 1:
         raise InputError(

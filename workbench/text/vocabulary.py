@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from cachetools import LRUCache
 
-from workbench.errors import InputError
+from workbench.errors import InputError, describe
 from workbench.text import hub
 from workbench.text.decoder import to_bytes, to_label, to_text
 from workbench.text.token_set import TokenSet
@@ -109,7 +109,10 @@ class Vocabulary:
         """Plain text encoded, or token ids checked."""
         if isinstance(content, str | bytes):
             return self.encode(content)
-        return self.check([content] if isinstance(content, int | np.integer) else content)
+        value: Any = content
+        return self.check(
+            [value] if isinstance(value, int) or getattr(value, "ndim", 1) == 0 else value
+        )
 
     def special(self, name: str) -> int:
         """The id of the control token or other added token with this name."""
@@ -134,10 +137,10 @@ class Vocabulary:
                 return tokens
         return self._spell(data)
 
-    def can_spell(self, text: str) -> bool:
+    def can_spell(self, text: str | bytes) -> bool:
         """Whether any tokens have exactly these bytes."""
         try:
-            self._spell(to_bytes(text))
+            self._spell(to_bytes(text) if isinstance(text, str) else text)
         except InputError:
             return False
         return True
@@ -191,7 +194,12 @@ class Vocabulary:
         cacheable = type(predicate).__hash__ is not None
         if cacheable and predicate in self._sets:
             return self._sets[predicate]
-        found = self.only(i for data, i in self._sorted if predicate(data))
+        try:
+            found = self.only([i for data, i in self.sorted_tokens if predicate(data)])
+        except Exception as error:
+            raise InputError(
+                f"where() gives its function bytes, not str, and it raised {describe(error)}"
+            ) from error
         if cacheable:
             self._sets[predicate] = found
         return found
@@ -218,9 +226,9 @@ class Vocabulary:
         def head(entry: tuple[bytes, int]) -> bytes:
             return entry[0][: len(prefix)]
 
-        first = bisect.bisect_left(self._sorted, prefix, key=head)
-        last = bisect.bisect_right(self._sorted, prefix, key=head)
-        return [token for _, token in self._sorted[first:last]]
+        first = bisect.bisect_left(self.sorted_tokens, prefix, key=head)
+        last = bisect.bisect_right(self.sorted_tokens, prefix, key=head)
+        return [token for _, token in self.sorted_tokens[first:last]]
 
     @cached_property
     def longest_token(self) -> int:
@@ -228,7 +236,8 @@ class Vocabulary:
         return max(map(len, self.text_bytes))
 
     @cached_property
-    def _sorted(self) -> list[tuple[bytes, int]]:
+    def sorted_tokens(self) -> list[tuple[bytes, int]]:
+        """The bytes and id of each text token, in the order of the bytes."""
         return sorted((b, i) for i, b in enumerate(self.text_bytes) if b and i not in self.eos_ids)
 
     @cached_property

@@ -10,6 +10,8 @@ _OUTPUTS_SHOWN = 20
 
 
 def branch_name(branch: BranchPath) -> str:
+    if len(branch) > 12:
+        return f"{branch_name(branch[:4])}...{branch_name(branch[-4:])}"
     return ".".join(map(str, branch))
 
 
