@@ -9,11 +9,16 @@ dependencies:
   - cachetools>=5.3
   - ipywidgets>=8.1,<9
   - jinja2>=3.1
+  - jsonschema-with-format-nongpl>=4.21,<5
   - jupyterlab>=4.2,<5
+  - lark>=1.2.2,<2
+  - llguidance>=1.7,<2
+  - numba>=0.61
   - numpy>=2.0,<3
   - pandas>=2.2,<4
   - psutil>=5.9
   - pytorch-cpu>=2.6,<3
+  - referencing>=0.30
   - tokenizers>=0.22
   - transformers>=5.17,<6
   - pip

@@ -8,6 +8,15 @@ lm.generate("Once upon a time", n=4, seed=0)
 
 from types import ModuleType as _ModuleType
 
+from workbench.constraints.constraint import Constraint
+from workbench.constraints.explanation import Explanation
+from workbench.constraints.grammar.grammar import Grammar
+from workbench.constraints.recognizer import Recognizer
+from workbench.constraints.regex.regex import Regex
+from workbench.constraints.schema.schema import JsonSchema
+from workbench.constraints.spans import Choices, Substring
+from workbench.constraints.state import ConstraintState
+from workbench.constraints.trie import token_trie
 from workbench.control.actions import Action, Fork, Sample, Splice, Stop, Wait
 from workbench.control.choosing import Selection
 from workbench.control.controller import Controller
@@ -17,6 +26,7 @@ from workbench.control.tasks import gather
 from workbench.control.view import Label, SequenceView
 from workbench.engine.sequence import Sequence
 from workbench.errors import (
+    ConstraintError,
     ContextError,
     ControllerError,
     InputError,
@@ -42,21 +52,30 @@ from workbench.trace.run import Run
 __all__ = [
     "LM",
     "Action",
+    "Choices",
+    "Constraint",
+    "ConstraintError",
+    "ConstraintState",
     "ContextError",
     "Controller",
     "ControllerError",
+    "Explanation",
     "FinishReason",
     "Fork",
     "Generated",
+    "Grammar",
     "Greedy",
     "InputError",
     "IntegrityError",
+    "JsonSchema",
     "Label",
     "LimitError",
     "Limits",
     "MinP",
     "ModelError",
     "Output",
+    "Recognizer",
+    "Regex",
     "Run",
     "Sample",
     "SamplerError",
@@ -71,6 +90,7 @@ __all__ = [
     "StatefulStage",
     "Stop",
     "StreamDecoder",
+    "Substring",
     "Temperature",
     "TokenSet",
     "TopK",
@@ -84,6 +104,7 @@ __all__ = [
     "from_transformers",
     "gather",
     "load",
+    "token_trie",
     "toy",
 ]
 

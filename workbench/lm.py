@@ -4,6 +4,7 @@ import sys
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from collections.abc import Sequence as SequenceOf
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, Self, Unpack
 
 import torch
@@ -64,6 +65,10 @@ class LM:
         keep_stop=False   keep the stop string or token in the output
         ignore_eos=False  go on after EOS, which then stays in the tokens
         heal=False        let the model choose how the end of the prompt is tokenized
+        constraint=None   a Regex, Grammar, JsonSchema, Choices, Substring or Recognizer
+        fast_forward=True      force the text that the constraint leaves no choice about
+        mask_schedule="eager"  or "overlapped" or "optimistic"; all give the same tokens
+        max_retries=20    how often a value that a JSON Schema's judge refuses is written again
         seed=None         without one, a fresh seed is drawn and kept in `run.seed`
         trace=True        False keeps the outputs and the usage alone
         limits=Limits()   bounds on branches, and on actions that lead nowhere
@@ -111,6 +116,9 @@ class LM:
         settings = self._begin(options)
         if options.get("n", 1) != 1:
             raise InputError("stream writes one branch; for more, use generate")
+        # What has been streamed cannot be taken back, so text that might be is held to the end.
+        held = bool(settings.constraint and settings.constraint.judged and settings.max_retries)
+        settings = settings if held else replace(settings, max_retries=0)
         driver = Driver(self.engine, prompt, _generating(settings), options)
 
         def pieces() -> Generator[str, None, None]:
@@ -118,7 +126,8 @@ class LM:
             with self._keeping(driver):
                 while driver.run is None:
                     driver.step()
-                    if piece := text.read(ended=driver.run is not None):
+                    ended = driver.run is not None
+                    if (ended or not held) and (piece := text.read(ended=ended)):
                         yield piece
 
         return pieces()
@@ -191,9 +200,9 @@ class LM:
 
 def _generating(settings: Settings) -> Body:
     async def body(branch: Branch) -> None:
-        passage = Passage.open(branch, settings)
+        passage = Passage.open(branch, settings, final=True)
         await passage.write()
-        passage.close(final=True)
+        passage.close()
 
     return body
 

@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 
 import torch
 
+from workbench.constraints.constraint import Constraint
 from workbench.errors import InputError, check_integer
 from workbench.sampling.bias import Bias
 from workbench.sampling.stage import Sampler
@@ -20,6 +21,9 @@ class Sample:
     mask: TokenSet | Mask | torch.Tensor | None = None
     """The tokens that may be drawn."""
     _: KW_ONLY
+    constraint: Constraint | None = None
+    """Its state is kept for as long as successive actions name it. Where it forces text, and there
+    is no mask or bias, the token is forced and not drawn."""
     bias: Bias | None = None
     """Added to the logits: a dict from token id to number, or one number for every token."""
     sampler: Sampler | None = None

@@ -1,5 +1,6 @@
 """One sequence of a run: its tokens, and the state that follows them through forks and rewinds."""
 
+import bisect
 import copy
 import math
 from collections.abc import Iterator, Sequence
@@ -10,6 +11,8 @@ from typing import Self
 
 import numpy as np
 
+from workbench.constraints.constraint import Constraint
+from workbench.constraints.state import ConstraintState
 from workbench.control.shared import Shared
 from workbench.control.tasks import Task
 from workbench.engine.engine import Engine
@@ -24,6 +27,19 @@ from workbench.trace.records import BranchPath, Output, TokenKind, TokenRecord
 from workbench.trace.summary import branch_name
 
 
+@dataclass(frozen=True, slots=True)
+class Guide:
+    """A constraint, and how far the text has come in it."""
+
+    owner: object
+    constraint: Constraint
+    offset: int
+    """Where its text starts in the branch's bytes."""
+    state: ConstraintState
+    queued: tuple[int, ...] = ()
+    """Tokens that it forces next."""
+
+
 @dataclass(slots=True, eq=False)
 class Link:
     """A token in a branch. Forks share the links of their common prefix."""
@@ -36,6 +52,8 @@ class Link:
     logprob: float = math.nan
     unscored: bool = False
     """Whether it was forced, and its logprob is still to come from a pass."""
+    guide: Guide | None = None
+    """The constraint that it was written under, with the state after it."""
 
 
 @dataclass
@@ -44,6 +62,8 @@ class Mark:
 
     index: int
     offset: int
+    constraint: Constraint | None = None
+    """What all of that text is to satisfy."""
 
 
 class Branch:
@@ -182,14 +202,16 @@ class Branch:
             mark.offset = min(mark.offset, len(self.data))
         self.turns = tuple(turn for turn in self.turns if turn[1] < length)
 
+    def length_within(self, offset: int) -> int:
+        """How many tokens end at or before a byte offset."""
+        return bisect.bisect_right(self.links, offset, key=lambda link: link.end)
+
     def cut(self, offset: int) -> None:
         """End the text at a byte offset. What is left of a token that it splits is forced.
 
         If no tokens spell that, the text alone is cut, and the branch can take no more.
         """
-        length = len(self.links)
-        while length and self.links[length - 1].end > offset:
-            length -= 1
+        length = self.length_within(offset)
         rest = bytes(self.data[self.links[length - 1].end if length else 0 : offset])
         if not self.vocab.can_spell(rest):
             del self.data[offset:]
@@ -225,15 +247,20 @@ class Branch:
         self.path, self._draws, self._forks = path, 0, 0
         vars(self).pop("rng", None)
 
-    def output(self, mark: Mark, finish: FinishReason) -> Output:
-        """What was generated since the mark."""
+    def output(self, mark: Mark, finish: FinishReason, end: int | None = None) -> Output:
+        """What was generated since the mark, with the text cut at the byte offset `end`."""
+        data, constraint = bytes(self.data[mark.offset : end]), mark.constraint
+        if self.links and (guide := self.links[-1].guide) and guide.offset == mark.offset:
+            constraint = guide.constraint
         last = self.ending or (self.links[-1].record if self.links else None)
         links = self.links[mark.index : len(self.tokens)]
         return Output(
-            text=to_text(self.data[mark.offset :]),
+            text=to_text(data),
             tokens=self.tokens[mark.index :],
             logprobs=[link.logprob for link in links],
             finish_reason=finish,
             branch=self.path,
             last_record=last.id if last else None,
+            data=data,
+            constraint=constraint,
         )

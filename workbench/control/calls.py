@@ -1,9 +1,12 @@
 """The three ways in which a branch uses the model: to predict, to draw, and to score."""
 
+import operator
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import NamedTuple, TypeVar
 
 from workbench.control.branch import Branch, Link
+from workbench.control.masking import Gate
 from workbench.control.tasks import ModelCall
 from workbench.engine.request import Request, Score
 from workbench.sampling import noise
@@ -67,23 +70,33 @@ def draw(
     *,
     ending: Callable[[int], bool],
     kind: TokenKind = TokenKind.SAMPLED,
+    gate: Gate | None = None,
 ) -> ModelCall[Drawn | None]:
     """Draw a token and add it to the branch, unless `ending` holds for it. None is a dead end."""
     shared, vocab = branch.shared, branch.vocab
     watch = shared.stopwatch
+    masks = [mask, None if vocab.drawable is None else vocab.drawable.mask]
+
+    def attempt(prediction: Prediction, key: int, gate: Gate | None) -> tuple[Funnel, int | None]:
+        with watch.phase("mask"):
+            given = [m for m in (*masks, gate.mask() if gate else None) if m is not None]
+            funnel = Funnel(prediction, reduce(operator.and_, given) if given else None)
+        start, memory = branch.marks[0].index, branch.memory
+        funnel.run(stages, tokens=branch.tokens, start=start, vocab=vocab, key=key, memory=memory)
+        return funnel, None if funnel.is_empty else noise.draw(funnel.final.logits, key)
 
     def choose(prediction: Prediction) -> Drawn | None:
-        with watch.phase("mask"):
-            allowed = mask
-            if vocab.drawable is not None:
-                allowed = vocab.drawable.mask if mask is None else mask & vocab.drawable.mask
-            funnel = Funnel(prediction, allowed)
-        key, memory, start = branch.next_draw_key(), branch.memory, branch.marks[0].index
-        funnel.run(stages, tokens=branch.tokens, start=start, vocab=vocab, key=key, memory=memory)
-        if funnel.is_empty:
+        key, masked = branch.next_draw_key(), True
+        # The winner among all tokens, if it is legal, is also the winner among the legal ones.
+        if gate and gate.schedule == "optimistic":
+            funnel, token = attempt(prediction, key, None)
+            with watch.phase("mask"):
+                masked = token is None or not gate.allows(token)
+        if masked:
+            funnel, token = attempt(prediction, key, gate)
+        if token is None:
             return None
-        token = noise.draw(funnel.final.logits, key)
-        memory, logprob = funnel.remember(token, memory), prediction.logprob(token)
+        memory, logprob = funnel.remember(token, branch.memory), prediction.logprob(token)
         with watch.phase("recording"):
             if kept := not ending(token):
                 link = branch.push(token, kind)
@@ -91,13 +104,16 @@ def draw(
             else:
                 record = branch.ending = branch.record(token, kind)
             if record:
-                describe_draw(record, funnel, vocab)
+                record.mask_schedule = gate.schedule if gate else None
+                describe_draw(record, funnel, vocab, masked=masked)
             shared.usage.sampled_tokens += 1
             if shared.usage.time_to_first_token is None:
                 shared.usage.time_to_first_token = watch.total()
         return Drawn(token, kept)
 
-    return predict(branch, choose)
+    call = predict(branch, choose)
+    call.before_pass = gate.before_pass if gate else None
+    return call
 
 
 def score(

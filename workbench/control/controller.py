@@ -3,6 +3,8 @@
 import inspect
 from abc import ABC, abstractmethod
 
+from workbench.constraints.constraint import check_constraint
+from workbench.constraints.state import ConstraintState
 from workbench.control.actions import Action, Fork, Sample, Splice, Stop, Wait
 from workbench.control.branch import Branch
 from workbench.control.options import Settings
@@ -30,6 +32,21 @@ class Controller(Program, ABC):
         """Say what happens next on this branch."""
 
 
+class ControllerView(SequenceView):
+    """What `step` is given: a view whose generated text is the controller's own."""
+
+    def __init__(self, passage: Passage) -> None:
+        super().__init__(passage.branch, len(passage.branch.marks) - 1)
+        self._passage = passage
+
+    @property
+    def constraint_state(self) -> ConstraintState | None:
+        guidance, constraint = self._passage.guidance, self._passage.settings.constraint
+        if constraint is not None:
+            return guidance.guide(constraint, self._passage.start).state
+        return guide.state if (guide := guidance.latest()) else None
+
+
 async def steer(
     controller: Controller, branch: Branch, settings: Settings, *, final: bool
 ) -> list[Branch]:
@@ -37,14 +54,12 @@ async def steer(
     if settings.heal:
         raise InputError("a controller cannot heal its prompt; a script can, with gen(heal=True)")
     twin = copy_of(controller)
-    return await _follow(twin, Passage.open(branch, settings), None, final)
+    return await _follow(twin, Passage.open(branch, settings, final=final), None)
 
 
-async def _follow(
-    controller: Controller, passage: Passage, action: Action | None, final: bool
-) -> list[Branch]:
+async def _follow(controller: Controller, passage: Passage, action: Action | None) -> list[Branch]:
     branch = passage.branch
-    view = SequenceView(branch, len(branch.marks) - 1)
+    view = ControllerView(passage)
     with passage.writing():
         while not passage.finish:
             action = action or _ask(controller, view)
@@ -54,7 +69,7 @@ async def _follow(
             await _perform(action, passage)
             action = None
     if not isinstance(action, Fork):
-        passage.close(final=final)
+        passage.close()
         return [branch]
 
     branches = branch.split(action.count)
@@ -62,7 +77,7 @@ async def _follow(
     firsts = action.actions or [None] * action.count
     ends = await gather(
         *(
-            _follow(own, Passage(child, passage.settings), first, final)
+            _follow(own, passage.on(child), first)
             for own, child, first in zip(controllers, branches, firsts, strict=True)
         )
     )
@@ -98,7 +113,13 @@ async def _perform(action: Sample | Splice | Wait | Stop, passage: Passage) -> N
             )
             if action.bias is not None:
                 stages = (bias_stage(action.bias, vocab), *stages)
-            await passage.sample(mask, stages)
+            constraint = passage.settings.constraint
+            if action.constraint is not None:
+                if constraint is not None and constraint != action.constraint:
+                    raise InputError("the run has a constraint, so Sample cannot name another")
+                constraint = constraint or check_constraint(action.constraint)
+            plain = action.mask is None and action.bias is None
+            await passage.sample(mask, stages, constraint, may_force=plain)
         case Splice():
             tokens = vocab.to_tokens(action.content)
             branch.rewind(length_after_rewind(len(branch.tokens), action.backtrack))

@@ -75,6 +75,8 @@ class Driver:
         by_engine: dict[Engine, list[Request]] = {}
         for call in calls:
             by_engine.setdefault(call.engine, []).extend(call.requests)
+            if call.before_pass:
+                call.before_pass()
         for engine, requests in by_engine.items():
             self._requests += requests
             engine.complete(requests)
@@ -97,7 +99,8 @@ class Driver:
         usage.forward_passes += len(passes)
         watch.transfer(sum(one.forward_seconds for one in passes), "scheduling", "forward")
         reused = max(0, sum(request.tip.position + 1 for request in served) - computed)
-        return StepRecord(len(requests), len(passes), computed, reused, watch.lap())
+        overlapped, self.shared.overlapped_seconds = self.shared.overlapped_seconds, 0.0
+        return StepRecord(len(requests), len(passes), computed, reused, watch.lap(), overlapped)
 
     def describe(self) -> str:
         """The state of the run in words, with the end of the first branch's text."""

@@ -1,15 +1,19 @@
 """The options of the calls that generate, and the limits that end a runaway controller."""
 
 import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypedDict
+from functools import partial
+from typing import Any, Literal, Self, TypedDict, get_args
 
 import numpy as np
 
+from workbench.constraints.constraint import Constraint, check_constraint
 from workbench.errors import InputError, check_integer
 from workbench.sampling.stage import Sampler, Stage, as_stages
 from workbench.sampling.stopping import StopRule, StopRules
+
+MaskSchedule = Literal["eager", "overlapped", "optimistic"]
 
 _STAGE_FOR = {"temperature": "Temperature", "top_k": "TopK", "top_p": "TopP", "min_p": "MinP"}
 
@@ -37,6 +41,10 @@ class GenOptions(TypedDict, total=False):
     keep_stop: bool
     ignore_eos: bool
     heal: bool
+    constraint: Constraint | None
+    fast_forward: bool
+    mask_schedule: MaskSchedule
+    max_retries: int
 
 
 class RunOptions(GenOptions, total=False):
@@ -58,22 +66,18 @@ class Settings:
     keep_stop: bool = False
     ignore_eos: bool = False
     heal: bool = False
+    constraint: Constraint | None = None
+    fast_forward: bool = True
+    mask_schedule: MaskSchedule = "eager"
+    max_retries: int = 20
 
     def updated(self, options: Mapping[str, Any], known: Any = GenOptions) -> Self:
         """These settings, with those that `options` gives. `known` has all the names it may use."""
         for name in options.keys() - known.__optional_keys__:
             raise InputError(f"there is no option {name!r}; {_hint(name, options[name], known)}")
-        changes: dict[str, Any] = {
-            name: check_flag(name, options[name])
-            for name in ("keep_stop", "ignore_eos", "heal")
-            if name in options
+        changes = {
+            name: check(name, options[name]) for name, check in _CHECKS.items() if name in options
         }
-        if "max_tokens" in options:
-            changes["max_tokens"] = check_integer("max_tokens", options["max_tokens"], minimum=0)
-        if "sampler" in options:
-            changes["sampler"] = as_stages(options["sampler"])
-        if "stop" in options:
-            changes["stop"] = StopRules.of(options["stop"])
         return replace(self, **changes)
 
 
@@ -81,6 +85,22 @@ def check_flag(name: str, value: object) -> bool:
     if not isinstance(value, int | np.bool_) or value not in (True, False):
         raise InputError(f"{name} must be True or False, not {value!r}")
     return bool(value)
+
+
+def _check_schedule(name: str, value: object) -> object:
+    if not isinstance(value, str) or value not in get_args(MaskSchedule):
+        raise InputError(f"{name} is one of {', '.join(get_args(MaskSchedule))}, not {value!r}")
+    return value
+
+
+_CHECKS: dict[str, Callable[[str, Any], Any]] = {
+    **dict.fromkeys(("keep_stop", "ignore_eos", "heal", "fast_forward"), check_flag),
+    **dict.fromkeys(("max_tokens", "max_retries"), partial(check_integer, minimum=0)),
+    "sampler": lambda _, value: as_stages(value),
+    "stop": lambda _, value: StopRules.of(value),
+    "constraint": lambda _, value: None if value is None else check_constraint(value),
+    "mask_schedule": _check_schedule,
+}
 
 
 def _hint(name: str, value: object, known: Any) -> str:

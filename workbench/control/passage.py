@@ -1,11 +1,13 @@
 """A stretch of generated text, and the rules that end it. `generate` is one of these."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 
+from workbench.constraints.constraint import Constraint
 from workbench.control import calls
-from workbench.control.branch import Branch, Mark
+from workbench.control.branch import Branch, Guide, Mark
+from workbench.control.guiding import Guidance
 from workbench.control.options import Settings
 from workbench.errors import ControllerError, describe
 from workbench.sampling.stage import Stage
@@ -19,20 +21,29 @@ from workbench.trace.records import Output, TokenKind
 class Passage:
     """Writes on a branch from the branch's last mark, until `finish` is set."""
 
-    def __init__(self, branch: Branch, settings: Settings) -> None:
-        self.branch, self.settings = branch, settings
+    def __init__(self, branch: Branch, settings: Settings, final: bool) -> None:
+        self.branch, self.settings, self._final = branch, settings, final
         self.finish: FinishReason | None = None
         self._depth = len(branch.marks) - 1
         self._stop_offset: int | None = None
+        self.guidance = Guidance(branch, settings)
 
     @classmethod
-    def open(cls, branch: Branch, settings: Settings) -> "Passage":
-        """A passage that starts at the end of the branch."""
+    def open(cls, branch: Branch, settings: Settings, *, final: bool) -> "Passage":
+        """A passage at the end of the branch. A `final` one is the whole of the branch's output."""
         branch.act()
         branch.vocab.check(settings.stop.tokens)
         branch.marks.append(branch.here())
+        for mark in branch.marks if final else branch.marks[-1:]:
+            mark.constraint = settings.constraint
         branch.finish = branch.ending = None
-        return cls(branch, settings)
+        return cls(branch, settings, final)
+
+    def on(self, fork: Branch) -> "Passage":
+        """The same passage, going on in a fork of its branch."""
+        twin = copy.copy(self)
+        twin.branch, twin.guidance = fork, self.guidance.on(fork)
+        return twin
 
     @property
     def start(self) -> Mark:
@@ -63,7 +74,7 @@ class Passage:
                 await self._heal()
             while not self.finish:
                 self.branch.act()
-                await self.sample(None, self.settings.sampler)
+                await self.sample(None, self.settings.sampler, self.settings.constraint)
 
     async def _heal(self) -> None:
         branch, vocab = self.branch, self.branch.vocab
@@ -72,7 +83,7 @@ class Passage:
         try:
             while tail and not self.finish:
                 with branch.shared.stopwatch.phase("mask"):
-                    mask = healing.rewrites(vocab, tail).mask
+                    mask = self._healing_mask(tail)
                 drawn = await calls.draw(
                     branch,
                     mask,
@@ -89,12 +100,59 @@ class Passage:
             if len(branch.data) < self.start.offset:
                 branch.force(tail, TokenKind.HEALED)
 
-    async def sample(self, mask: Mask | None, stages: Sequence[Stage]) -> None:
-        if self.out_of_room():
-            return
-        searched = len(self.branch.data)
-        drawn = await calls.draw(self.branch, mask, stages, ending=self._ends_unseen)
+    def _healing_mask(self, tail: list[int]) -> Mask:
+        vocab, constraint = self.branch.vocab, self.settings.constraint
+        if constraint is None:
+            return healing.rewrites(vocab, tail).mask
+        return vocab.only([tail[0], *constraint.start(vocab).tokens_after(vocab.join(tail))]).mask
+
+    async def sample(
+        self,
+        mask: Mask | None,
+        stages: Sequence[Stage],
+        constraint: Constraint | None,
+        *,
+        may_force: bool = True,
+    ) -> None:
+        """Add one token, or end the passage. Under a constraint, it may instead go back."""
+        if constraint is not None:
+            await self._sample_guided(mask, stages, constraint, may_force)
+        elif not self.out_of_room():
+            searched = len(self.branch.data)
+            drawn = await calls.draw(self.branch, mask, stages, ending=self._ends_unseen)
+            self._after_draw(drawn, searched)
+
+    async def _sample_guided(
+        self, mask: Mask | None, stages: Sequence[Stage], constraint: Constraint, may_force: bool
+    ) -> None:
+        branch, guidance, watch = self.branch, self.guidance, self.branch.shared.stopwatch
+        with watch.phase("mask"):
+            guide = guidance.guide(constraint, self.start)
+            if not guide.queued and not guide.state.can_continue:
+                self._end_or_retry(guide)
+                return
+            if self.out_of_room():
+                return
+            if may_force and (guide := guidance.forced(guide)).queued:
+                self._force(guide.queued[0], guide)
+                return
+            gate = guidance.gate(guide, stages)
+        searched = len(branch.data)
+        drawn = await calls.draw(branch, mask, stages, ending=self._ends_unseen, gate=gate)
+        with watch.phase("mask"):
+            if drawn is None or (drawn.token in branch.vocab.eos_ids and not guide.state.complete):
+                self._end_or_retry(guide)
+                return
+            if drawn.kept:
+                branch.links[-1].guide = guidance.advanced(guide, drawn.token)
         self._after_draw(drawn, searched)
+
+    def _end_or_retry(self, guide: Guide) -> None:
+        """No token can follow."""
+        if guide.state.complete:
+            self.finish = FinishReason.COMPLETE
+        elif not self.guidance.retry(guide):
+            self.finish = FinishReason.DEAD_END
 
     def _after_draw(self, drawn: calls.Drawn | None, searched: int) -> None:
         if drawn is None:
@@ -112,12 +170,21 @@ class Passage:
         return token in self.branch.vocab.eos_ids and not self.settings.ignore_eos
 
     def force(self, tokens: Sequence[int]) -> None:
+        """Add the tokens that fit. The passage's own constraint must allow them."""
+        constraint = self.settings.constraint
         for token in tokens:
             if self.finish or self.out_of_room():
                 return
-            searched = len(self.branch.data)
-            self.branch.force([token])
-            self._check_text(searched)
+            self._force(
+                token, None if constraint is None else self.guidance.guide(constraint, self.start)
+            )
+
+    def _force(self, token: int, guide: Guide | None) -> None:
+        searched = len(self.branch.data)
+        following = guide and self.guidance.advanced(guide, token)
+        self.branch.force([token])
+        self.branch.links[-1].guide = following
+        self._check_text(searched)
 
     def _check_text(self, searched: int) -> None:
         """Apply the stop strings and predicates, after the text grew beyond `searched`."""
@@ -133,19 +200,18 @@ class Passage:
             except Exception as error:
                 raise ControllerError(f"a stop predicate raised {describe(error)}") from error
 
-    def close(self, *, final: bool) -> Output:
+    def close(self) -> Output:
         """End the passage, and give what it wrote.
 
         The output has the tokens that were drawn, and its text is cut at a stop string. Unless the
         passage is `final`, the branch goes on, so the string is cut out of its tokens too.
         """
-        branch, start, offset = self.branch, self.start, self._stop_offset
+        branch, offset = self.branch, self._stop_offset
         assert self.finish is not None
-        output = branch.output(start, self.finish)
+        output = branch.output(self.start, self.finish, offset)
         del branch.marks[self._depth :]
         if offset is not None:
-            output = replace(output, text=to_text(branch.data[start.offset : offset]))
-            if final:
+            if self._final:
                 del branch.data[offset:]
             else:
                 branch.cut(offset)

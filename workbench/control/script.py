@@ -3,7 +3,7 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import Protocol, Unpack, overload
+from typing import Any, Protocol, Unpack, overload
 
 import torch
 
@@ -25,6 +25,7 @@ from workbench.sampling.stopping import FinishReason
 from workbench.text.chat import encode_turn
 from workbench.text.prompt import Prompt, encode_prompt
 from workbench.text.vocabulary import Tokens
+from workbench.trace.records import Output
 
 
 class HasEngine(Protocol):
@@ -32,15 +33,14 @@ class HasEngine(Protocol):
 
 
 class Generated(str):
-    """What `gen` wrote: a string, with the figures of an output."""
+    """What `gen` wrote: a string that also has the attributes of an `Output`."""
 
-    tokens: list[int]
-    logprobs: list[float]
-    finish_reason: FinishReason
+    output: Output
 
-    @property
-    def text(self) -> str:
-        return str(self)
+    def __getattr__(self, name: str) -> Any:
+        if name == "output" or name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self.output, name)
 
 
 class Script(Program, ABC):
@@ -144,12 +144,11 @@ class ScriptSequence(SequenceView):
         A stop string is cut out of the sequence, unless `keep_stop`. An EOS is not added to it.
         """
         settings = self._settings.updated(options)
-        passage = Passage.open(self._branch, settings)
+        passage = Passage.open(self._branch, settings, final=False)
         await passage.write()
-        output = passage.close(final=False)
+        output = passage.close()
         generated = Generated(output.text)
-        generated.tokens, generated.logprobs = output.tokens, output.logprobs
-        generated.finish_reason = output.finish_reason
+        generated.output = output
         return generated
 
     async def select(

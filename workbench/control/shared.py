@@ -21,6 +21,8 @@ class Shared:
         self.usage = Usage()
         self.recorder = Recorder() if trace else None
         self.stopwatch = Stopwatch()
+        self.overlapped_seconds = 0.0
+        """Spent on masks by the worker thread in this round."""
         self.tasks = TaskSet(self.variables, after_turn=self.file_prints)
         self.prints: list[str] = []
         """What the current task has printed since it last acted."""

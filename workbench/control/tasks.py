@@ -32,6 +32,8 @@ class ModelCall(_Suspension[T]):
     engine: Engine
     requests: Sequence[Request]
     finish: Callable[[], T]
+    before_pass: Callable[[], None] | None = None
+    """Starts work that is to overlap the forward pass."""
 
 
 @dataclass

@@ -6,6 +6,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
+from workbench.constraints.state import ConstraintState
 from workbench.control.branch import Branch
 from workbench.errors import InputError
 from workbench.text.decoder import to_text
@@ -65,6 +66,12 @@ class SequenceView:
     def branch(self) -> BranchPath:
         """The fork ordinals that lead here: (0,) at first, (0, 2) in its third fork."""
         return self._branch.path
+
+    @property
+    def constraint_state(self) -> ConstraintState | None:
+        """The state of the constraint that the last token was written under, if there was one."""
+        guide = self._branch.links[-1].guide if self._branch.links else None
+        return guide.state if guide else None
 
     @property
     def variables(self) -> dict[str, Any]:

@@ -8,7 +8,6 @@ import torch
 
 from workbench.engine.tree import Node
 from workbench.errors import InputError, WorkbenchError
-from workbench.sampling.funnel import Funnel
 from workbench.sampling.prediction import Prediction
 from workbench.text.vocabulary import Vocabulary
 from workbench.trace.records import Candidates
@@ -62,7 +61,7 @@ class Request:
         if (child := self.wanted[node]) is not None:
             if child.score is None:
                 assert isinstance(child.key, int)
-                candidates = Candidates(Funnel(prediction), child.key, vocab)
+                candidates = Candidates.of_model(prediction, child.key, vocab)
                 child.score = Score(prediction.logprob(child.key), prediction.entropy, candidates)
             self._scores[child] = child.score
         del self.wanted[node]

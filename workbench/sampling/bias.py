@@ -31,7 +31,17 @@ def bias_stage(amounts: Bias, vocab: Vocabulary) -> Stage:
         raise InputError("a bias cannot hold NaN or +inf; to force a token, use a mask")
     offsets[tokens] = numbers
 
-    def bias(logits: torch.Tensor, context: StageContext) -> torch.Tensor:
-        return logits + torch.from_numpy(offsets)
+    return _Bias(torch.from_numpy(offsets))
 
-    return bias
+
+class _Bias:
+    commutes_with_mask = True
+
+    def __init__(self, offsets: torch.Tensor) -> None:
+        self._offsets = offsets
+
+    def __call__(self, logits: torch.Tensor, context: StageContext) -> torch.Tensor:
+        return logits + self._offsets
+
+    def __repr__(self) -> str:
+        return "bias"

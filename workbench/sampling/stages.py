@@ -17,6 +17,8 @@ def _keep_from(logits: torch.Tensor, lowest: torch.Tensor) -> torch.Tensor:
 class Greedy:
     """Keep the likeliest token alone; of equals, the one with the lowest id."""
 
+    commutes_with_mask = True
+
     def __call__(self, logits: torch.Tensor, context: StageContext) -> torch.Tensor:
         best = logits.argmax()
         kept = torch.full_like(logits, -math.inf)
@@ -29,6 +31,7 @@ class Temperature:
     """Divide the logits by `t`. Zero, the limit, is greedy."""
 
     t: float
+    commutes_with_mask = True
 
     def __post_init__(self) -> None:
         check_number("Temperature's t", self.t, minimum=0)

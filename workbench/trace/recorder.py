@@ -74,12 +74,17 @@ class Recorder:
                 record.backtracked = True
 
 
-def describe_draw(record: TokenRecord, funnel: Funnel, vocab: Vocabulary) -> None:
-    """Fill in what the mask and each stage did on the way to the record's token."""
-    record.logprob = funnel.model.logprob(record.token)
-    record.sampled_logprob = funnel.final.logprob(record.token)
-    record.entropy = funnel.model.entropy
+def describe_draw(record: TokenRecord, funnel: Funnel, vocab: Vocabulary, *, masked: bool) -> None:
+    """Fill in what the mask and each stage did on the way to the record's token.
+
+    An optimistic draw is not `masked`: its funnel is not the one that the token is distributed by.
+    """
+    record.logprob, record.entropy = funnel.model.logprob(record.token), funnel.model.entropy
     record.vocab_size = len(vocab if vocab.drawable is None else vocab.drawable)
+    if not masked:
+        record.candidates = Candidates.of_model(funnel.model, record.token, vocab)
+        return
+    record.sampled_logprob = funnel.final.logprob(record.token)
     record.mask_size = len(vocab) if funnel.mask is None else int(np.count_nonzero(funnel.mask))
     record.mask_kept = 1.0 if funnel.mask is None else funnel.model.mass(funnel.mask)
     record.candidates = Candidates(funnel, record.token, vocab)

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from workbench.constraints.constraint import Constraint
+from workbench.errors import ConstraintError, InputError
 from workbench.sampling.funnel import Funnel
-from workbench.sampling.prediction import TOP_CANDIDATES
+from workbench.sampling.prediction import TOP_CANDIDATES, Prediction
 from workbench.sampling.stopping import FinishReason
 from workbench.text.decoder import to_label
 from workbench.text.vocabulary import Vocabulary
@@ -32,7 +34,7 @@ class TokenKind(StrEnum):
 
 
 class Candidate(NamedTuple):
-    """A token that could have come. A logprob is -inf where the token was removed."""
+    """A token that could have come. A logprob is -inf if it was removed, and NaN if unknown."""
 
     token: int
     data: bytes
@@ -65,6 +67,13 @@ class Candidates:
             empty = view.peak == -math.inf
             self._table["logprobs"][:, column] = -math.inf if empty else view.logprobs_of(tokens)
         self._data = tuple(vocab[token] for token in tokens.tolist())
+
+    @classmethod
+    def of_model(cls, model: Prediction, chosen: int, vocab: Vocabulary) -> "Candidates":
+        """Where no mask was made, so that only the model's logprobs are known."""
+        candidates = cls(Funnel(model), chosen, vocab)
+        candidates._table["logprobs"][:, 1:] = math.nan
+        return candidates
 
     def __len__(self) -> int:
         return len(self._data)
@@ -122,6 +131,10 @@ class TokenRecord:
     """The model's probability of those tokens."""
     stages: tuple[StageRecord, ...] = ()
     candidates: Candidates | None = None
+    mask_schedule: str | None = None
+    """Under a constraint, the schedule that ran. An optimistic draw that was legal has no mask."""
+    note: str | None = None
+    """Why the run went back from here."""
 
     @property
     def text(self) -> str:
@@ -141,6 +154,8 @@ class StepRecord:
     """The tokens of those sequences that did not have to be run."""
     seconds: dict[str, float]
     """By phase. They add up to the step's wall time."""
+    overlapped_seconds: float = 0.0
+    """Spent on masks by another thread during the pass, and so not a part of the wall time."""
 
     @property
     def wall_seconds(self) -> float:
@@ -170,6 +185,26 @@ class Output:
     branch: BranchPath
     last_record: int | None = None
     """The id in `run.records` of the branch's last token, which may be its EOS."""
+    data: bytes = field(default=b"", repr=False)
+    """The bytes of `text`."""
+    constraint: Constraint | None = field(default=None, repr=False)
+    """The constraint that the whole text was written under."""
+
+    @property
+    def complete(self) -> bool | None:
+        """Whether the text satisfies its constraint; None if it had none."""
+        return None if self.constraint is None else self.constraint.matches(self.data)
+
+    @property
+    def value(self) -> Any:
+        """The text parsed by its constraint: a JSON value, a parse tree, or else the text."""
+        if self.constraint is None:
+            raise InputError("this output was not written under a constraint, so it has no value")
+        try:
+            return self.constraint.parse(self.data)
+        except ConstraintError as error:
+            ended = f"the output ended by {self.finish_reason!r} and has no value"
+            raise ConstraintError(f"{ended}: {error}") from None
 
 
 @dataclass

@@ -35,6 +35,11 @@ class Run:
         """The first output's text."""
         return self.outputs[0].text
 
+    @property
+    def value(self) -> Any:
+        """The first output's text, parsed by its constraint."""
+        return self.outputs[0].value
+
     @cached_property
     def steps(self) -> "pd.DataFrame":
         """A row for each token of the tree, the prompt's too, indexed by record id."""

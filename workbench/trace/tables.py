@@ -66,11 +66,13 @@ def token_table(
         "entropy": column("entropy", float),
         "mask_size": column("mask_size", "Int64"),
         "mask_kept": column("mask_kept", float),
+        "mask_schedule": column("mask_schedule", object),
         "stages": column("stages", object),
         "top": top(Candidates.before_mask),
         "top_masked": top(Candidates.after_mask),
         "latency": pd.Series([steps[record.step].wall_seconds for record in records], dtype=float),
         "printed": pd.Series([prints.get(record.id, "") for record in records], dtype=str),
+        "note": column("note", object),
     }
     return pd.DataFrame(table).rename_axis("id")
 
@@ -85,4 +87,5 @@ def step_table(steps: Sequence[StepRecord]) -> "pd.DataFrame":
     for phase in PHASES:
         table[phase] = pd.Series([step.seconds[phase] for step in steps], dtype=float)
     table["wall"] = pd.Series([step.wall_seconds for step in steps], dtype=float)
+    table["overlapped_mask"] = pd.Series([step.overlapped_seconds for step in steps], dtype=float)
     return pd.DataFrame(table).rename_axis("step")

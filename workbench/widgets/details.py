@@ -10,7 +10,8 @@ from workbench.widgets.formats import duration, number, shorten
 from workbench.widgets.payload import Json
 
 _PRINTED_CHARACTERS = 4000
-_UNDRAWN = {
+_WITHOUT_MASK = {
+    TokenKind.SAMPLED: "This token was drawn first and found legal, so no mask was made.",
     TokenKind.PROMPT: "This token is part of the prompt, so nothing was drawn.",
     TokenKind.FORCED: "This token was forced, so nothing was drawn.",
     TokenKind.HEALED: "Healing put this token back, so nothing was drawn.",
@@ -27,7 +28,7 @@ class Details:
             "id": record.id,
             "token": record.token,
             "facts": _token_facts(record),
-            "note": _UNDRAWN.get(record.kind) if record.mask_size is None else None,
+            "note": _note(record),
             "candidates": _candidates(record),
             "funnel": _funnel(record),
             "work": self._work(record.step),
@@ -44,9 +45,16 @@ class Details:
         ]
 
 
+def _note(record: TokenRecord) -> str | None:
+    if record.note:
+        return printable(record.note)
+    return _WITHOUT_MASK[record.kind] if record.mask_size is None else None
+
+
 def _token_facts(record: TokenRecord) -> list[str]:
     facts = [f"{record.kind}, then backtracked" if record.backtracked else record.kind.value]
     facts.append(f"branch {branch_name(record.branch)}")
+    facts += [f"{record.mask_schedule} mask"] if record.mask_schedule else []
     figures = {"logprob": record.logprob, "entropy": record.entropy}
     return facts + [f"{name} {x:z.2f}" for name, x in figures.items() if not math.isnan(x)]
 

@@ -63,5 +63,5 @@ class Inspector(anywidget.AnyWidget):
 
 def _first_selection(run: Run) -> int | None:
     """The first token that was drawn and kept, or else the last of all."""
-    drawn = (r.id for r in run.records if r.mask_size is not None and not r.backtracked)
+    drawn = (r.id for r in run.records if r.vocab_size is not None and not r.backtracked)
     return next(drawn, run.records[-1].id if run.records else None)

@@ -65,6 +65,7 @@ def _token_columns(records: Sequence[TokenRecord], outline: Outline) -> Json:
         "colour": [formats.logprob_colour(piece.logprob) for piece in pieces],
         "logprob": [number(record.logprob) for record in records],
         "entropy": [number(record.entropy) for record in records],
+        "vocabSize": [record.vocab_size for record in records],
         "maskSize": [record.mask_size for record in records],
     }
 

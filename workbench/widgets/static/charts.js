@@ -85,7 +85,7 @@ function logprobChart(axis, { tokens }) {
 }
 
 function maskChart(axis, { tokens }) {
-  const top = largest(tokens.maskSize, 2);
+  const top = largest(tokens.vocabSize, 2);
   const height = ({ id }) => Math.max(0.03, Math.log(tokens.maskSize[id]) / Math.log(top));
   const slots = knownSlots(axis, tokens.maskSize);
   const bars = (test) => slots.filter(test).map((slot) => barShape(slot, 0, height(slot)));
@@ -94,8 +94,8 @@ function maskChart(axis, { tokens }) {
     keys: [],
     range: ["1", top.toLocaleString("en")],
     marks: [
-      series("widest", bars(({ id }) => tokens.maskSize[id] === top)),
-      series("narrowed", bars(({ id }) => tokens.maskSize[id] < top)),
+      series("widest", bars(({ id }) => tokens.maskSize[id] === tokens.vocabSize[id])),
+      series("narrowed", bars(({ id }) => tokens.maskSize[id] < tokens.vocabSize[id])),
     ],
   };
 }

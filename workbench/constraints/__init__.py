@@ -1,0 +1,1 @@
+"""Constraints: from a description of a language to the tokens that keep a text inside it."""

@@ -1,0 +1,85 @@
+"""Why a token is refused."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from workbench.constraints.matcher import Matcher
+from workbench.text.decoder import to_label
+
+_EXPECTED_SHOWN = 12
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """`print` it for a sentence. For an allowed token, `offset` and `byte` are None."""
+
+    token: int
+    allowed: bool
+    offset: int | None
+    """The index in the token's bytes of the first that cannot come; None for EOS and the like."""
+    byte: int | None
+    expected: tuple[str, ...]
+    """What could have come there: characters, or a grammar's terminals."""
+    place: str | None
+    """Where that is: a grammar's rules, or a path in a JSON value."""
+    sentence: str
+
+    def __str__(self) -> str:
+        return self.sentence
+
+
+def explain(matcher: Matcher[Any], state: Any, token: int) -> Explanation:
+    vocab = matcher.vocab
+    data = vocab[token]
+    name, offset, problem = repr(to_label(data)), None, None
+    if token in vocab.eos_ids:
+        problem = None if matcher.accepts(state) else "the text is not complete"
+    elif not vocab.text_bytes[token]:
+        problem = "a control token is not text" if data else "this id is padding, not a token"
+    else:
+        offset, state = first_refusal(matcher, state, data)
+        problem = None if offset is None else describe_refusal(data, offset)
+    sentence = f"{name} is allowed."
+    if problem:
+        sentence = f"{name} is refused: {problem}{describe_situation(matcher, state)}"
+    byte = None if offset is None else data[offset]
+    expected, place = matcher.expected(state), matcher.place(state)
+    return Explanation(token, not problem, offset, byte, expected, place, sentence)
+
+
+def first_refusal(matcher: Matcher[Any], state: Any, data: bytes) -> tuple[int | None, Any]:
+    """The offset of the first byte that cannot come, if any, and the state that meets it."""
+    for offset, byte in enumerate(data):
+        following = matcher.step(state, byte)
+        if following is None:
+            return offset, state
+        state = following
+    return None, state
+
+
+def describe_refusal(data: bytes, offset: int) -> str:
+    start = offset
+    while start and data[start] & 0xC0 == 0x80 and data[start - 1] >= 0x80:
+        start -= 1  # to the start of the character
+    char = data[start : start + 4].decode(errors="surrogateescape")[0]
+    if "\udc80" <= char <= "\udcff" or start + len(char.encode()) <= offset:
+        culprit, start = f"byte 0x{data[offset]:02X}", offset
+    else:
+        culprit = repr(char)
+    before = to_label(data[:start])[-20:]
+    return f"{culprit} cannot come " + (f"after {before!r}" if start else "next")
+
+
+def describe_situation(matcher: Matcher[Any], state: Any) -> str:
+    """The rest of a sentence that has said what is wrong."""
+    options = list(matcher.expected(state))
+    if not options and (fault := matcher.fault(state)):
+        return f". The value is invalid: {fault.reason}."
+    if len(options) > _EXPECTED_SHOWN:
+        options[_EXPECTED_SHOWN:] = [f"{len(options) - _EXPECTED_SHOWN} more"]
+    options += ["the end of the text"] * matcher.accepts(state)
+    place = f" {where}" if (where := matcher.place(state)) else ""
+    if not options:
+        return f"{place}. Nothing can."
+    listed = " or ".join(filter(None, [", ".join(options[:-1]), options[-1]]))
+    return f"{place}. Expected {listed}."

@@ -1,0 +1,1 @@
+"""Context-free grammars: a lexer that tries every cut, under an Earley parser."""

@@ -1,0 +1,67 @@
+"""The Grammar constraint."""
+
+from dataclasses import KW_ONLY, dataclass
+from functools import lru_cache
+from typing import Any, Literal, Protocol
+
+from workbench.constraints.constraint import Constraint, check_source
+from workbench.constraints.grammar.machine import Machine
+from workbench.constraints.grammar.masks import GrammarMatcher
+from workbench.constraints.state import serialised
+from workbench.errors import ConstraintError
+from workbench.text.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class Grammar(Constraint):
+    """The texts of a context-free grammar, in Lark's syntax or in llama.cpp's GBNF.
+
+    Every way of cutting a text into terminals counts. `parse(text)` gives a `lark.Tree`.
+    """
+
+    source: str
+    syntax: Literal["lark", "gbnf"] = "lark"
+    _: KW_ONLY
+    start_rule: str | None = None
+    """By default `start` in Lark, and `root` in GBNF."""
+
+    def __post_init__(self) -> None:
+        check_source(self.source, "a grammar")
+        if self.syntax not in ("lark", "gbnf"):
+            raise ConstraintError(f"syntax must be 'lark' or 'gbnf', not {self.syntax!r}")
+        if self.start_rule is not None:
+            check_source(self.start_rule, "start_rule")
+        _compile(self)
+
+    def _bind(self, vocab: Vocabulary) -> GrammarMatcher:
+        return GrammarMatcher(vocab, _compile(self).machine)
+
+    def _value(self, text: str) -> Any:
+        return _compile(self).parse(text)
+
+    def __repr__(self) -> str:
+        source = self.source.strip()
+        return f"Grammar({source[:40]!r}{'...' * (len(source) > 40)}, {self.syntax!r})"
+
+
+class _Compiled(Protocol):
+    machine: Machine
+
+    def parse(self, text: str) -> Any: ...
+
+
+@serialised
+@lru_cache(maxsize=8)
+def _compile(grammar: Grammar) -> _Compiled:
+    # Imported here so that `import workbench` does not wait for lark.
+    from workbench.constraints.grammar.gbnf_reader import GbnfGrammar
+    from workbench.constraints.grammar.lark_reader import LarkGrammar
+
+    if grammar.syntax == "gbnf":
+        return GbnfGrammar(grammar.source, grammar.start_rule)
+    try:
+        return LarkGrammar(grammar.source, grammar.start_rule)
+    except ConstraintError as error:
+        if "::=" in grammar.source:
+            raise ConstraintError(f'{error}\nIf this is GBNF, pass syntax="gbnf".') from None
+        raise

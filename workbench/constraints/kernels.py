@@ -1,0 +1,150 @@
+"""The inner loops, compiled by Numba. Importing this module is slow, so it happens on first use.
+
+The loops read a transition table that has holes. They never fill one: they report where they
+stalled, and are called again for those places once Python has filled them in.
+"""
+
+from collections.abc import Callable
+from typing import TypeVar, cast
+
+import numba
+import numpy as np
+
+Array = np.ndarray
+Function = TypeVar("Function", bound=Callable[..., object])
+
+# Entries of a transition table, besides the numbers of real states.
+UNKNOWN, DEAD, UNSURE = -1, 0, 1
+# Verdicts on a token.
+REFUSED, ALLOWED, UNDECIDED = 0, 1, 2
+
+
+def _compiled(function: Function) -> Function:
+    return cast(Function, numba.njit(cache=True, nogil=True)(function))
+
+
+@_compiled
+def _inside_character(
+    table: Array, state: int, partial: int, reach_offsets: Array, reach: Array
+) -> tuple[int, int]:
+    """The best end that an unfinished character can come to; and, if UNKNOWN, for which symbol."""
+    best, missing = DEAD, -1
+    for index in range(reach_offsets[partial], reach_offsets[partial + 1]):
+        target = table[state, reach[index]]
+        if target > UNSURE:
+            return state, -1
+        if target == UNKNOWN:
+            missing = reach[index]
+        best = max(best, target)
+    return (best, -1) if missing < 0 else (UNKNOWN, missing)
+
+
+@_compiled
+def walk_trie(
+    trie: tuple[Array, Array, Array, Array],
+    alphabet: tuple[Array, Array, Array],
+    table: Array,
+    is_exit: Array,
+    pending: Array,
+    verdicts: Array,
+    stalled: Array,
+    stack: Array,
+) -> int:
+    """Strike out of `verdicts` each subtree at whose root the automaton dies.
+
+    Its tokens are UNDECIDED if an exit state lay on the way, and otherwise REFUSED. A row of
+    `pending` or `stalled` is (state, symbol, partial, exited, first node, end node). `stack` is
+    room for a row at each depth. Returns how many rows were written to `stalled`.
+    """
+    byte, depth, end, first = trie
+    decoder, reach_offsets, reach = alphabet
+    count = 0
+    for row in range(len(pending)):
+        node, stop = pending[row, 4], pending[row, 5]
+        level = depth[node] - 1
+        stack[level, 0], stack[level, 1] = pending[row, 0], pending[row, 2]
+        stack[level, 2] = pending[row, 3]
+        while node < stop:
+            level = depth[node]
+            state, partial, exited = stack[level - 1, 0], stack[level - 1, 1], stack[level - 1, 2]
+            symbol, next_partial, target = decoder[partial, byte[node]], 0, DEAD
+            if symbol >= 0:
+                target = table[state, symbol]
+            elif symbol < -1:
+                next_partial = ~symbol
+                target, symbol = _inside_character(table, state, next_partial, reach_offsets, reach)
+            if target > UNSURE:
+                stack[level, 0], stack[level, 1] = target, next_partial
+                stack[level, 2] = exited | is_exit[target]
+                node += 1
+                continue
+            if target == UNKNOWN:
+                stalled[count, 0], stalled[count, 1], stalled[count, 2] = state, symbol, partial
+                stalled[count, 3], stalled[count, 4], stalled[count, 5] = exited, node, end[node]
+                count += 1
+            else:
+                verdicts[first[node] : first[end[node]]] = UNDECIDED if exited else REFUSED
+            node = end[node]
+    return count
+
+
+@_compiled
+def run_tokens(
+    flat: tuple[Array, Array],
+    alphabet: tuple[Array, Array, Array],
+    table: Array,
+    start: int,
+    start_partial: int,
+    tokens: Array,
+    verdicts: Array,
+    stalled: Array,
+) -> int:
+    """Run each of `tokens` that has a negative verdict, and give it one unless it stalls.
+
+    A row of `stalled` starts with (state, symbol). Returns how many rows were written.
+    """
+    data, offsets = flat
+    decoder, reach_offsets, reach = alphabet
+    count = 0
+    for index in range(len(tokens)):
+        if verdicts[index] >= 0:
+            continue
+        state, partial, target, symbol = start, start_partial, start, 0
+        for offset in range(offsets[tokens[index]], offsets[tokens[index] + 1]):
+            symbol, partial, target = decoder[partial, data[offset]], 0, DEAD
+            if symbol >= 0:
+                target = table[state, symbol]
+            elif symbol < -1:
+                partial = ~symbol
+                target, symbol = _inside_character(table, state, partial, reach_offsets, reach)
+            if target <= UNSURE:
+                break
+            state = target
+        if target == UNKNOWN:
+            stalled[count, 0], stalled[count, 1] = state, symbol
+            count += 1
+        else:
+            verdicts[index] = ALLOWED if target > UNSURE else UNDECIDED if target else REFUSED
+    return count
+
+
+@_compiled
+def follow_text(
+    trie: tuple[Array, Array, Array, Array], text: Array, starts: Array, found: Array
+) -> None:
+    """Set in `found` each spelling that `text` has at one of `starts`. A negative ends the text."""
+    byte, _, end, first = trie
+    roots = np.zeros(256, dtype=np.int32)
+    child = 1
+    while child < end[0]:
+        roots[byte[child]] = child
+        child = end[child]
+    for position in starts:
+        node = roots[text[position]] if text[position] >= 0 else 0
+        while node:
+            found[first[node] : first[node + 1]] = True
+            position += 1
+            child = node + 1
+            while child < end[node] and byte[child] < text[position]:
+                child = end[child]
+            node = child if child < end[node] and byte[child] == text[position] else 0

@@ -1,0 +1,117 @@
+"""A constraint bound to a vocabulary. Each kind of constraint has a Matcher of its own."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterator
+from functools import lru_cache
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from workbench.constraints.charset import charset, describe_chars
+from workbench.constraints.trie import token_trie
+from workbench.text.token_set import Mask
+from workbench.text.vocabulary import Vocabulary
+
+S = TypeVar("S", bound=Hashable)
+
+MASK_CACHE_BYTES = 16 << 20
+MOST_FORCED_BYTES = 4096
+_MOST_CACHED_STATES = 4096
+
+
+class Fault(NamedTuple):
+    """A part of the text that the masks let through, and that turned out to be invalid."""
+
+    start: int
+    end: int
+    """Both count back from the end of the text, so that they hold in a combination too."""
+    reason: str
+    atomic: bool = False
+    """Whether the part is one string, number or keyword."""
+
+
+class Matcher(ABC, Generic[S]):
+    """Three methods are required. The others have naive forms here, which subclasses may speed up.
+
+    States are immutable and hashable, and None is never one.
+    """
+
+    initial: S
+    final_bytes = bytes(range(256))
+    """The bytes that a complete text can end with. Leaving some out makes `a + b` quicker."""
+
+    def __init__(self, vocab: Vocabulary) -> None:
+        self.vocab, self.trie = vocab, token_trie(vocab)
+        size = max(1, min(MASK_CACHE_BYTES // len(vocab), _MOST_CACHED_STATES))
+        self.mask: Callable[[S], Mask] = lru_cache(size)(self._text_mask)
+        """The text tokens that are allowed, cached by state. The array is shared: do not write."""
+
+    @abstractmethod
+    def step(self, state: S, byte: int) -> S | None:
+        """The state after one more byte, or None if no complete text goes on like that."""
+
+    @abstractmethod
+    def accepts(self, state: S) -> bool:
+        """Whether the text may end here."""
+
+    @abstractmethod
+    def _text_mask(self, state: S) -> Mask: ...
+
+    def feed(self, state: S, data: bytes) -> S | None:
+        for byte in data:
+            following = self.step(state, byte)
+            if following is None:
+                return None
+            state = following
+        return state
+
+    def next_bytes(self, state: S) -> bytes:
+        return bytes(byte for byte in range(256) if self.step(state, byte) is not None)
+
+    def can_continue(self, state: S) -> bool:
+        return bool(self.next_bytes(state))
+
+    def forced_bytes(self, state: S) -> bytes:
+        """The bytes that every complete text has next."""
+        forced = bytearray()
+        while len(forced) < MOST_FORCED_BYTES:
+            options = self.next_bytes(state)
+            if len(options) != 1 or self.accepts(state):
+                break
+            forced += options
+            following = self.step(state, options[0])
+            assert following is not None
+            state = following
+        return bytes(forced)
+
+    def tokens_below(self, state: S, node: int) -> Iterator[int]:
+        """The tokens under a trie node whose bytes after that node are allowed."""
+        todo = [(state, node)]
+        while todo:
+            state, node = todo.pop()
+            for byte, child in self.trie.children(node):
+                if (following := self.step(state, byte)) is not None:
+                    yield from self.trie.tokens_at(child)
+                    todo.append((following, child))
+
+    def expected(self, state: S) -> tuple[str, ...]:
+        """What may come next, in the user's terms."""
+        return describe_bytes(self.next_bytes(state))
+
+    def place(self, state: S) -> str | None:
+        """Where the text has got to, in the user's terms, as a phrase: "in rule list"."""
+        return None
+
+    def fault(self, state: S) -> Fault | None:
+        """For a state that can neither go on nor end: what to take back, if that is known."""
+        return None
+
+    def no_tokens(self) -> Mask:
+        return np.zeros(len(self.vocab), dtype=np.bool_)
+
+
+def describe_bytes(options: bytes) -> tuple[str, ...]:
+    plain = charset((byte, byte) for byte in options if byte < 0x80)
+    high = [byte for byte in options if byte >= 0x80]
+    others = [f"byte 0x{byte:02X}" for byte in high] if len(high) <= 3 else ["a non-ASCII byte"]
+    return (*([describe_chars(plain)] if plain else []), *others)

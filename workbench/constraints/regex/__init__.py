@@ -1,0 +1,1 @@
+"""Regular expressions, as automata that are built as far as they are used."""

@@ -1,0 +1,74 @@
+"""Which characters one item of a Python pattern matches. Where that is subtle, `re` is asked."""
+
+import importlib
+import re
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+
+from workbench.constraints import charset as sets
+from workbench.constraints.charset import CharSet, charset
+
+# `re` has no public parser. These modules have kept their form since Python 3.11.
+parser: Any = importlib.import_module("re._parser")
+_compiler: Any = importlib.import_module("re._compiler")
+
+_CATEGORIES = {"DIGIT": "d", "SPACE": "s", "WORD": "w"}
+_BLOCK = 128
+
+
+def _all_characters() -> str:
+    points = np.arange(sets.LAST + 1, dtype="<u4")
+    return points.tobytes().decode("utf-32-le", errors="surrogatepass")
+
+
+@cache
+def category(letter: str, ascii_only: bool) -> CharSet:
+    """The characters of `\\d`, `\\s` or `\\w`."""
+    text = "".join(map(chr, range(128))) if ascii_only else _all_characters()
+    runs = re.finditer(rf"\{letter}+", text, re.ASCII if ascii_only else re.NOFLAG)
+    return charset((run.start(), run.end() - 1) for run in runs)
+
+
+@cache
+def _cased() -> str:
+    """The characters for which ignoring case could make a difference."""
+    text = _all_characters()
+    blocks = (text[start : start + _BLOCK] for start in range(0, len(text), _BLOCK))
+    mixed = "".join(block for block in blocks if block.lower() != block or block.upper() != block)
+    changing = {char for char in mixed if char.lower() != char or char.upper() != char}
+    return "".join(sorted(changing.union(*(char.lower() + char.upper() for char in changing))))
+
+
+@lru_cache(maxsize=4096)
+def characters(code: Any, argument: Any, flags: int) -> CharSet:
+    """The set that a literal, a negated literal or a class stands for under these flags."""
+    members = argument if code is parser.IN else [(parser.LITERAL, argument)]
+    chars = charset(span for kind, value in members for span in _ranges(kind, value, flags))
+    if code is parser.NOT_LITERAL or members[0][0] is parser.NEGATE:
+        chars = sets.complement(chars)
+    if not flags & re.IGNORECASE:
+        return chars
+    item = parser.SubPattern(parser.State(), [(code, argument)])
+    matched = set(_compiler.compile(item, flags).findall(_cased()))
+    gained = [(ord(char), ord(char)) for char in matched]
+    if len(chars) > 1 or (chars and chars[0][0] != chars[0][1]):
+        chars = sets.difference(chars, _cased_set())
+    return charset([*chars, *gained])
+
+
+@cache
+def _cased_set() -> CharSet:
+    return charset((ord(char), ord(char)) for char in _cased())
+
+
+def _ranges(code: Any, argument: Any, flags: int) -> CharSet:
+    if code is parser.LITERAL:
+        return ((argument, argument),)
+    if code is parser.RANGE:
+        return (argument,)
+    if code is parser.CATEGORY:
+        chars = category(_CATEGORIES[argument.name.split("_")[-1]], bool(flags & re.ASCII))
+        return sets.complement(chars) if "_NOT_" in argument.name else chars
+    return ()

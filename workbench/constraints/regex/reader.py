@@ -1,0 +1,144 @@
+"""Reads Python's regular expressions, with the parser of `re` itself."""
+
+import re
+import warnings
+from functools import cache
+from typing import Any
+
+from workbench.constraints import charset as sets
+from workbench.constraints.regex import syntax
+from workbench.constraints.regex.classes import category, characters, parser
+from workbench.constraints.regex.syntax import EMPTY, NOTHING, Look, Node, choice, concat, look
+from workbench.errors import ConstraintError
+
+_ANY = syntax.one_of(sets.EVERYTHING)
+_NEWLINE = syntax.one_of(((10, 10),))
+_NOT_NEWLINE = syntax.one_of(sets.complement(((10, 10),)))
+_AT_START = look(_ANY, ahead=False, positive=False)
+_AT_END = look(_ANY, ahead=True, positive=False)
+_AT_LINE_START = look(_NOT_NEWLINE, ahead=False, positive=False)
+
+# What cannot be supported: its name, why not, and how to find it in the source.
+_REFUSED = {
+    "GROUPREF": ("a backreference", "is not regular", r"\\[1-9]|\(\?P="),
+    "GROUPREF_EXISTS": ("a conditional group", "is not supported", r"\(\?\("),
+    "ATOMIC_GROUP": ("an atomic group", "depends on the order of backtracking", r"\(\?>"),
+    "POSSESSIVE_REPEAT": (
+        "a possessive repeat",
+        "depends on the order of backtracking",
+        r"[*+?}]\+",
+    ),
+    "LOOKAHEAD_IN_LOOKBEHIND": (
+        r"a look-behind that holds a look-ahead, \b or $",
+        "is not supported",
+        r"\(\?<[=!]",
+    ),
+}
+_ESCAPE_OR_CLASS = r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]"
+
+
+class PatternReader:
+    """`node` is the pattern's tree. `lazy` says whether it has a lazy repeat.
+
+    `whole` says that the pattern is to match a whole text, so anchors at its edges always hold.
+    """
+
+    def __init__(self, pattern: str, flags: int = 0, *, whole: bool) -> None:
+        self._pattern = pattern
+        self.lazy = False
+        try:
+            with warnings.catch_warnings(action="ignore"):  # of syntax that may change one day
+                parsed = parser.parse(pattern, flags)
+            self.node = self._sequence(parsed, parsed.state.flags, whole, whole)
+        except ConstraintError:
+            raise
+        except re.error as error:
+            raise self._error(error.msg, error.pos) from None
+        except RecursionError:
+            limit = syntax.MOST_DEPTH
+            raise ConstraintError(f"the pattern is nested more than {limit} levels deep") from None
+        except (OverflowError, ValueError) as error:
+            raise self._error(str(error), None) from None
+
+    def _error(self, problem: str, position: int | None) -> ConstraintError:
+        if position is None:
+            return ConstraintError(f"bad regex {self._pattern!r:.80}: {problem}")
+        before, after = self._pattern[:position][-40:], self._pattern[position:][:40]
+        before, after = before.rpartition("\n")[2], after.partition("\n")[0]
+        pointer = f"    {before}{after}\n    {' ' * len(before)}^"
+        return ConstraintError(f"bad regex at position {position}: {problem}\n{pointer}")
+
+    def _refusal(self, code: str) -> ConstraintError:
+        name, reason, spelling = _REFUSED[code]
+        found = re.finditer(f"({spelling})|{_ESCAPE_OR_CLASS}", self._pattern, re.DOTALL)
+        return self._error(f"{name} {reason}", next((m.start() for m in found if m[1]), None))
+
+    def _sequence(self, items: Any, flags: int, first: bool = False, last: bool = False) -> Node:
+        return concat(
+            self._item(code, argument, flags, first and i == 0, last and i == len(items) - 1)
+            for i, (code, argument) in enumerate(items)
+        )
+
+    def _item(self, code: Any, argument: Any, flags: int, first: bool, last: bool) -> Node:
+        match code.name:
+            case "LITERAL" | "NOT_LITERAL" | "IN":
+                hashable = tuple(argument) if code is parser.IN else argument
+                return syntax.one_of(characters(code, hashable, flags & (re.I | re.A | re.U)))
+            case "ANY":
+                return _ANY if flags & re.DOTALL else _NOT_NEWLINE
+            case "BRANCH":
+                return choice([self._sequence(way, flags, first, last) for way in argument[1]])
+            case "SUBPATTERN":
+                _, added, removed, body = argument
+                if added & (re.ASCII | re.UNICODE):
+                    flags &= ~(re.ASCII | re.UNICODE)
+                return self._sequence(body, (flags | added) & ~removed, first, last)
+            case "MAX_REPEAT" | "MIN_REPEAT":
+                least, most, body = argument
+                self.lazy |= code is parser.MIN_REPEAT
+                most = None if most == parser.MAXREPEAT else most
+                return syntax.repeat(self._sequence(body, flags), least, most)
+            case "ASSERT" | "ASSERT_NOT":
+                return self._look(argument[0], argument[1], flags, positive=code is parser.ASSERT)
+            case "AT":
+                if (first and "BEGINNING" in argument.name) or (last and "END" in argument.name):
+                    return EMPTY
+                return _anchor(argument.name, bool(flags & re.MULTILINE), bool(flags & re.ASCII))
+            case "FAILURE":
+                return NOTHING
+        raise self._refusal(code.name)
+
+    def _look(self, direction: int, items: Any, flags: int, *, positive: bool) -> Node:
+        lazy, body = self.lazy, self._sequence(items, flags)
+        self.lazy = lazy  # laziness inside a look-around changes nothing
+        if direction < 0:
+            if any(isinstance(node, Look) and node.ahead for node in syntax.descendants([body])):
+                raise self._refusal("LOOKAHEAD_IN_LOOKBEHIND")
+            if len(set(items.getwidth())) > 1:
+                raise self._error("a look-behind must have a fixed width", None)
+        return look(body, ahead=direction > 0, positive=positive)
+
+
+@cache
+def _anchor(name: str, multiline: bool, ascii_only: bool) -> Node:
+    """Every anchor is a look-around."""
+    if name == "AT_BEGINNING" and multiline:
+        return _AT_LINE_START
+    if name == "AT_END" and multiline:
+        return look(_NOT_NEWLINE, ahead=True, positive=False)
+    if name == "AT_END":
+        last_newline = concat([syntax.repeat(_NEWLINE, 0, 1), _AT_END])
+        return look(last_newline, ahead=True, positive=True)
+    if "BOUNDARY" not in name:
+        return _AT_END if name == "AT_END_STRING" else _AT_START
+    word, wanted = syntax.one_of(category("w", ascii_only)), name == "AT_BOUNDARY"
+    boundary = choice(
+        concat(
+            [look(word, ahead=False, positive=was), look(word, ahead=True, positive=was != wanted)]
+        )
+        for was in (True, False)
+    )
+    if wanted or re.fullmatch(r"\B", ""):  # before Python 3.14, \B fails on an empty text
+        return boundary
+    not_empty = choice(look(_ANY, ahead=ahead, positive=True) for ahead in (True, False))
+    return concat([not_empty, boundary])

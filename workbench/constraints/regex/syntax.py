@@ -1,0 +1,118 @@
+"""The tree of a regular expression. Python's syntax and GBNF are both read into it."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from workbench.constraints.charset import CharSet
+from workbench.errors import ConstraintError
+
+MOST_DEPTH = 100
+
+
+class Node:
+    """Nodes compare by identity, so that hashing one never walks the tree under it."""
+
+    children: tuple["Node", ...] = ()
+    shortest = 0
+    """A lower bound on the length of a match."""
+    plain = True
+    """Whether it has no look-around. A plain node other than NOTHING always has a match."""
+    depth = 0
+
+    def _adopt(self, children: Iterable["Node"]) -> None:
+        self.children = tuple(children)
+        self.plain = all(child.plain for child in self.children)
+        self.depth = 1 + max((child.depth for child in self.children), default=0)
+        if self.depth > MOST_DEPTH:
+            raise ConstraintError(f"the pattern is nested more than {MOST_DEPTH} levels deep")
+
+
+class Chars(Node):
+    shortest = 1
+
+    def __init__(self, chars: CharSet) -> None:
+        self.chars = chars
+
+
+class Concat(Node):
+    def __init__(self, items: Iterable[Node]) -> None:
+        self._adopt(items)
+        self.shortest = sum(child.shortest for child in self.children)
+
+
+class Choice(Node):
+    def __init__(self, options: Iterable[Node]) -> None:
+        self._adopt(options)
+        self.shortest = min((child.shortest for child in self.children), default=0)
+
+
+@dataclass(unsafe_hash=True)
+class Repeat(Node):
+    """Compares by value, since matching makes new ones as it counts down."""
+
+    body: Node
+    least: int
+    most: int | None
+
+    def __post_init__(self) -> None:
+        self._adopt([self.body])
+        self.shortest = self.least * self.body.shortest
+
+
+@dataclass(eq=False)
+class Look(Node):
+    body: Node
+    ahead: bool = field(kw_only=True)
+    positive: bool = field(kw_only=True)
+
+    def __post_init__(self) -> None:
+        self._adopt([self.body])
+        self.plain = False
+
+
+EMPTY: Node = Concat([])
+"""Matches the empty text."""
+NOTHING: Node = Choice([])
+"""Has no match. The functions below keep it out of every other node."""
+
+
+def one_of(chars: CharSet) -> Node:
+    return Chars(chars) if chars else NOTHING
+
+
+def concat(items: Iterable[Node]) -> Node:
+    kept = [item for item in items if item is not EMPTY]
+    if NOTHING in kept:
+        return NOTHING
+    return Concat(kept) if len(kept) > 1 else kept[0] if kept else EMPTY
+
+
+def choice(options: Iterable[Node]) -> Node:
+    kept = [option for option in dict.fromkeys(options) if option is not NOTHING]
+    return Choice(kept) if len(kept) > 1 else kept[0] if kept else NOTHING
+
+
+def repeat(body: Node, least: int, most: int | None) -> Node:
+    if body is NOTHING:
+        return NOTHING if least else EMPTY
+    if body is EMPTY or most == 0:
+        return EMPTY
+    if body.plain and not body.shortest:  # the required rounds can all be empty
+        least = 0
+    return body if least == most == 1 else Repeat(body, least, most)
+
+
+def look(body: Node, *, ahead: bool, positive: bool) -> Node:
+    if body is NOTHING:
+        return NOTHING if positive else EMPTY
+    return Look(body, ahead=ahead, positive=positive)
+
+
+def descendants(roots: Iterable[Node]) -> Iterator[Node]:
+    """Each node under the roots, and the roots, once."""
+    seen, todo = set(), list(roots)
+    while todo:
+        if id(node := todo.pop()) not in seen:
+            seen.add(id(node))
+            yield node
+            todo += node.children

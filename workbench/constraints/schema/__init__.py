@@ -1,0 +1,1 @@
+"""JSON Schema: llguidance makes the masks, and jsonschema judges the finished value."""

@@ -1,0 +1,195 @@
+"""How far a text has come in a constraint, as an immutable value."""
+
+import functools
+import threading
+from collections.abc import Callable
+from typing import Any, ParamSpec, Self, TypeVar
+
+from workbench.constraints import explanation
+from workbench.constraints.explanation import Explanation
+from workbench.constraints.forcing import forced_tokens
+from workbench.constraints.matcher import Fault, Matcher
+from workbench.errors import ConstraintError, InputError
+from workbench.text.decoder import to_label
+from workbench.text.token_set import Mask
+from workbench.text.vocabulary import Vocabulary
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_lock = threading.RLock()
+
+
+def serialised(function: Callable[P, T]) -> Callable[P, T]:
+    """Automata grow as they are used, and constraints share them, so one thread works at a time."""
+
+    @functools.wraps(function)
+    def locked(*args: P.args, **kwargs: P.kwargs) -> T:
+        with _lock:
+            return function(*args, **kwargs)
+
+    return locked
+
+
+class ConstraintState:
+    """From `constraint.start(vocab)`. `advance` gives a new state, and leaves this one valid."""
+
+    __slots__ = ("_matcher", "_state")
+
+    def __init__(self, matcher: Matcher[Any], state: Any) -> None:
+        self._matcher, self._state = matcher, state
+
+    @property
+    def vocab(self) -> Vocabulary:
+        return self._matcher.vocab
+
+    @property
+    @serialised
+    def complete(self) -> bool:
+        """Whether the text so far satisfies the constraint."""
+        return self._matcher.accepts(self._state)
+
+    @property
+    @serialised
+    def can_continue(self) -> bool:
+        """Whether the constraint allows any more text."""
+        return self._matcher.can_continue(self._state)
+
+    @property
+    @serialised
+    def expected(self) -> tuple[str, ...]:
+        """What may come next: characters, or a grammar's terminals."""
+        return self._matcher.expected(self._state)
+
+    @property
+    @serialised
+    def fault(self) -> Fault | None:
+        """If a judge has refused the finished text: the offending part, and the reason."""
+        return self._matcher.fault(self._state)
+
+    @serialised
+    def mask(self) -> Mask:
+        """A new boolean array of the allowed tokens. EOS is allowed exactly when `complete`."""
+        mask = self._matcher.mask(self._state).copy()
+        if self._matcher.accepts(self._state):
+            for token in self.vocab.eos_ids:
+                mask[token] = True
+        return mask
+
+    @serialised
+    def allows(self, token: int) -> bool:
+        """`mask()[token]`, without making the mask."""
+        return self._after(token) is not None
+
+    @serialised
+    def advance(self, token: int) -> "ConstraintState":
+        """The state after a token. After EOS, only EOS is allowed."""
+        following = self._after(token)
+        if following is None:
+            raise ConstraintError(self.explain(token).sentence)
+        return following
+
+    def _after(self, token: int) -> "ConstraintState | None":
+        (token,) = self.vocab.check([token])
+        if token in self.vocab.eos_ids:
+            return ConstraintState(_Ended(self.vocab), ()) if self.complete else None
+        data = self.vocab.text_bytes[token]
+        state = self._matcher.feed(self._state, data) if data else None
+        return None if state is None else type(self)(self._matcher, state)
+
+    @serialised
+    def feed(self, text: str | bytes) -> Self:
+        """The state after some text, however it would be tokenized."""
+        data = _as_bytes(text)
+        state = self._matcher.feed(self._state, data)
+        if state is None:
+            offset, state = explanation.first_refusal(self._matcher, self._state, data)
+            assert offset is not None
+            raise ConstraintError(
+                f"the text is refused at byte {offset}: "
+                + explanation.describe_refusal(data, offset)
+                + explanation.describe_situation(self._matcher, state)
+            )
+        return type(self)(self._matcher, state)
+
+    @serialised
+    def completed_by(self, text: str | bytes) -> bool:
+        """Whether this text, coming next, would satisfy the constraint."""
+        state = self._matcher.feed(self._state, _as_bytes(text))
+        return state is not None and self._matcher.accepts(state)
+
+    @serialised
+    def require_complete(self) -> None:
+        """Unless `complete`, raise a ConstraintError that says what is missing."""
+        if not self.complete:
+            situation = explanation.describe_situation(self._matcher, self._state)
+            raise ConstraintError(f"the text is not complete{situation}")
+
+    @serialised
+    def next_bytes(self) -> bytes:
+        """Each byte that may come next."""
+        return self._matcher.next_bytes(self._state)
+
+    @serialised
+    def forced(self) -> bytes:
+        """The bytes that must come next, up to 4,096 of them. They may split a character."""
+        return self._matcher.forced_bytes(self._state)
+
+    @serialised
+    def forced_tokens(self) -> list[int]:
+        """Those bytes as tokens, less the tail that a longer token could span."""
+        return forced_tokens(self._matcher, self._state)
+
+    @serialised
+    def tokens_after(self, prefix: bytes) -> list[int]:
+        """The tokens that are `prefix`, which the constraint does not see, and allowed text."""
+        node = self._matcher.trie.find(prefix)
+        if node is None:
+            return []
+        below = self._matcher.tokens_below(self._state, node)
+        return [*self._matcher.trie.tokens_at(node), *below]
+
+    @serialised
+    def explain(self, token: int) -> Explanation:
+        """Whether a token is allowed and, if not, at which byte it fails and what could come."""
+        return explanation.explain(self._matcher, self._state, self.vocab.check([token])[0])
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, ConstraintState)
+            and self._matcher is other._matcher
+            and bool(self._state == other._state)
+        )
+
+    def __hash__(self) -> int:
+        return hash(self._state)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __repr__(self) -> str:
+        facts = ["complete" if self.complete else "incomplete"]
+        if forced := self.forced():
+            facts.append(f"forces {to_label(forced[:60])!r}")
+        elif expected := self.expected:
+            facts.append(f"expects {', '.join(expected[:8])}{', ...' * (len(expected) > 8)}")
+        return f"<{type(self).__name__}: {'; '.join(facts)}>"
+
+
+def _as_bytes(text: str | bytes) -> bytes:
+    if not isinstance(text, str | bytes):
+        raise InputError(f"expected a text, not {text!r:.80}")
+    return text if isinstance(text, bytes) else text.encode(errors="surrogatepass")
+
+
+class _Ended(Matcher[tuple[()]]):
+    """What is left of any constraint after EOS."""
+
+    def step(self, state: tuple[()], byte: int) -> None:
+        return None
+
+    def accepts(self, state: tuple[()]) -> bool:
+        return True
+
+    def _text_mask(self, state: tuple[()]) -> Mask:
+        return self.no_tokens()

@@ -1,0 +1,163 @@
+"""A transition table that is filled in as far as the vocabulary leads.
+
+The naive mask runs every token through a Python function. Two things make it quick. Tokens with a
+common prefix share its steps, and a refused prefix refuses its whole subtree: that is the trie.
+And most steps have been taken before, as many prefixes lead to few states: so states are numbered,
+their transitions are kept in an array, and a compiled loop walks the trie over that array. Python
+is asked only for the transitions that the loop finds missing, a batch at a time.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from workbench.constraints.alphabet import Alphabet
+from workbench.constraints.trie import TokenTrie
+from workbench.text.token_set import Mask
+
+S = TypeVar("S", bound=Hashable)
+
+UNSURE: Any = object()
+"""What a step gives when it cannot tell whether the text is allowed."""
+
+TABLE_BYTES = 32 << 20
+_PYTHON_BYTES_A_STATE = 600
+
+
+class Table(ABC, Generic[S]):
+    """Callers hold states, never their numbers, so a full table can simply start again."""
+
+    def __init__(
+        self, trie: TokenTrie, alphabet: Alphabet, is_exit: Callable[[S], bool] | None = None
+    ) -> None:
+        from workbench.constraints import kernels
+
+        self._kernels, self._trie, self._alphabet, self._test_exit = (
+            kernels,
+            trie,
+            alphabet,
+            is_exit,
+        )
+        self._most_states = TABLE_BYTES // (4 * alphabet.size + _PYTHON_BYTES_A_STATE)
+        self._stalled = np.empty((len(trie.ids) + 1, 6), dtype=np.int32)
+        self._stack = np.empty((trie.height + 1, 3), dtype=np.int32)
+        self._numbers: dict[S | None, int] = {}
+        self._states: list[Any] = []
+
+    @abstractmethod
+    def _fill(self, missing: np.ndarray) -> None:
+        """Write the transition for each row of (state number, symbol), and any others at hand."""
+
+    def _clear_if_full(self) -> None:
+        if self._states and len(self._states) <= self._most_states:
+            return
+        self._states = []  # first, so that an interrupted clearing is done again
+        self._numbers = {None: self._kernels.DEAD, UNSURE: self._kernels.UNSURE}
+        self._rows = np.full((64, self._alphabet.size), self._kernels.UNKNOWN, dtype=np.int32)
+        self._is_exit = np.zeros(64, dtype=np.bool_)
+        self._states = [None, UNSURE]
+
+    def _number(self, state: S | None) -> int:
+        number = self._numbers.get(state)
+        if number is None:
+            number = len(self._states)
+            if number == len(self._rows):
+                self._is_exit = np.resize(self._is_exit, 2 * number)
+                blank = np.full_like(self._rows, self._kernels.UNKNOWN)
+                self._rows = np.concatenate([self._rows, blank])
+            assert state is not None
+            self._is_exit[number] = self._test_exit is not None and self._test_exit(state)
+            self._states.append(state)
+            self._numbers[state] = number
+        return number
+
+    def _walk(self, state: S, partial: int) -> np.ndarray:
+        """A verdict for each spelling, and a last REFUSED for the tokens outside the trie."""
+        self._clear_if_full()
+        trie, kernels = self._trie, self._kernels
+        verdicts = np.full(len(trie.ids) + 1, kernels.ALLOWED, dtype=np.uint8)
+        verdicts[-1] = kernels.REFUSED
+        pending = np.array([[self._number(state), 0, partial, 0, 1, len(trie)]], dtype=np.int32)
+        while len(trie) > 1 and (
+            count := kernels.walk_trie(
+                trie.arrays,
+                self._alphabet.arrays,
+                self._rows,
+                self._is_exit,
+                pending,
+                verdicts,
+                self._stalled,
+                self._stack,
+            )
+        ):
+            pending = self._stalled[:count].copy()
+            self._fill(pending[:, :2])
+        return verdicts
+
+    def mask(self, state: S, partial: int = 0) -> Mask:
+        """The token ids that the automaton survives."""
+        mask: Mask = self._walk(state, partial).view(np.bool_).take(self._trie.rank)
+        return mask
+
+    def mask_and_exits(self, state: S, partial: int) -> tuple[Mask, np.ndarray]:
+        """Also the spellings that it does not survive, but that take it through an exit state."""
+        verdicts = self._walk(state, partial)
+        exits = np.flatnonzero(verdicts == self._kernels.UNDECIDED)
+        return (verdicts == self._kernels.ALLOWED).take(self._trie.rank), exits
+
+    def sort(self, state: S, partial: int, spellings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Of these spellings, those that are allowed, and those of which a step was UNSURE."""
+        self._clear_if_full()
+        kernels, start = self._kernels, self._number(state)
+        verdicts = np.full(len(spellings), -1, dtype=np.int8)
+        while count := kernels.run_tokens(
+            self._trie.flat,
+            self._alphabet.arrays,
+            self._rows,
+            start,
+            partial,
+            spellings,
+            verdicts,
+            self._stalled,
+        ):
+            self._fill(self._stalled[:count, :2])
+        return spellings[verdicts == kernels.ALLOWED], spellings[verdicts == kernels.UNDECIDED]
+
+
+class StepTable(Table[S]):
+    """Filled one transition at a time, for automata with more states than could be listed."""
+
+    def __init__(
+        self, trie: TokenTrie, alphabet: Alphabet, step: Callable[[S, int], S | None]
+    ) -> None:
+        super().__init__(trie, alphabet)
+        self._step = step
+
+    def _fill(self, missing: np.ndarray) -> None:
+        numbers, symbols = zip(*set(zip(*missing.T.tolist(), strict=True)), strict=True)
+        states = map(self._states.__getitem__, numbers)
+        targets = list(map(self._number, map(self._step, states, symbols)))
+        self._rows[numbers, symbols] = targets
+
+
+class RowTable(Table[S]):
+    """Filled a state at a time, for automata that give all of a state's moves at once."""
+
+    def __init__(
+        self,
+        trie: TokenTrie,
+        alphabet: Alphabet,
+        moves: Callable[[S], Mapping[int, S]],
+        is_exit: Callable[[S], bool] | None = None,
+    ) -> None:
+        super().__init__(trie, alphabet, is_exit)
+        self._moves = moves
+
+    def _fill(self, missing: np.ndarray) -> None:
+        for number in set(missing[:, 0].tolist()):
+            row = [self._kernels.DEAD] * self._alphabet.size
+            for symbol, target in self._moves(self._states[number]).items():
+                row[symbol] = self._number(target)
+            self._rows[number] = row
