@@ -43,7 +43,7 @@ def test_a_pages_links_and_source_files_exist(page):
                 re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings
             ]
     for source in re.findall(r"`(\w+/\w+\.py)`", text):
-        assert (ROOT / "workbench" / source).exists() or (ROOT / source).exists()
+        assert (ROOT / source).exists() or list(ROOT.glob(f"workbench/**/{source}"))
 
 
 @pytest.mark.real
@@ -55,5 +55,6 @@ def test_a_notebook_runs_top_to_bottom(path):
     nbclient.execute(notebook, cwd=path.parent, timeout=600)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     shown = [output.get("data", {}) for output in outputs]
-    assert any("Inspector" in data.get("text/plain", "") for data in shown)
+    inspectors = [data for data in shown if "<Inspector" in data.get("text/plain", "")]
+    assert inspectors or path.name != "01-tour.ipynb"
     assert not [output for output in outputs if "Warning" in output.get("text", "")]

@@ -143,6 +143,13 @@ def test_a_mask_is_not_taken_for_the_vocabulary(lm):
     assert [level["size"] for level in Details(run).of(run.records[1])["funnel"]] == [6, 5]
 
 
+def test_an_optimistic_draw_shows_no_figures_that_were_never_worked_out(lm):
+    run = lm.generate("a", constraint=wb.Regex("[a-d]"), mask_schedule="optimistic", seed=0)
+    detail = Details(run).of(run.records[1])
+    assert (detail["funnel"], len(detail["candidates"][0]["probabilities"])) == ([], 1)
+    assert "no mask was made" in detail["note"]
+
+
 def test_a_forced_token_has_the_models_probabilities_alone(lm):
     async def main(seq):
         seq.append("d")

@@ -27,6 +27,10 @@ class Constraint(ABC):
     @abstractmethod
     def _bind(self, vocab: Vocabulary) -> Matcher[Any]: ...
 
+    def _identity(self) -> Hashable:
+        """Equal for constraints that can share their caches."""
+        return self
+
     def _value(self, text: str) -> Any:
         """What a text that matches stands for."""
         return text
@@ -41,7 +45,7 @@ class Constraint(ABC):
         """The caches for one vocabulary. Equal constraints share them."""
         if not isinstance(vocab, Vocabulary):
             raise InputError(f"expected a wb.Vocabulary, such as lm.vocab, not {vocab!r:.80}")
-        return _bound(_Key(self if isinstance(self, Hashable) else id(self), self), vocab)
+        return _bound(_Key(self._identity(), self), vocab)
 
     def start(self, vocab: Vocabulary) -> ConstraintState:
         """The state before any text."""
@@ -77,8 +81,6 @@ class Constraint(ABC):
 
 @dataclass(frozen=True)
 class _Key:
-    """Stands for a constraint in the cache, also one that is not hashable."""
-
     identity: Hashable
     constraint: Constraint = field(compare=False)
 
@@ -115,7 +117,7 @@ def check_source(source: object, what: str) -> str:
     return source
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class _Combination(Constraint):
     left: Constraint
     operator: str
@@ -142,12 +144,8 @@ class _Combination(Constraint):
             return self.right._value(text) if value is text else value
         return text
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Combination) and vars(self) == vars(other)
-
-    def __hash__(self) -> int:
-        sides = (self.left, self.right)
-        return hash((self.operator, *(s if isinstance(s, Hashable) else type(s) for s in sides)))
+    def _identity(self) -> Hashable:
+        return self.left._identity(), self.operator, self.right._identity()
 
     def __repr__(self) -> str:
         return f"({self.left!r} {self.operator} {self.right!r})"

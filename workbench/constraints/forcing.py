@@ -5,6 +5,7 @@ Encoding the bytes alone nearly always ends on a token that the model would not 
 allowed token could start inside or before it and reach beyond the forced bytes.
 """
 
+import contextlib
 from typing import Any
 
 from workbench.constraints.matcher import Matcher
@@ -36,13 +37,15 @@ def _safe_length(matcher: Matcher[Any], state: Any, data: bytes) -> int:
 
 
 def _spell(matcher: Matcher[Any], data: bytes) -> list[int]:
-    """The tokenizer's tokens for the whole characters, after the rest of one that was begun."""
-    begun = len(data) - len(data.lstrip(bytes(range(0x80, 0xC0))))
+    """The tokenizer's tokens for the whole characters, between any parts of characters."""
+    start, end = len(data) - len(data.lstrip(bytes(range(0x80, 0xC0)))), len(data)
     try:
-        data[begun:].decode()
+        data[start:].decode()
     except UnicodeDecodeError as error:
-        data = data[: begun + error.start]
-    try:
-        return matcher.vocab.encode(data[:begun]) + matcher.vocab.encode(data[begun:])
-    except InputError:  # no tokens spell exactly this, so the masks must find those that go beyond
-        return []
+        end = start + error.start
+    tokens: list[int] = []
+    # Where no tokens spell a piece exactly, the masks must find those that go beyond it.
+    with contextlib.suppress(InputError):
+        for piece in (data[:start], data[start:end], data[end:]):
+            tokens += matcher.vocab.encode(piece)
+    return tokens

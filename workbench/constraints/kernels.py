@@ -148,3 +148,39 @@ def follow_text(
             while child < end[node] and byte[child] < text[position]:
                 child = end[child]
             node = child if child < end[node] and byte[child] == text[position] else 0
+
+
+@_compiled
+def classify(
+    trie: tuple[Array, Array, Array, Array], decoder: Array, classes: Array, firsts: Array
+) -> int:
+    """Put spellings that decode to the same symbols in one class, and note the first of each.
+
+    Returns the number of classes, or 0 if they are too many for `firsts`.
+    """
+    byte, depth, _, first = trie
+    size = 8 * len(firsts)
+    # A hash table from (sequence, decoder entry) to a longer sequence, which is its slot plus 1.
+    keys, class_of = np.zeros(size, dtype=np.int64), np.full(size + 2, -1)
+    stack, invalid, used, count = np.zeros((depth.max() + 1, 2), dtype=np.int64), size + 1, 0, 0
+    for node in range(1, len(byte)):
+        before, partial = stack[depth[node] - 1, 0], stack[depth[node] - 1, 1]
+        entry, sequence = decoder[partial, byte[node]], invalid
+        if entry != -1 and before != invalid:
+            key = ((before + 1) << 32) + entry
+            slot = (before * 40503 + entry * 9973) % size
+            while keys[slot] and keys[slot] != key:
+                slot = (slot + 1) % size
+            used += keys[slot] == 0
+            keys[slot], sequence = key, slot + 1
+        inside = entry < -1 and sequence != invalid
+        stack[depth[node], 0] = before if inside else sequence
+        stack[depth[node], 1] = ~entry if inside else 0
+        if count == len(firsts) or 2 * used > size:
+            return 0
+        for spelling in range(first[node], first[node + 1]):
+            if class_of[sequence] < 0:
+                class_of[sequence], firsts[count] = count, spelling
+                count += 1
+            classes[spelling] = class_of[sequence]
+    return count

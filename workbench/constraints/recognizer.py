@@ -17,14 +17,14 @@ from workbench.text.vocabulary import Vocabulary
 S = TypeVar("S", bound=Hashable)
 T = TypeVar("T")
 
-_STATES_SEARCHED = 2000
+_STATES_SEARCHED = 500
 
 
 class Recognizer(Constraint, Generic[S]):
     """Write three methods, and get masks, forced text and explanations.
 
     A state is any hashable value but None. Answers are cached by state, so they must depend on
-    nothing else, and the recognizer must not change once it is in use.
+    nothing else, and the recognizer must not change in the middle of a text.
     """
 
     @abstractmethod
@@ -46,6 +46,14 @@ class Recognizer(Constraint, Generic[S]):
     def _bind(self, vocab: Vocabulary) -> Matcher[S]:
         return _RecognizerMatcher(self, vocab)
 
+    def _identity(self) -> Hashable:
+        """With the attributes, so that a recognizer that was changed does not get stale masks."""
+        try:
+            hash(self)
+        except TypeError:
+            return id(self), repr(vars(self))
+        return self, repr(vars(self))
+
     def check(self, *, walks: int = 20, length: int = 30, seed: int = 0) -> None:
         """Take random walks, and raise a ConstraintError at the first sign of a mistake.
 
@@ -60,12 +68,12 @@ class Recognizer(Constraint, Generic[S]):
                 moves = calls.moves(state)
                 if state not in seen:
                     seen[state] = text, (moves, calls.accepts(state))
-                    if calls.is_dead_end(state):
-                        raise calls.error(f"allows {text!r}, but accepts no text that starts so")
                 if not moves:
                     break
                 byte = rng.choice(list(moves))
                 state, text = moves[byte], text + bytes([byte])
+            if calls.is_dead_end(state):
+                raise calls.error(f"allows {text!r}, but accepts no text that starts so")
         for state, (text, answers) in seen.items():
             if (calls.moves(state), calls.accepts(state)) != answers:
                 raise calls.error(

@@ -99,7 +99,7 @@ def _as_array(data: bytes) -> np.ndarray:
 
 class _Reached(NamedTuple):
     positions: bytes
-    """An int32 array, as bytes so that it can be hashed."""
+    """An array, as bytes so that it can be hashed."""
     complete: bool
 
 
@@ -115,27 +115,32 @@ class _SpanMatcher(Matcher[_Reached]):
     ) -> None:
         super().__init__(vocab)
         self._text, self._ends = text, ends
-        self.initial = _Reached(starts.astype(np.int32).tobytes(), may_be_empty)
+        self.initial = _Reached(starts.astype(np.intp).tobytes(), may_be_empty)
 
     def step(self, state: _Reached, byte: int) -> _Reached | None:
-        positions = np.frombuffer(state.positions, dtype=np.int32)
-        positions = positions[self._text[positions] == byte] + 1
-        if not len(positions):
-            return None
-        return _Reached(positions.tobytes(), bool(self._ends[positions].any()))
+        return self.feed(state, bytes([byte]))
+
+    def feed(self, state: _Reached, data: bytes) -> _Reached | None:
+        positions = np.frombuffer(state.positions, dtype=np.intp)
+        for offset, byte in enumerate(data):
+            positions = positions[self._text[offset:][positions] == byte]
+            if not len(positions):
+                return None
+        positions = positions + len(data)
+        return _Reached(positions.tobytes(), bool(self._ends[positions].any())) if data else state
 
     def accepts(self, state: _Reached) -> bool:
         return state.complete
 
     def next_bytes(self, state: _Reached) -> bytes:
-        found = set(self._text[np.frombuffer(state.positions, dtype=np.int32)].tolist())
+        found = set(self._text[np.frombuffer(state.positions, dtype=np.intp)].tolist())
         return bytes(sorted(found - {_BARRIER}))
 
     def _text_mask(self, state: _Reached) -> Mask:
         from workbench.constraints.kernels import follow_text
 
         found = np.zeros(len(self.trie.ids), dtype=np.bool_)
-        follow_text(self.trie.arrays, self._text, np.frombuffer(state.positions, np.int32), found)
+        follow_text(self.trie.arrays, self._text, np.frombuffer(state.positions, np.intp), found)
         mask = self.no_tokens()
-        mask[self.trie.ids[found]] = True
+        mask[self.trie.ids[np.flatnonzero(found)]] = True
         return mask

@@ -5,10 +5,14 @@ common prefix share its steps, and a refused prefix refuses its whole subtree: t
 And most steps have been taken before, as many prefixes lead to few states: so states are numbered,
 their transitions are kept in an array, and a compiled loop walks the trie over that array. Python
 is asked only for the transitions that the loop finds missing, a batch at a time.
+
+A third thing helps where an alphabet is small: to `[^"]`, most tokens of one length are the same
+token, so the walk is over a trie with one token of each such class.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping
+from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -24,6 +28,7 @@ UNSURE: Any = object()
 
 TABLE_BYTES = 32 << 20
 _PYTHON_BYTES_A_STATE = 600
+_MOST_CLASSES = 4096
 
 
 class Table(ABC, Generic[S]):
@@ -73,10 +78,10 @@ class Table(ABC, Generic[S]):
             self._numbers[state] = number
         return number
 
-    def _walk(self, state: S, partial: int) -> np.ndarray:
+    def _walk(self, trie: TokenTrie, state: S, partial: int) -> np.ndarray:
         """A verdict for each spelling, and a last REFUSED for the tokens outside the trie."""
         self._clear_if_full()
-        trie, kernels = self._trie, self._kernels
+        kernels = self._kernels
         verdicts = np.full(len(trie.ids) + 1, kernels.ALLOWED, dtype=np.uint8)
         verdicts[-1] = kernels.REFUSED
         pending = np.array([[self._number(state), 0, partial, 0, 1, len(trie)]], dtype=np.int32)
@@ -98,12 +103,20 @@ class Table(ABC, Generic[S]):
 
     def mask(self, state: S, partial: int = 0) -> Mask:
         """The token ids that the automaton survives."""
-        mask: Mask = self._walk(state, partial).view(np.bool_).take(self._trie.rank)
+        trie = self._trie if partial else self._merged_trie
+        mask: Mask = self._walk(trie, state, partial).view(np.bool_).take(trie.rank)
         return mask
+
+    @cached_property
+    def _merged_trie(self) -> TokenTrie:
+        trie = self._trie
+        classes, firsts = np.empty(len(trie.ids), np.intp), np.empty(_MOST_CLASSES, np.intp)
+        count = self._kernels.classify(trie.arrays, self._alphabet.arrays[0], classes, firsts)
+        return trie.merged(classes, firsts[:count]) if count else trie
 
     def mask_and_exits(self, state: S, partial: int) -> tuple[Mask, np.ndarray]:
         """Also the spellings that it does not survive, but that take it through an exit state."""
-        verdicts = self._walk(state, partial)
+        verdicts = self._walk(self._trie, state, partial)
         exits = np.flatnonzero(verdicts == self._kernels.UNDECIDED)
         return (verdicts == self._kernels.ALLOWED).take(self._trie.rank), exits
 

@@ -17,13 +17,12 @@ class TokenTrie:
     EOS, control tokens and padding are not in the trie.
     """
 
-    def __init__(self, vocab: Vocabulary) -> None:
-        self.spellings = [data for data, _ in vocab.sorted_tokens]
-        self.ids = np.array([token for _, token in vocab.sorted_tokens], dtype=np.intp)
+    def __init__(self, spellings: list[bytes], ids: np.ndarray, rank: np.ndarray) -> None:
+        self.spellings = spellings
+        self.ids = ids
         """The token id of each spelling."""
-        self.rank = np.full(len(vocab), len(self.ids), dtype=np.intp)
+        self.rank = rank
         """The spelling of each token id; one past the last, for those that are not in the trie."""
-        self.rank[self.ids] = np.arange(len(self.ids))
 
         byte, depth, parent, first, end = [0], [0], [0], [0], [0]
         path, previous = [0], b""
@@ -81,6 +80,11 @@ class TokenTrie:
         last = int(self.first.searchsorted(np.int32(index), side="right")) - 1
         return last - (len(self.spellings[index]) - len(prefix)) if prefix else 0
 
+    def merged(self, classes: np.ndarray, firsts: np.ndarray) -> "TokenTrie":
+        """The trie of the spellings `firsts`, of which each stands for all in its class."""
+        rank = np.append(classes, len(firsts))[self.rank]
+        return TokenTrie([self.spellings[i] for i in firsts.tolist()], self.ids[firsts], rank)
+
     @cached_property
     def flat(self) -> tuple[np.ndarray, np.ndarray]:
         """All spellings end to end, and the offset of each."""
@@ -94,5 +98,8 @@ _tries: WeakKeyDictionary[Vocabulary, TokenTrie] = WeakKeyDictionary()
 def token_trie(vocab: Vocabulary) -> TokenTrie:
     """The trie of a vocabulary. It is built once."""
     if vocab not in _tries:
-        _tries[vocab] = TokenTrie(vocab)
+        ids = np.array([token for _, token in vocab.sorted_tokens], dtype=np.intp)
+        rank = np.full(len(vocab), len(ids), dtype=np.intp)
+        rank[ids] = np.arange(len(ids))
+        _tries[vocab] = TokenTrie([data for data, _ in vocab.sorted_tokens], ids, rank)
     return _tries[vocab]

@@ -5,9 +5,9 @@ there, and equal sets are one object. So two texts that leave the parser in the 
 the same state, and whatever was worked out for one holds for the other.
 """
 
+import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from functools import cached_property
+from collections.abc import Iterator, Sequence
 
 from workbench.constraints.grammar.bnf import Rule, derivable
 
@@ -19,7 +19,8 @@ Arrival = tuple["EarleySet", str]
 class _Prediction:
     """The rules that begin in a set. They depend only on the symbols that it waits for."""
 
-    def __init__(self, parser: "Parser", wanted: Iterable[str]) -> None:
+    def __init__(self, parser: "Parser", wanted: frozenset[str]) -> None:
+        self.wanted = wanted
         self.waiting: dict[str, list[int]] = {}
         names = list(wanted)
         seen = set(names)
@@ -32,20 +33,21 @@ class _Prediction:
                         names.append(symbol)
         self.terminals = frozenset(seen - parser.first_dots.keys())
         self._parser = parser
-        self._cascades: dict[str, tuple[dict[str, list[int]], list[str]]] = {}
+        self._cascades: dict[str, tuple[dict[str, list[int]], set[str]]] = {}
 
-    def cascade(self, symbol: str) -> tuple[dict[str, list[int]], list[str]]:
+    def cascade(self, symbol: str) -> tuple[dict[str, list[int]], set[str]]:
         """After a symbol: the dots that go on, by rule, and every symbol that is then complete."""
         if symbol not in self._cascades:
             dots: dict[str, list[int]] = defaultdict(list)
-            parser, finished = self._parser, [symbol]
-            for name in finished:
+            parser, finished = self._parser, {symbol}
+            for name in (todo := [symbol]):
                 for dot in self.waiting.get(name, ()):
                     later, completes = parser.onward[dot + 1]
                     if later:
                         dots[parser.rule[dot]] += later
                     if completes and parser.rule[dot] not in finished:
-                        finished.append(parser.rule[dot])
+                        finished.add(parser.rule[dot])
+                        todo.append(parser.rule[dot])
             self._cascades[symbol] = dots, finished
         return self._cascades[symbol]
 
@@ -53,63 +55,15 @@ class _Prediction:
 class EarleySet:
     """`items` has the unfinished rules that began earlier. Those that begin here follow from it."""
 
-    def __init__(self, parser: "Parser | None", items: frozenset[Item], accepting: bool) -> None:
-        self._parser, self.items, self.accepting = parser, items, accepting
-        self._arrivals: dict[str, tuple[list[Item], list[Arrival]]] = {}
+    __slots__ = ("accepting", "items", "prediction")
 
-    @cached_property
-    def waiting(self) -> dict[str, list[Item]]:
-        waiting: dict[str, list[Item]] = {}
-        for item in self.items:
-            waiting.setdefault(self.parser.symbol[item[0]], []).append(item)
-        return waiting
-
-    @cached_property
-    def prediction(self) -> _Prediction:
-        return self.parser.predict(frozenset(self.waiting))
-
-    @property
-    def parser(self) -> "Parser":
-        assert self._parser is not None
-        return self._parser
-
-    def arrive(self, symbol: str) -> tuple[list[Item], list[Arrival]]:
-        """A symbol that began here is complete: the items that go on, and the further arrivals."""
-        if symbol not in self._arrivals:
-            dots, finished = self.prediction.cascade(symbol)
-            items: list[Item] = []
-            arrivals = []
-            for name, own in dots.items():
-                origin, goal = self._return_of(name)
-                items += [(dot, origin, goal) for dot in own]
-            for name in finished:
-                for dot, origin, goal in self.waiting.get(name, ()):
-                    later, completes = self.parser.onward[dot + 1]
-                    items += [(next_dot, origin, goal) for next_dot in later]
-                    if completes:
-                        arrivals.append((origin, goal))
-            self._arrivals[symbol] = items, arrivals
-        return self._arrivals[symbol]
-
-    def _return_of(self, name: str) -> Arrival:
-        """Where a rule that begins here returns to, skipping callers that would only return too.
-
-        This is tail-call elimination. It keeps a right-recursive list from growing the stack.
-        """
-        parser, predicted = self.parser, self.prediction.waiting
-        while len(callers := self.waiting.get(name, ())) + len(predicted.get(name, ())) == 1:
-            dot = callers[0][0] if callers else predicted[name][0]
-            if parser.symbol[dot + 1]:
-                break
-            if callers:
-                return callers[0][1:]
-            name = parser.rule[dot]
-        return self, name
+    def __init__(self, items: frozenset[Item], accepting: bool, prediction: _Prediction) -> None:
+        self.items, self.accepting, self.prediction = items, accepting, prediction
 
 
-OUTSIDE = EarleySet(None, frozenset(), False)
+OUTSIDE: EarleySet = object.__new__(EarleySet)
 """Where the start rule returns to."""
-CUT = EarleySet(None, frozenset(), False)
+CUT: EarleySet = object.__new__(EarleySet)
 """Stands for the part of a stack that `Parser.top` has left out."""
 
 
@@ -135,6 +89,10 @@ class Parser:
         self.forget()
         self.start = self._set(frozenset({(0, OUTSIDE, "")}), start in nullable)
 
+    def before(self, dot: int) -> Iterator[str]:
+        """The symbols of a rule that the dot has passed, the last first."""
+        return itertools.takewhile(bool, (self.symbol[i] for i in range(dot - 1, -1, -1)))
+
     def forget(self) -> None:
         """Drop the caches. Sets in use stay valid; equal ones are just no longer shared."""
         self._sets: dict[tuple[frozenset[Item], bool], EarleySet] = {}
@@ -146,31 +104,59 @@ class Parser:
     def _set(self, items: frozenset[Item], accepting: bool) -> EarleySet:
         found = self._sets.get((items, accepting))
         if found is None:
-            found = self._sets[items, accepting] = EarleySet(self, items, accepting)
+            wanted = frozenset([self.symbol[item[0]] for item in items])
+            if wanted not in self._predictions:
+                self._predictions[wanted] = _Prediction(self, wanted)
+            found = EarleySet(items, accepting, self._predictions[wanted])
+            self._sets[items, accepting] = found
             self.cached_items += len(items)
         return found
-
-    def predict(self, wanted: frozenset[str]) -> _Prediction:
-        if wanted not in self._predictions:
-            self._predictions[wanted] = _Prediction(self, wanted)
-        return self._predictions[wanted]
 
     def advance(self, terminals: frozenset[Arrival]) -> tuple[EarleySet, bool]:
         """The set after these terminals, which all end here; and whether it needed the CUT."""
         if terminals not in self._advances:
-            items: set[Item] = set()
+            items: list[Item] = []
             seen, todo = set(terminals), list(terminals)
             for origin, symbol in todo:
                 if origin is not OUTSIDE and origin is not CUT:
-                    own, further = origin.arrive(symbol)
-                    items.update(own)
-                    for arrival in further:
-                        if arrival not in seen:
-                            seen.add(arrival)
-                            todo.append(arrival)
+                    further = set(self._arrive(origin, symbol, items)) - seen
+                    seen |= further
+                    todo += further
             following = self._set(frozenset(items), (OUTSIDE, "") in seen)
             self._advances[terminals] = following, (CUT, "") in seen
         return self._advances[terminals]
+
+    def _arrive(self, here: EarleySet, symbol: str, items: list[Item]) -> list[Arrival]:
+        """A symbol that began `here` is complete. Add the items that go on; give those that end."""
+        dots, finished = here.prediction.cascade(symbol)
+        for name, own in dots.items():
+            origin, goal = self._return_of(here, name)
+            items += [(dot, origin, goal) for dot in own]
+        arrivals = []
+        for dot, origin, goal in here.items:
+            if self.symbol[dot] in finished:
+                later, completes = self.onward[dot + 1]
+                items += [(next_dot, origin, goal) for next_dot in later]
+                if completes:
+                    arrivals.append((origin, goal))
+        return arrivals
+
+    def _return_of(self, here: EarleySet, name: str) -> Arrival:
+        """Where a rule that begins `here` returns to, skipping callers that would only return too.
+
+        This is tail-call elimination. It keeps a right-recursive list from growing the stack.
+        """
+        prediction = here.prediction
+        while name not in prediction.wanted:
+            callers = prediction.waiting[name]
+            if len(callers) > 1 or self.symbol[callers[0] + 1]:
+                return here, name
+            name = self.rule[callers[0]]
+        if name not in prediction.waiting:
+            items = [item for item in here.items if self.symbol[item[0]] == name]
+            if len(items) == 1 and not self.symbol[items[0][0] + 1]:
+                return items[0][1:]
+        return here, name
 
     def top(self, whole: EarleySet, depth: int) -> EarleySet:
         """The set with only `depth` levels of the stack under it, itself included."""

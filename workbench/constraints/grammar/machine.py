@@ -16,6 +16,7 @@ from workbench.errors import ConstraintError
 
 MOST_CACHED = 300_000
 """Earley items and automaton states, of about 200 bytes each."""
+MOST_LEXER_STATES = 10_000
 
 Scan = tuple[LexState, EarleySet]
 
@@ -48,6 +49,8 @@ class Machine:
             )
         rules = [rule for rule in bnf.rules if finite.issuperset(rule.symbols)]
         self.parser = Parser(rules, bnf.start)
+        self.epoch = 0
+        """How often the caches have been dropped."""
         self._opened: dict[Scans, Opened] = {}
         self.start = Scans(frozenset({self._begin(self.parser.start, self.lexer.beginning)}))
 
@@ -85,12 +88,12 @@ class Machine:
     def is_final(self, state: Scans) -> bool:
         return any(lex.may_stop and earley.accepting for lex, earley in self.open(state).scans)
 
-    def trim(self) -> bool:
-        """Drop the caches if they have grown past their bound, and say whether they had."""
-        size = self.parser.cached_items + 4 * len(self._opened) + 20 * len(self.lexer.states)
-        if size <= MOST_CACHED:
-            return False
-        self.parser.forget()
-        self.lexer.forget()
-        self._opened = {}
-        return True
+    def trim(self) -> None:
+        """Drop the caches that have grown past their bounds."""
+        lexer_full = len(self.lexer.states) > MOST_LEXER_STATES
+        if lexer_full or self.parser.cached_items + 4 * len(self._opened) > MOST_CACHED:
+            self.epoch += 1
+            self.parser.forget()
+            self._opened = {}
+        if lexer_full:
+            self.lexer.forget()

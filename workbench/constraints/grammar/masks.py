@@ -10,14 +10,14 @@
 """
 
 from collections.abc import Set as AbstractSet
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from workbench.constraints.char_matcher import CharMatcher
 from workbench.constraints.grammar.earley import EarleySet
 from workbench.constraints.grammar.lexer import LexState
-from workbench.constraints.grammar.machine import Machine, Scans
+from workbench.constraints.grammar.machine import MOST_LEXER_STATES, Machine, Scans
 from workbench.constraints.matcher import MASK_CACHE_BYTES
 from workbench.constraints.table import RowTable, StepTable
 from workbench.text.token_set import Mask
@@ -25,13 +25,13 @@ from workbench.text.vocabulary import Vocabulary
 
 _DEPTHS = (1, 2, 3, 4, 6, 8, 12, 16, None)
 _RULES_SHOWN = 3
+_BYTES_AN_ENTRY = 500
 
 
 class GrammarMatcher(CharMatcher[Scans]):
     def __init__(self, vocab: Vocabulary, machine: Machine) -> None:
         super().__init__(vocab, machine.lexer.language.alphabet, machine.start)
         self._machine = machine
-        self._masks: _Masks | None = None
 
     def symbols(self, state: Scans) -> AbstractSet[int]:
         return frozenset().union(*(moves for moves, _ in self._machine.open(state).moves))
@@ -45,12 +45,14 @@ class GrammarMatcher(CharMatcher[Scans]):
 
     def _text_mask(self, state: tuple[Scans, int]) -> Mask:
         self._machine.trim()
-        if self._masks is None or not self._masks.is_current():
-            self._masks = _Masks(self, self._machine)
         mask = self.no_tokens()
         for lex, earley in self._machine.open(state[0]).scans:
             self._masks.add(mask, lex, earley, state[1])
         return mask
+
+    @cached_property
+    def _masks(self) -> "_Masks":
+        return _Masks(self, self._machine)
 
     def _under_way(self, state: Scans) -> list[tuple[str, EarleySet]]:
         """The terminals that could go on. Ignored ones count only where nothing else can."""
@@ -64,32 +66,33 @@ class GrammarMatcher(CharMatcher[Scans]):
         return tuple(sorted({terminals[name].label for name, _ in self._under_way(state[0])}))
 
     def place(self, state: tuple[Scans, int]) -> str | None:
-        """The rules that have begun and wait for more, the innermost first."""
-        parser, labels = self._machine.parser, self._machine.bnf.labels
-        sets = {earley for _, earley in self._under_way(state[0])}
-        dots = sorted((item[0] for earley in sets for item in earley.items), reverse=True)
-        begun = (parser.rule[dot] or self._machine.bnf.start for dot in dots)
-        names = list(dict.fromkeys(labels.get(name, name) for name in begun))
+        """The innermost rules under way. Those that have read a terminal say most, if any has."""
+        parser, bnf = self._machine.parser, self._machine.bnf
+        dots = {item[0] for _, earley in self._under_way(state[0]) for item in earley.items}
+        telling = [dot for dot in dots if not bnf.terminals.keys().isdisjoint(parser.before(dot))]
+        begun = (parser.rule[dot] or bnf.start for dot in sorted(telling or dots))
+        names = list(dict.fromkeys(bnf.labels.get(name, name) for name in begun))
         shown = " or ".join(names[:_RULES_SHOWN]) + " or another" * (len(names) > _RULES_SHOWN)
         return f"in rule {shown}" if names else None
 
 
 class _Masks:
-    """The caches behind a grammar's masks. They go whenever the machine drops its own."""
-
     def __init__(self, matcher: GrammarMatcher, machine: Machine) -> None:
-        trie, alphabet = matcher.trie, matcher.alphabet
-        self._ids, self._machine, self._states = trie.ids, machine, machine.lexer.states
-        lexemes = RowTable(trie, alphabet, machine.lexer.moves, lambda lex: bool(lex.ends))
-        self._inside = lru_cache(2 * MASK_CACHE_BYTES // len(matcher.vocab))(lexemes.mask_and_exits)
-        self._across = StepTable(trie, alphabet, machine.move)
-        self._verdicts: dict[object, tuple[np.ndarray, np.ndarray]] = {}
+        self._trie, self._alphabet, self._machine = matcher.trie, matcher.alphabet, machine
+        lexemes = RowTable(self._trie, self._alphabet, machine.lexer.moves, lambda q: bool(q.ends))
+        kept = min(2 * MASK_CACHE_BYTES // len(matcher.vocab), MOST_LEXER_STATES)
+        self._inside = lru_cache(kept)(lexemes.mask_and_exits)
+        self._forget_stacks()
 
-    def is_current(self) -> bool:
-        return self._states is self._machine.lexer.states
+    def _forget_stacks(self) -> None:
+        self._across = StepTable(self._trie, self._alphabet, self._machine.move)
+        self._verdicts: dict[object, tuple[np.ndarray, np.ndarray]] = {}
+        self._verdict_bytes, self._epoch = 0, self._machine.epoch
 
     def add(self, mask: Mask, lex: LexState, earley: EarleySet, partial: int) -> None:
         """Allow the tokens that one scan allows."""
+        if self._epoch != self._machine.epoch or self._verdict_bytes > MASK_CACHE_BYTES:
+            self._forget_stacks()
         inside, undecided = self._inside(lex, partial)
         mask |= inside
         for depth in _DEPTHS:
@@ -100,6 +103,7 @@ class _Masks:
             if key not in self._verdicts:
                 start = Scans(frozenset({(lex, top)}))
                 allowed, unsure = self._across.sort(start, partial, undecided)
-                self._verdicts[key] = self._ids[allowed], unsure
+                self._verdicts[key] = self._trie.ids[allowed], unsure
+                self._verdict_bytes += allowed.nbytes + unsure.nbytes + _BYTES_AN_ENTRY
             allowed, undecided = self._verdicts[key]
             mask[allowed] = True

@@ -16,10 +16,12 @@ _compiler: Any = importlib.import_module("re._compiler")
 
 _CATEGORIES = {"DIGIT": "d", "SPACE": "s", "WORD": "w"}
 _BLOCK = 128
+_END_OF_SCRIPTS = 0x40000
+"""Unicode has no letter, digit or space from here on, so searches can stop."""
 
 
 def _all_characters() -> str:
-    points = np.arange(sets.LAST + 1, dtype="<u4")
+    points = np.arange(_END_OF_SCRIPTS, dtype="<u4")
     return points.tobytes().decode("utf-32-le", errors="surrogatepass")
 
 

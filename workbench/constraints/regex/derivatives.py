@@ -4,6 +4,7 @@ A counted repeat is never written out: its derivative is the same repeat with lo
 Every method takes `held`, the look-behinds that hold at this point of the text.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
@@ -153,8 +154,9 @@ class Derivatives(Terms):
 
     def _either(self, options: Iterable[Moves]) -> Moves:
         options = [moves for moves in options if moves]
-        if len(options) == 1:
-            return options[0]
+        self.spend(3 * len(options))
+        if len(set().union(*options)) == sum(map(len, options)):  # no symbol has two ways
+            return dict(itertools.chain.from_iterable(moves.items() for moves in options))
         lists: dict[int, list[Term]] = defaultdict(list)
         for moves in options:
             for symbol, term in moves.items():

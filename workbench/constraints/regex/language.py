@@ -15,7 +15,7 @@ from workbench.constraints.regex.derivatives import Derivatives, Held
 from workbench.constraints.regex.syntax import Chars, Look, Node, descendants, repeat
 from workbench.constraints.regex.terms import END, MOST_TERMS, NEVER, Term, alternatives, too_large
 
-MOST_SEARCHED = 50_000
+MOST_SEARCHED = 20_000
 
 _ANY_TEXT = repeat(Chars(EVERYTHING), 0, None)
 
@@ -69,6 +69,7 @@ class Language(Derivatives):
 
     def live_moves(self, term: Term, past: Past) -> dict[int, Point]:
         """The moves after which the term can still be satisfied."""
+        self.work = 0
         if len(self.known) + len(self._live) > MOST_TERMS // 4:
             self.forget()
         pasts = self.next_pasts(past)

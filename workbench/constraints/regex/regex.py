@@ -104,8 +104,5 @@ class _RegexMatcher(CharMatcher[Point]):
         return self._table.mask(*state)
 
     def expected(self, state: tuple[Point, int]) -> tuple[str, ...]:
-        point, partial = state
-        symbols = (
-            self.symbols(point) & self.alphabet.reach[partial] if partial else self.symbols(point)
-        )
+        symbols = self.symbols(state[0])
         return (describe_chars(self.alphabet.chars(symbols)),) if symbols else ()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from workbench.constraints.charset import CharSet
 from workbench.errors import ConstraintError
@@ -76,6 +77,7 @@ NOTHING: Node = Choice([])
 """Has no match. The functions below keep it out of every other node."""
 
 
+@lru_cache(maxsize=4096)
 def one_of(chars: CharSet) -> Node:
     return Chars(chars) if chars else NOTHING
 

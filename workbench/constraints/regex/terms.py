@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 from workbench.constraints.regex.syntax import EMPTY, Node
 from workbench.errors import ConstraintError
 
-MOST_ALTERNATIVES = 100_000
 MOST_TERMS = 400_000
+MOST_WORK = 1_000_000
 
 
 class Term:
@@ -86,6 +86,14 @@ class Terms:
 
     def __init__(self) -> None:
         self.known: dict[Hashable, Any] = {}
+        self.work = 0
+        """The alternatives handled for the present step of the automaton."""
+
+    def spend(self, work: int) -> None:
+        self.work += work
+        if self.work > MOST_WORK:
+            self.work = 0
+            raise too_large(f"{MOST_WORK:,} operations for one step")
 
     def _unique(self, kind: Callable[..., T], *parts: Any) -> T:
         term: T | None = self.known.get((kind, *parts))
@@ -100,19 +108,18 @@ class Terms:
 
     def union(self, terms: Iterable[Term]) -> Term:
         parts = frozenset(part for term in terms for part in alternatives(term))
-        if len(parts) > MOST_ALTERNATIVES:
-            raise too_large(f"{MOST_ALTERNATIVES:,} alternatives in one state")
+        self.spend(len(parts))
         if ALWAYS in parts:
             return ALWAYS
         return self._unique(Union, parts) if len(parts) > 1 else next(iter(parts), NEVER)
 
     def meet(self, *terms: Term) -> Term:
         """Unions are multiplied out. Nested, they could grow deeper with every character."""
-        options = [tuple(alternatives(term)) for term in terms if term is not ALWAYS]
-        if len(options) < 2:
-            return next((term for term in terms if term is not ALWAYS), ALWAYS)
-        if math.prod(map(len, options)) > MOST_ALTERNATIVES:
-            raise too_large(f"{MOST_ALTERNATIVES:,} alternatives in one state")
+        binding = [term for term in terms if term is not ALWAYS]
+        if len(binding) < 2:
+            return binding[0] if binding else ALWAYS
+        options = [tuple(alternatives(term)) for term in binding]
+        self.spend(4 * math.prod(map(len, options)))
         return self.union(map(self._meet_alternatives, itertools.product(*options)))
 
     def _meet_alternatives(self, terms: Iterable[Term]) -> Term:

@@ -5,6 +5,7 @@ so a few are kept as cursors, and the nearest one behind a state is moved up to 
 """
 
 import json
+import re
 from functools import lru_cache
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -19,6 +20,8 @@ from workbench.errors import ConstraintError
 from workbench.text.token_set import Mask
 from workbench.text.vocabulary import Vocabulary
 
+_QUOTATION = re.compile(r"\s*\d*\s*\||\s*\^+\s*$")
+_PREAMBLE = re.compile(r"^(at \d+\(\d+\): )?(failed to compile JSON schema: )?")
 _CURSORS_KEPT = 64
 _LAST_BYTES = {"object": b"}", "array": b"]", "string": b'"'}
 
@@ -149,8 +152,5 @@ def _checked(matcher: Any) -> Any:
 
 def reason(matcher: Any) -> str:
     """llguidance's error, without its quotation of the grammar that we wrapped the schema in."""
-    lines = matcher.get_error().splitlines()
-    first = lines[0].partition("): ")[2] if lines[0].startswith("at ") else lines[0]
-    return " ".join(
-        [first, *(line.strip() for line in lines[1:] if " | " not in line[:10])]
-    ).strip()[:400]
+    lines = [line for line in matcher.get_error().splitlines() if not _QUOTATION.match(line)]
+    return _PREAMBLE.sub("", " ".join(map(str.strip, lines)))[:400]

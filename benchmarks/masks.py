@@ -1,0 +1,231 @@
+"""Time masks beside llguidance and xgrammar, on the same texts in one process.
+
+./run python -m pip install xgrammar
+./run python benchmarks/masks.py [--model ID] [--texts N]
+
+Each engine makes a mask before every token of a text, and then takes the token.
+"""
+
+import argparse
+import gc
+import importlib
+import json
+import random
+import time
+from collections.abc import Callable, Iterator
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import llguidance
+import llguidance.hf
+import numpy as np
+import texts
+import transformers
+
+import workbench as wb
+
+DATASETS = Path(__file__).parent.parent / "datasets"
+SLOWEST_PEER_SECONDS = 60
+
+Stepper = Callable[[int], bool]
+"""Makes a mask, takes the token, and says whether it was allowed."""
+Compiled = Callable[[], Stepper]
+
+
+class Case(NamedTuple):
+    name: str
+    kind: str
+    source: str
+    text: Callable[[random.Random], str]
+
+
+def cases() -> Iterator[Case]:
+    yield Case("e-mail address", "regex", r"[\w.+-]+@[\w-]+(\.[\w-]+)+", texts.email)
+    yield Case("timestamp", "regex", r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ", texts.timestamp)
+    yield Case("bounded quotation", "regex", r'"[^"\n]{0,300}"', texts.quoted)
+    yield Case("sentences", "regex", r"([A-Z][a-z]*( [a-z]+)*\. ?)+", texts.prose)
+    source = texts.prose(random.Random(-1), 90)[:4096]
+    yield Case(
+        "substring of 4 kB", "substring", source, lambda r: source[r.randrange(3800) :][:200]
+    )
+    for name, text in (("JSON", texts.json_text), ("SQL", texts.sql), ("C", texts.c_program)):
+        grammar = (DATASETS / f"grammars/{name.lower()}.lark").read_text()
+        yield Case(f"{name} grammar", "lark", grammar, text)
+    yield Case(
+        "JSON Schema", "schema", (DATASETS / "schemas/person.json").read_text(), texts.person
+    )
+
+
+class Ours:
+    name = "workbench"
+
+    def __init__(self, model: str) -> None:
+        self.vocab = wb.Vocabulary.load(model)
+
+    def compile(self, case: Case) -> Compiled:
+        kinds: dict[str, Callable[[str], wb.Constraint]] = {
+            "regex": wb.Regex,
+            "substring": wb.Substring,
+            "lark": wb.Grammar,
+            "schema": lambda source: wb.JsonSchema(json.loads(source)),
+        }
+        start = kinds[case.kind](case.source).start(self.vocab)
+        return lambda: stepper(start)
+
+
+class Llguidance:
+    name = "llguidance"
+
+    def __init__(self, tokenizer: Any) -> None:
+        self._tokenizer = llguidance.hf.from_tokenizer(tokenizer)
+
+    def compile(self, case: Case) -> Compiled:
+        rules = {
+            "regex": f"start: /{llguidance.regex_to_lark(case.source, '')}/",
+            "substring": f"start: %regex {json.dumps({'substring_chars': case.source})}",
+            # It has no `!` before a rule, which only shapes Lark's trees.
+            "lark": case.source.replace("\n!", "\n"),
+            "schema": f"start: %json {case.source}",
+        }
+        grammar = '%llguidance {"no_forcing": true}\n' + rules[case.kind]
+        matcher = llguidance.LLMatcher(self._tokenizer, grammar, log_level=0)
+        if matcher.is_error():
+            raise RuntimeError(matcher.get_error())
+
+        def step(token: int) -> bool:
+            return bool(matcher.compute_bitmask()) and matcher.consume_token(token)
+
+        def begin() -> Stepper:
+            matcher.reset()  # which keeps what its lexer has learnt
+            return step
+
+        return begin
+
+
+class Xgrammar:
+    name = "xgrammar"
+
+    def __init__(self, tokenizer: Any) -> None:
+        self._module: Any = importlib.import_module("xgrammar")
+        info = self._module.TokenizerInfo.from_huggingface(tokenizer)
+        self._compiler = self._module.GrammarCompiler(info, max_threads=2)
+        self._bits = self._module.allocate_token_bitmask(1, info.vocab_size)
+
+    def compile(self, case: Case) -> Compiled:
+        compiler = self._compiler
+        if case.kind == "substring":
+            rules = f"start: %regex {json.dumps({'substring_chars': case.source})}"
+            grammar = compiler.compile_lark(rules)
+        elif case.kind == "lark":
+            grammar = compiler.compile_lark(case.source.replace("\n!", "\n"))
+        else:
+            method = (
+                compiler.compile_regex if case.kind == "regex" else compiler.compile_json_schema
+            )
+            grammar = method(case.source)
+
+        def begin() -> Stepper:
+            matcher = self._module.GrammarMatcher(grammar)
+
+            def step(token: int) -> bool:
+                matcher.fill_next_token_bitmask(self._bits)
+                return bool(matcher.accept_token(token))
+
+            return step
+
+        return begin
+
+
+def walk(step: Stepper, tokens: list[int]) -> list[float]:
+    """Microseconds for each token."""
+    times, deadline = [], time.perf_counter() + SLOWEST_PEER_SECONDS
+    for token in tokens:
+        started = time.perf_counter()
+        if not step(token):
+            raise RuntimeError("it refused a valid text")
+        times.append(1e6 * (time.perf_counter() - started))
+        if started > deadline:
+            raise RuntimeError(f"one text took over {SLOWEST_PEER_SECONDS} s")
+    return times
+
+
+def measure(engine: Ours | Llguidance | Xgrammar, case: Case, walks: list[list[int]]) -> str:
+    gc.collect()
+    started = time.perf_counter()
+    begin = engine.compile(case)
+    step = begin()
+    walk(step, walks[0][:1])
+    first = 1e3 * (time.perf_counter() - started)
+    cold, warm = walk(step, walks[0][1:]), list[float]()
+    for tokens in walks[1:]:
+        warm += walk(begin(), tokens) if sum(warm) < 1e6 * SLOWEST_PEER_SECONDS else []
+    walk(begin(), walks[0][:100])
+    again = walk(begin(), walks[0][:100])
+    cells = [f"{np.mean(times):,.0f} / {np.percentile(times, 99):,.0f}" for times in (cold, warm)]
+    return f"{first:,.1f} | {' | '.join(cells)} | {np.mean(again):,.0f}"
+
+
+def growth(ours: Ours) -> None:
+    """Whether a mask gets dearer as the text gets longer."""
+    print("\n| Text | Tokens | Mean µs in each quarter |\n|---|---|---|")
+    rng, known = random.Random(0), {case.name: case for case in cases()}
+    document = texts.json_text(rng, members=300)
+    gbnf = wb.Grammar((DATASETS / "grammars/json.gbnf").read_text(), "gbnf")
+    for name, constraint, text in [
+        ("JSON, Lark", wb.Grammar(known["JSON grammar"].source), document),
+        ("JSON, right-recursive GBNF", gbnf, document),
+        ("JSON, schema", wb.JsonSchema(True), json.dumps(json.loads(document))),
+        ("C", wb.Grammar(known["C grammar"].source), texts.c_program(rng, functions=40)),
+    ]:
+        times = walk(stepper(constraint.start(ours.vocab)), ours.vocab.encode(text))
+        quarters = ", ".join(f"{part.mean():.0f}" for part in np.array_split(np.array(times), 4))
+        print(f"| {name} | {len(times):,} | {quarters} |", flush=True)
+
+
+def stepper(state: wb.ConstraintState) -> Stepper:
+    def step(token: int) -> bool:
+        nonlocal state
+        allowed = state.mask()[token]
+        state = state.advance(token)
+        return bool(allowed)
+
+    return step
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--texts", type=int, default=20)
+    arguments = parser.parse_args()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(arguments.model)
+    ours = Ours(arguments.model)
+    try:
+        engines: list[Any] = [ours, Llguidance(tokenizer), Xgrammar(tokenizer)]
+    except ModuleNotFoundError:
+        raise SystemExit("the peer is missing: ./run python -m pip install xgrammar") from None
+
+    print(", ".join(f"{name} {version(name)}" for name in ("llguidance", "xgrammar", "numba")))
+    warm_ups = {"regex": "ab", "substring": "ab", "lark": 'start: "a" "b"', "schema": "{}"}
+    for engine in engines:
+        started = time.perf_counter()
+        for kind, source in warm_ups.items():
+            token = ours.vocab.encode("1" if kind == "schema" else "a")
+            walk(engine.compile(Case("", kind, source, str))(), token)
+        print(f"{engine.name}: first use {time.perf_counter() - started:.2f} s")
+
+    print("\n| Constraint | Engine | First mask, ms | Cold, µs | Warm, µs | Again, µs |")
+    print("|---|---|---|---|---|---|")
+    for case in cases():
+        walks = [ours.vocab.encode(case.text(random.Random(i))) for i in range(arguments.texts)]
+        for engine in engines:
+            try:
+                cells = measure(engine, case, walks)
+            except RuntimeError as error:
+                cells = f"failed: {str(error).splitlines()[0]:.90} | | |"
+            print(f"| {case.name * (engine is ours)} | {engine.name} | {cells} |", flush=True)
+    growth(ours)
+
+
+if __name__ == "__main__":
+    main()
