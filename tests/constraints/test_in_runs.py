@@ -265,6 +265,12 @@ def test_a_retry_keeps_what_came_before_the_offending_value():
     assert not any(re.search(rb"[a-z]", data) for data in run.steps.query("backtracked").bytes)
 
 
+def test_retries_do_not_count_as_a_runaway():
+    constraint = wb.JsonSchema(JUDGED[0])
+    options = {"sampler": [wb.Greedy()], "limits": wb.Limits(stalled_actions=5)}
+    assert stubborn().generate(constraint=constraint, **options).outputs[0].complete
+
+
 def test_retries_are_bounded():
     for schema, retries in itertools.product(
         [{"type": "array", "maxItems": 1, "not": {"type": "array"}}], [0, 3]

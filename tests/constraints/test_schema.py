@@ -95,6 +95,7 @@ def test_old_states_stay_valid_however_they_are_revisited():
     [
         ({"type": "string", "pattern": "^(?!a)"}, '"b"', '"a"'),
         ({"type": "string", "format": "email"}, '"a@b.org"', '"a"'),
+        ({"type": "array", "items": {"$ref": "#", "maxItems": 1}}, "[[[]], []]", "[[[], []]]"),
         ({"type": "number"}, "1e30", "1e999"),
         ({"type": "array", "contains": {"const": 1}}, "[2, 1]", "[2]"),
         (

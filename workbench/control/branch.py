@@ -133,6 +133,10 @@ class Branch:
                 "pass limits=wb.Limits(stalled_actions=...)"
             )
 
+    def start_over(self) -> None:
+        """Count growth from the present length, after going back in a way that is bounded."""
+        self._longest = len(self.tokens)
+
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Keep other tasks from changing the branch while this one waits for the model."""

@@ -82,4 +82,5 @@ class Guidance:
             branch.cut(guide.offset)  # a healed token holds text from before the constraint
         else:
             branch.rewind(length)
+        branch.start_over()
         return True

@@ -50,6 +50,10 @@ def prepare(source: str, spacing: str) -> Prepared:
         _loosen(inner, judge)
     schema["x-guidance"] = {"lenient": True, "coerce_one_of": True, **_SPACINGS[spacing]}
     _, matcher = start_matcher(byte_vocabulary(), schema)
+    if "circular references with sibling keys" in matcher.get_error():
+        for inner in judge.subschemas(schema):
+            _unmerge(inner)
+        judged, (_, matcher) = True, start_matcher(byte_vocabulary(), schema)
     if matcher.is_error():
         raise ConstraintError(f"bad JSON Schema: {reason(matcher)}")
     return Prepared(schema, judge, judged)
@@ -74,6 +78,17 @@ def _loosen(schema: dict[str, Any], judge: Judge) -> None:
             del schema[keyword]
     if "pattern" in schema and not _compiles(schema["pattern"]):
         del schema["pattern"]
+
+
+def _unmerge(schema: dict[str, Any]) -> None:
+    """llguidance cannot intersect a recursive reference with anything, so let it stand alone."""
+    for keyword in ("$ref", "allOf", "anyOf", "oneOf"):
+        if '"$ref"' in json.dumps({keyword: schema[keyword]} if keyword in schema else None):
+            if keyword == "allOf":
+                del schema[keyword][1:]
+            for other in schema.keys() - _KEPT_BESIDE_REF - {keyword, "x-guidance"}:
+                del schema[other]
+            return
 
 
 def _compiles(pattern: str) -> bool:
