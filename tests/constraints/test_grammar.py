@@ -101,6 +101,17 @@ def test_look_around_sees_past_a_terminal_and_a_lazy_one_ends_at_once(source, pa
     ]
 
 
+@pytest.mark.parametrize(
+    "terminal",
+    ["LAZY | /b+/", 'LAZY "b"?', "LAZY+", "/a.*?b|a/", "/a.*?b+/", "/a(ab)*?b?/", '"b"? LAZY'],
+)
+def test_laziness_ends_a_repeat_and_not_the_rest_of_its_terminal(terminal):
+    source = f"start: S\nS: {terminal}\nLAZY: /a[ab]*?a/"
+    parser, texts = lark.Lark(source, lexer="dynamic_complete"), list(walking.texts("ab", 6))
+    expected = [text for text in texts if lark_accepts(parser, text)]
+    assert list(filter(wb.Grammar(source).matches, texts)) == expected
+
+
 def test_larks_lazy_terminals_end_at_their_first_close():
     grammar = wb.Grammar(
         "start: ESCAPED_STRING | C_COMMENT\n%import common (ESCAPED_STRING, C_COMMENT)"
@@ -214,6 +225,8 @@ def test_masks_are_the_same_when_every_cache_keeps_being_dropped(monkeypatch):
     ("source", "syntax", "cause"),
     [
         ('start: "a" (\n', "lark", "line 1"),
+        ('start: ("a" | "b")~1..30', "lark", "rule start out as more than 10,000"),
+        ("start: " + " ".join(f'"{n}"?' for n in range(22)), "lark", "more than 10,000"),
         ("start: missing", "lark", "missing"),
         ("\nstart: A\nA: /(a)\\1/", "lark", "terminal A on line 3.*backreference"),
         ("start: /a*/", "lark", "can match the empty text"),

@@ -11,6 +11,7 @@ import pytest
 import tiny
 from scipy import stats
 
+import controllers
 import workbench as wb
 
 SCHEDULES = ["eager", "overlapped", "optimistic"]
@@ -265,6 +266,58 @@ def test_a_retry_keeps_what_came_before_the_offending_value():
     assert not any(re.search(rb"[a-z]", data) for data in run.steps.query("backtracked").bytes)
 
 
+def preferring(*tokens):
+    return wb.toy(tokens, lambda text: {token: 0.5**i for i, token in enumerate(tokens)})
+
+
+ONE_TO_19 = {"type": "integer", "minimum": 1, "maximum": 19}
+
+
+@pytest.mark.parametrize(
+    ("tokens", "constraint", "text"),
+    [
+        (["<eos>", "1", "0"], wb.JsonSchema(ONE_TO_19 | {"not": {"const": 1}}), "11"),
+        (
+            '"abc',
+            wb.JsonSchema({"enum": ["aa", "ab", "ac", "ba"], "not": {"enum": ["aa", "ab", "ba"]}}),
+            '"ac"',
+        ),
+        (
+            [" kg", "1", "2"],
+            wb.JsonSchema({"type": "integer", "not": {"anyOf": [{"const": 1}, {"minimum": 3}]}})
+            + wb.Regex(" kg"),
+            "2 kg",
+        ),
+    ],
+)
+def test_retries_leave_no_valid_value_out(tokens, constraint, text):
+    for schedule in SCHEDULES:
+        options = {"constraint": constraint, "sampler": [wb.Greedy()], "mask_schedule": schedule}
+        assert preferring(*tokens).generate(**options).text == text
+
+
+def test_bans_belong_to_their_constraint():
+    judged = wb.Sample(constraint=wb.JsonSchema({"enum": ["a", "b"], "not": {"const": "a"}}))
+
+    def step(seq):
+        if seq.generated_text == '"b"':
+            seq.variables["again"] = True
+            return wb.Splice(backtrack=3)
+        return wb.Sample(constraint=wb.Regex('"[ab]"')) if seq.variables else judged
+
+    assert preferring(*'"ab').run(tiny.controller(step), sampler=[wb.Greedy()]).text == '"a"'
+
+
+def test_a_recognizer_that_is_made_for_each_draw_keeps_its_state():
+    fresh = tiny.controller(lambda seq: wb.Sample(constraint=controllers.BalancedBrackets()))
+    lm = wb.toy("()", lambda text: {")": 0.6, "(": 0.4})
+    assert lm.run(fresh, sampler=[wb.Greedy()], max_tokens=4).text == "()()"
+
+
+def test_a_stop_token_is_not_forced_past():
+    assert outcome(tiny.uniform().generate(constraint=wb.Regex("abc"), stop=[1])) == ("a", "stop")
+
+
 def test_retries_do_not_count_as_a_runaway():
     constraint = wb.JsonSchema(JUDGED[0])
     options = {"sampler": [wb.Greedy()], "limits": wb.Limits(stalled_actions=5)}
@@ -273,7 +326,7 @@ def test_retries_do_not_count_as_a_runaway():
 
 def test_retries_are_bounded():
     for schema, retries in itertools.product(
-        [{"type": "array", "maxItems": 1, "not": {"type": "array"}}], [0, 3]
+        [{"type": "array", "maxItems": 1, "not": {"maxItems": 1}}], [0, 3]
     ):
         run = stubborn().generate(
             constraint=wb.JsonSchema(schema), max_retries=retries, seed=0, max_tokens=9999

@@ -49,6 +49,7 @@ def test_whole_words_and_punctuation():
         False,
         False,
     ]
+    assert not wb.Substring("नमस्ते", whole_words=True).matches("नमस")
     assert quote.parse('far"') == "far"
 
 
@@ -61,6 +62,7 @@ def test_whole_words_and_punctuation():
         lambda: wb.Choices(["\ud800"]),
         lambda: wb.Substring("  ", whole_words=True),
         lambda: wb.Substring(None),
+        lambda: sum([wb.Regex("a")] * 600, wb.Regex("b")),
     ],
 )
 def test_b7_bad_choices_and_sources_are_refused(make):
@@ -146,6 +148,7 @@ class Counting(wb.Recognizer):
     ("override", "cause"),
     [
         ({"initial": lambda self: []}, "not hashable"),
+        ({"step": lambda self, state, byte: False}, "to refuse a byte, return None"),
         ({"initial": lambda self: None}, "None as its initial state"),
         ({"step": lambda self, state, byte: 1 // byte}, r"ZeroDivisionError.* in <lambda>\(0, 0\)"),
         ({"accepts": lambda self, state: state == 1}, "allows b'aaa', but accepts no text"),

@@ -15,10 +15,36 @@ PROMPTS = torch.tensor([[1, 10, 11], [1, 12, 13]])
 def test_transformers_generates_under_a_constraint(llama, options):
     model, lm = llama
     processor = wb.Regex("the (cat|dog)[0-9]{1,2}").logits_processor(lm.vocab)
-    for prompts in (PROMPTS, PROMPTS[:1, :2]):  # one processor serves call after call
+    for prompts in (PROMPTS, PROMPTS[:1, :2]):  # an unrelated prompt starts afresh
         rows = model.generate(prompts, logits_processor=[processor], max_new_tokens=16, **options)
         for row in rows[:, prompts.shape[1] :]:
             assert re.fullmatch("the (cat|dog)[0-9]{1,2}", lm.vocab.decode(row))
+
+
+def test_rows_that_go_back_after_a_rejected_draft_stay_constrained(llama):
+    model, lm = llama
+    prompt, regex = (
+        torch.tensor([lm.vocab.encode("a 123 the cat a 123 the cat a")]),
+        wb.Regex(" [0-9]{9}"),
+    )
+    plain, drafted = (
+        model.generate(
+            prompt,
+            logits_processor=[regex.logits_processor(lm.vocab)],
+            max_new_tokens=20,
+            **options,
+        )
+        for options in ({}, {"prompt_lookup_num_tokens": 4})
+    )
+    assert drafted.tolist() == plain.tolist()
+    assert regex.matches(lm.vocab.decode(drafted[0, prompt.shape[1] :]))
+
+
+def test_a_longer_prompt_for_a_used_processor_is_refused():
+    processor = wb.Regex("a+").logits_processor(tiny.uniform().vocab)
+    processor(torch.tensor([[1]]), torch.zeros(1, 6))
+    with pytest.raises(wb.ConstraintError, match="new processor"):
+        processor(torch.tensor([[1, 2, 3]]), torch.zeros(1, 6))
 
 
 def test_greedy_tokens_are_the_engines(llama):

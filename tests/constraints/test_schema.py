@@ -12,6 +12,7 @@ import walking
 import workbench as wb
 
 VOCAB = walking.vocabulary('"a1,:}] ', longest=2, extra=["true", "false", '{"', '":', '": "'])
+DRAFT_7 = "https://json-schema.org/draft-07/schema"
 PAIR = {
     "type": "object",
     "properties": {"a": {"type": "boolean"}, "b": {"type": "array", "maxItems": 2}},
@@ -96,6 +97,23 @@ def test_old_states_stay_valid_however_they_are_revisited():
         ({"type": "string", "pattern": "^(?!a)"}, '"b"', '"a"'),
         ({"type": "string", "format": "email"}, '"a@b.org"', '"a"'),
         ({"type": "array", "items": {"$ref": "#", "maxItems": 1}}, "[[[]], []]", "[[[], []]]"),
+        ({"properties": {"a": {}, "b": {}}, "minProperties": 1}, '{"a": 1}', "{}"),
+        ({"const": 2**53 + 1}, str(2**53 + 1), str(2**53)),
+        (
+            {"type": "integer", "minimum": -(2**63), "maximum": 2**63 - 1},
+            str(2**63 - 1),
+            str(2**63),
+        ),
+        ({"type": "number", "default": float("inf"), "multipleOf": 2**33}, str(2**34), "1"),
+        ({"patternProperties": {"^a": {"type": "null"}, "b$": {}}}, '{"ab": null}', '{"ab": 1}'),
+        ({"$schema": "http://json-schema.org/schema#", "type": "null"}, "null", "1"),
+        ({"$schema": DRAFT_7, "items": [{"type": "null"}]}, "[null, 1]", "[1]"),
+        ({"$schema": DRAFT_7, "$ref": "#/c/A", "c": {"A": {"pattern": "(?!a)^"}}}, '"b"', '"a"'),
+        (
+            {"$schema": DRAFT_7, "dependencies": {"c": {"required": ["d"]}, "a": ["b"]}},
+            '{"a": 1, "b": 2}',
+            '{"a": 1}',
+        ),
         ({"type": "number"}, "1e30", "1e999"),
         ({"type": "array", "contains": {"const": 1}}, "[2, 1]", "[2]"),
         (
@@ -114,6 +132,25 @@ def test_the_judge_has_the_last_word(schema, good, bad):
     assert (constraint.matches(good), constraint.matches(bad)) == (True, False)
 
 
+def test_random_decimal_bounds_against_comparison():
+    rng = random.Random(0)
+    for _ in range(40):
+        low, high = sorted(round(rng.uniform(-3, 3), rng.randrange(4)) for _ in range(2))
+        constraint = wb.JsonSchema({"type": "number", "minimum": low, "maximum": high})
+        near = [
+            round(x + rng.choice([0, 0, 0.01, -0.1]), n) + 0.0
+            for x in (low, high)
+            for n in (1, 2, 3) * 3
+        ]
+        for number in near + [int(x * 10) / 10 for x in (low, high)]:
+            assert constraint.matches(str(number)) == (low <= number <= high), (low, number, high)
+
+
+def test_a_schema_is_judged_also_for_what_lies_behind_a_reference():
+    assert wb.JsonSchema({"$ref": "#/c/A", "c": {"A": {"uniqueItems": True}}}).judged
+    assert not wb.JsonSchema(PAIR).judged
+
+
 def nested(depth):
     return {"items": nested(depth - 1)} if depth else {}
 
@@ -127,6 +164,9 @@ def nested(depth):
         ({"properties": {"a": {"type": "text"}}}, r"at \$\.properties\.a\.type"),
         ({"type": "integer", "minimum": 5, "maximum": 4}, r"Schema: Unsatisfiable.*minimum.*\)$"),
         ({"$ref": "#/$defs/gone"}, "leads to no schema"),
+        ({"not": {}}, "excludes all"),
+        ({"type": "string", "not": {"type": "string"}}, "excludes all"),
+        ({"$schema": "http://json-schema.org/draft-03/schema#"}, "draft 4 is the oldest"),
         ({"$ref": "#"}, "leads back to itself"),
         (nested(150), "nested more than 100"),
     ],

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any, Self
 
 from workbench.constraints.combined import BothMatcher, EitherMatcher, ThenMatcher
@@ -15,6 +15,7 @@ from workbench.text.decoder import to_text
 from workbench.text.vocabulary import Vocabulary
 
 MATCHERS_KEPT = 16
+MOST_COMBINED = 50
 MOST_SOURCE_CHARACTERS = 1_000_000
 
 
@@ -75,6 +76,9 @@ class Constraint(ABC):
     def __add__(self, other: "Constraint") -> "Constraint":
         return _Combination(self, "+", other)
 
+    def __radd__(self, other: object) -> "Constraint":
+        return check_constraint(other) + self
+
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
@@ -125,6 +129,15 @@ class _Combination(Constraint):
 
     def __post_init__(self) -> None:
         check_constraint(self.right)
+        if self._depth > MOST_COMBINED:
+            raise ConstraintError(
+                f"constraints are combined more than {MOST_COMBINED} deep; "
+                "one Choices, Regex or Grammar can hold many alternatives"
+            )
+
+    @cached_property
+    def _depth(self) -> int:
+        return 1 + max(getattr(side, "_depth", 0) for side in (self.left, self.right))
 
     @property
     def judged(self) -> bool:

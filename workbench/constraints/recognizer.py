@@ -46,6 +46,16 @@ class Recognizer(Constraint, Generic[S]):
     def _bind(self, vocab: Vocabulary) -> Matcher[S]:
         return _RecognizerMatcher(self, vocab)
 
+    def __eq__(self, other: object) -> bool:
+        """By value, so that one that is made anew for each `Sample` keeps its state."""
+        try:
+            return self is other or (type(self) is type(other) and vars(self) == vars(other))
+        except ValueError:  # two arrays, which give no one answer
+            return False
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
     def _identity(self) -> Hashable:
         """With the attributes, so that a recognizer that was changed does not get stale masks."""
         try:
@@ -110,7 +120,10 @@ class _Calls(Generic[S]):
         return state
 
     def step(self, state: S, byte: int) -> S | None:
-        return self.call(self._recognizer.step, state, byte)
+        following = self.call(self._recognizer.step, state, byte)
+        if following is False and not isinstance(state, bool):
+            raise self.error("returned False from step; to refuse a byte, return None")
+        return following
 
     def accepts(self, state: S) -> bool:
         return bool(self.call(self._recognizer.accepts, state))

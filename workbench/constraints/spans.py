@@ -5,7 +5,8 @@ down the trie from each of them, so there is no automaton to build, whatever the
 """
 
 import re
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
@@ -74,7 +75,7 @@ class Substring(Constraint):
         boundaries = np.flatnonzero((text & 0xC0) != 0x80)
         starts, ends = boundaries[:-1], np.zeros(len(text), dtype=np.bool_)
         if self.whole_words:
-            spans = np.array([word.span() for word in re.finditer(_WORD, source)])
+            spans = np.array([word.span() for word in _words(source)])
             starts, boundaries = boundaries[spans[:, 0]], boundaries[spans[:, 1]]
         ends[boundaries] = True
         quote = _SpanMatcher(vocab, text, starts, ends, may_be_empty=False)
@@ -87,8 +88,11 @@ class Substring(Constraint):
         return f"Substring({self.source[:40]!r}{'...' * (len(self.source) > 40)})"
 
 
-# A word keeps its combining accents and inner apostrophes. Other marks stand alone.
-_WORD = r"\w[\w\u0300-\u036f]*(?:['\u2019]\w+)*|\S"
+def _words(source: str) -> Iterator[re.Match[str]]:
+    """A word keeps its combining marks and inner apostrophes. Other signs stand alone."""
+    marks = "".join(char for char in set(source) if unicodedata.category(char).startswith("M"))
+    letters = rf"[\w{marks}]+"
+    return re.finditer(rf"{letters}(?:['\u2019]{letters})*|\S", source)
 
 
 def _as_array(data: bytes) -> np.ndarray:

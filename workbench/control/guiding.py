@@ -5,14 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from workbench.constraints.constraint import Constraint
-from workbench.constraints.matcher import Fault
 from workbench.control.branch import Branch, Guide, Mark
 from workbench.control.masking import Gate
 from workbench.control.options import Settings
 from workbench.control.retrying import Retries
 from workbench.sampling.stage import Stage
-
-_ALL_TRIED = Fault(0, 0, "every way on from here has been tried")
 
 
 class Guidance:
@@ -21,7 +18,7 @@ class Guidance:
     def __init__(self, branch: Branch, settings: Settings) -> None:
         self._branch, self._settings = branch, settings
         self._owner = object()  # shared with forks; an earlier passage's states are not ours
-        self._retries: dict[int, Retries] = {}  # by the offset at which the constraint began
+        self._retries: dict[int, tuple[Constraint, Retries]] = {}  # by the text's offset
 
     def on(self, fork: Branch) -> "Guidance":
         twin = copy.copy(self)
@@ -53,30 +50,37 @@ class Guidance:
         queued = guide.queued[1:] if guide.queued[:1] == (token,) else ()
         return replace(guide, state=guide.state.advance(token), queued=queued)
 
+    def _retries_of(self, guide: Guide) -> Retries:
+        constraint, retries = self._retries.get(guide.offset, (None, Retries()))
+        return retries if constraint == guide.constraint else Retries()
+
     def gate(self, guide: Guide, stages: Sequence[Stage]) -> Gate:
-        banned: list[int] = []
-        if retries := self._retries.get(guide.offset):
-            banned = retries.banned_tokens(self._branch.vocab, self._text(guide))
-        return Gate(self._branch.shared, guide.state, banned, self._settings.mask_schedule, stages)
+        state, retries = guide.state, self._retries_of(guide)
+        banned = retries.banned_tokens(state.vocab, self._text(guide)) if retries.count else []
+        # A refused number could take more digits, so only the model can say that it has ended.
+        refused = bool(state.fault) and not state.complete
+        may_give_up = refused and self._text(guide) not in retries.unfinished
+        schedule = self._settings.mask_schedule
+        return Gate(self._branch.shared, state, banned, schedule, stages, may_give_up=may_give_up)
 
     def _text(self, guide: Guide) -> bytes:
         return bytes(self._branch.data[guide.offset :])
 
     def retry(self, guide: Guide) -> bool:
         """At a dead end that a judge caused, go back to the offending value, if retries remain."""
-        branch, retries = self._branch, self._retries.get(guide.offset, Retries())
-        fault = guide.state.fault or (_ALL_TRIED if retries.bans else None)
-        if fault is None:
+        branch, retries, fault = self._branch, self._retries_of(guide), guide.state.fault
+        if fault is None and not retries.count:
             return False
         start, text = guide.constraint.start(branch.vocab), self._text(guide)
-        spent = len(retries.bans) >= self._settings.max_retries
+        spent = retries.count >= self._settings.max_retries
         plan = None if spent else retries.after(start, text, fault)
         if last := branch.ending or (branch.links[-1].record if branch.links else None):
-            outcome = f"Retry {len(retries.bans) + 1}" if plan else "No retry is left"
-            last.note = f"{outcome}: {fault.reason}"
+            outcome = f"Retry {retries.count + 1}" if plan else "No retry is left"
+            last.note = f"{outcome}: {fault.reason if fault else 'every way on is banned'}"
         if plan is None:
             return False
-        self._retries[guide.offset], offset = plan
+        retries, offset = plan
+        self._retries[guide.offset] = guide.constraint, retries
         length = branch.length_within(guide.offset + offset)
         if length and branch.links[length - 1].end < guide.offset:
             branch.cut(guide.offset)  # a healed token holds text from before the constraint

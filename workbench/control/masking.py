@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from time import perf_counter
 
+import numpy as np
+
 from workbench.constraints.state import ConstraintState
 from workbench.control.options import MaskSchedule
 from workbench.control.shared import Shared
@@ -23,19 +25,20 @@ class Gate:
         banned: Sequence[int],
         schedule: MaskSchedule,
         stages: Sequence[Stage],
+        *,
+        may_give_up: bool,
     ) -> None:
         self._shared, self._state, self._banned = shared, state, banned
-        # A value that only its judge refuses may ask to end, and is then taken back.
-        self._extra = list(state.vocab.eos_ids) if state.fault else []
+        self.open = may_give_up
+        """Whether any token may be drawn, so that an illegal one can say that the value is over."""
         commutes = all(getattr(stage, "commutes_with_mask", False) for stage in stages)
         self.schedule = "eager" if schedule == "optimistic" and not commutes else schedule
         self._eager = self._compute() if self.schedule == "eager" else None
         self._future: Future[tuple[Mask, float]] | None = None
 
     def _compute(self) -> Mask:
-        mask = self._state.mask()
-        if self._extra or self._banned:
-            mask[self._extra] = True
+        mask = np.ones(len(self._state.vocab), dtype=np.bool_) if self.open else self._state.mask()
+        if self._banned:
             mask[list(self._banned)] = False
         return mask
 
@@ -48,7 +51,7 @@ class Gate:
             self._future = _worker.submit(self._timed)
 
     def allows(self, token: int) -> bool:
-        return token not in self._banned and (token in self._extra or self._state.allows(token))
+        return token not in self._banned and (self.open or self._state.allows(token))
 
     def mask(self) -> Mask:
         if self._future is None:

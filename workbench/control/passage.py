@@ -133,14 +133,21 @@ class Passage:
                 return
             if self.out_of_room():
                 return
-            if may_force and (guide := guidance.forced(guide)).queued:
+            guide = guidance.forced(guide) if may_force else guide
+            if may_force and guide.queued and guide.queued[0] not in self.settings.stop.tokens:
                 self._force(guide.queued[0], guide)
                 return
             gate = guidance.gate(guide, stages)
         searched = len(branch.data)
-        drawn = await calls.draw(branch, mask, stages, ending=self._ends_unseen, gate=gate)
+
+        def gives_up(token: int) -> bool:
+            return gate.open and not guide.state.allows(token)
+
+        drawn = await calls.draw(
+            branch, mask, stages, ending=lambda t: gives_up(t) or self._ends_unseen(t), gate=gate
+        )
         with watch.phase("mask"):
-            if drawn is None or (drawn.token in branch.vocab.eos_ids and not guide.state.complete):
+            if drawn is None or gives_up(drawn.token):
                 self._end_or_retry(guide)
                 return
             if drawn.kept:

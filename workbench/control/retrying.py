@@ -1,7 +1,9 @@
 """Going back when a judge refuses a value that the masks let through.
 
 Fresh noise is not enough, since a greedy or confident model would write the same again. So each
-refused text is banned, and the token that would complete it is masked.
+refused text is banned, and the token that would complete it is masked. Near misses of a string or
+number could use up the retries, so after two failures its first character is banned too. That is
+only a hunch, and is given up if it leaves no way on.
 """
 
 from dataclasses import dataclass, replace
@@ -14,31 +16,56 @@ from workbench.text.vocabulary import Vocabulary
 
 @dataclass(frozen=True)
 class Retries:
+    count: int = 0
     bans: tuple[bytes, ...] = ()
-    """Beginnings that the constrained text may no longer have, one for each retry."""
+    """Beginnings that the constrained text may no longer have."""
+    hunches: tuple[bytes, ...] = ()
+    trusts_hunches: bool = True
+    unfinished: frozenset[bytes] = frozenset()
+    """Refused numbers at the very end of the text, which more digits might mend."""
     places: frozenset[bytes] = frozenset()
     """The texts before the values that were refused."""
 
     def banned_tokens(self, vocab: Vocabulary, text: bytes) -> list[int]:
-        rests = (ban[len(text) :] for ban in self.bans if ban.startswith(text))
+        rests = (ban[len(text) :] for ban in self.bans + self.hunches if ban.startswith(text))
         return [token for rest in rests for token in vocab.starting_with(rest)]
 
-    def after(self, start: ConstraintState, text: bytes, fault: Fault) -> tuple[Self, int] | None:
-        """With one more ban; and the offset to write again from. None if there was no choice."""
-        first, end = len(text) - fault.start, len(text) - fault.end
+    def after(
+        self, start: ConstraintState, text: bytes, fault: Fault | None
+    ) -> tuple[Self, int] | None:
+        """With one more retry; and the offset to write again from. None if there was no choice.
+
+        With no `fault`, it is the bans themselves that have left no way on.
+        """
+        retries = replace(self, count=self.count + 1)
+        if fault is None and self.hunches:
+            earliest = min(len(text), *map(len, self.hunches)) - 1
+            return replace(retries, hunches=(), trusts_hunches=False), max(0, earliest)
+        first, end = (
+            len(text) - (fault.start if fault else 0),
+            len(text) - (fault.end if fault else 0),
+        )
+        atomic = bool(fault and fault.atomic)
 
         def is_choice(offset: int) -> bool:
             return len(start.feed(text[:offset]).next_bytes()) > 1
 
-        if fault.atomic and (text[:first] in self.places or not fault.end):
-            # Near misses of a string or number would use up the retries, so change how it starts.
-            choices = (offset for offset in range(first, end) if is_choice(offset))
-            end = next((o + 1 for o in choices if text[o : o + 1] != b'"'), end)
-        elif fault.atomic and text[end - 1 : end].isdigit():
-            end += 1  # with what ended the number, or 3 would ban 30
+        if atomic and self.trusts_hunches and text[:first] in self.places:
+            choices = (o for o in range(first, end) if text[o : o + 1] != b'"' and is_choice(o))
+            if (offset := next(choices, None)) is not None:
+                retries = replace(retries, hunches=(*self.hunches, text[: offset + 1]))
+        retries = replace(retries, places=self.places | {text[:first]})
+        if (
+            fault
+            and end == len(text)
+            and text not in self.unfinished
+            and start.feed(text).can_continue
+        ):
+            return replace(retries, unfinished=self.unfinished | {text}), first
+        if atomic and text[end - 1 : end].isdigit():
+            end = min(end + 1, len(text))  # with what ended the number, or 3 would ban 30
         while end and not is_choice(end - 1):
             end -= 1
-        if not end:
-            return None
-        retries = replace(self, bans=(*self.bans, text[:end]), places=self.places | {text[:first]})
-        return retries, min(first, end - 1)
+        return (
+            (replace(retries, bans=(*self.bans, text[:end])), min(first, end - 1)) if end else None
+        )

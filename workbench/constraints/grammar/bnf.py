@@ -16,8 +16,6 @@ class Terminal(NamedTuple):
     node: Node
     label: str
     """What explanations call it."""
-    lazy: bool = False
-    """Whether it ends at its first match."""
     priority: int = 0
     literal: bool = False
 

@@ -1,10 +1,12 @@
 """Lark grammars, read by lark itself."""
 
 import json
+import math
 import re
 from typing import Any
 
 import lark
+from lark.load_grammar import REPEAT_BREAK_THRESHOLD, load_grammar
 
 from workbench.constraints.grammar.bnf import Bnf, Rule, Terminal
 from workbench.constraints.grammar.machine import Machine
@@ -13,6 +15,8 @@ from workbench.constraints.regex.reader import PatternReader
 from workbench.constraints.regex.syntax import NOTHING
 from workbench.errors import ConstraintError, describe
 
+MOST_WAYS = 10_000
+
 _HELPER_RULE = re.compile(r"__(.+?)_(?:star|plus|repeat)\w*")
 
 
@@ -20,7 +24,12 @@ class LarkGrammar:
     def __init__(self, source: str, start: str | None) -> None:
         start = start or "start"
         try:
-            self._lark = lark.Lark(source, parser="earley", lexer=GivenTokens, start=start)
+            loaded, _ = load_grammar(source, "<string>", [], False)
+            for name, _, tree, _ in loaded.rule_defs:
+                _count_ways(tree, name)
+            self._lark = lark.Lark(loaded, parser="earley", lexer=GivenTokens, start=start)
+        except ConstraintError:
+            raise
         except lark.LarkError as error:
             raise ConstraintError(f"bad Lark grammar: {error}") from None
         except Exception as error:  # such as a missing import, or nesting past Python's limit
@@ -42,6 +51,28 @@ class LarkGrammar:
         return self._lark.parse(tokens)
 
 
+def _count_ways(tree: Any, rule: str) -> int:
+    """Lark multiplies a rule's options out. Refuse first what it would never finish."""
+    if not isinstance(tree, lark.Tree):
+        return 1
+    counts = [_count_ways(child, rule) for child in tree.children]
+    ways = sum(counts) if tree.data == "expansions" else math.prod(counts) + (tree.data == "maybe")
+    if tree.data == "expr":
+        operator, *bounds = map(str, tree.children[1:])
+        if operator != "~":
+            ways = {"?": ways + 1, "*": 2, "+": 1}[operator]
+        elif int(bounds[-1]) < REPEAT_BREAK_THRESHOLD:
+            ways = sum(ways**count for count in range(int(bounds[0]), int(bounds[-1]) + 1))
+        else:
+            ways = ways**5  # a long repeat is built from rules of up to five copies
+    if ways > MOST_WAYS:
+        raise ConstraintError(
+            f"Lark would write the rule {rule} out as more than {MOST_WAYS:,} alternatives; "
+            "give its groups and optional parts rules or terminals of their own"
+        )
+    return ways
+
+
 def _terminal(definition: Any, source: str) -> Terminal:
     pattern, name = definition.pattern, str(definition.name)
     literal = isinstance(pattern, lark.lexer.PatternStr)
@@ -56,7 +87,7 @@ def _terminal(definition: Any, source: str) -> Terminal:
             f"the terminal {label}{_line(name, source)} can match the empty text, which Lark "
             "does not allow; make it optional in the rule instead"
         )
-    return Terminal(reader.node, label, reader.lazy, definition.priority, literal)
+    return Terminal(reader.node, label, definition.priority, literal)
 
 
 def _line(name: str, source: str) -> str:

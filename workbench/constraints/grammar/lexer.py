@@ -1,13 +1,13 @@
 """A lexer that never chooses: it says where each terminal could end, and goes on all the same."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from workbench.constraints.grammar.bnf import Terminal
 from workbench.constraints.regex.language import Language, Past, Point
-from workbench.constraints.regex.syntax import NOTHING
-from workbench.constraints.regex.terms import ALWAYS, END, NEVER, Term
+from workbench.constraints.regex.syntax import NOTHING, Choice, Node, Repeat, descendants
+from workbench.constraints.regex.terms import ALWAYS, END, NEVER, Chain, Meet, Term, alternatives
 
 
 class Thread(NamedTuple):
@@ -48,6 +48,11 @@ class Lexer:
         self.terminals = terminals
         self.language = Language([t.node for t in terminals.values()], open_ended=True)
         self.ignored = ignored
+        self._lazy = {
+            name
+            for name, terminal in terminals.items()
+            if any(isinstance(node, Repeat) and node.lazy for node in descendants([terminal.node]))
+        }
         self.forget()
 
     def forget(self) -> None:
@@ -80,8 +85,14 @@ class Lexer:
             Thread(name, language.meet(condition, language.chain(node, END)), skipping)
             for names, skipping in ((wanted, False), (self.ignored if skip else (), True))
             for name in names
-            if (node := self.terminals[name].node) is not NOTHING
+            for node in self._ways(name)
         ]
+
+    def _ways(self, name: str) -> tuple[Node, ...]:
+        """A lazy terminal's alternatives run apart, so that one's match does not end another."""
+        node = self.terminals[name].node
+        apart = node is NOTHING or (name in self._lazy and isinstance(node, Choice))
+        return node.children if apart else (node,)
 
     def _state(
         self,
@@ -128,13 +139,38 @@ class Lexer:
                     may_stop |= language.holds_at_end(condition, past.held)
                 else:
                     ends.append((name, condition))
-                if self.terminals[name].lazy:
-                    term = language.meet(term, language.negation(condition))
+                if name in self._lazy:
+                    term = language.union(self._leave_lazy_repeats(term, condition, past))
             if term is not END and term is not NEVER:
                 threads.append(Thread(name, term, skipping))
         return self._state(threads, past, wanted, may_stop, ends)
+
+    def _leave_lazy_repeats(self, term: Term, matched: Term, past: Past) -> Iterator[Term]:
+        """What is left of a term that has a match: no lazy repeat goes round again."""
+        language = self.language
+        for way in alternatives(term):
+            if not _lingers(way):
+                yield way
+                continue
+            yield language.meet(way, language.negation(matched))
+            if isinstance(way, Chain) and language.ending(way, past.held) is not NEVER:
+                rest: Term = way  # the match is its own, and what follows the repeat may go on
+                while isinstance(rest, Chain) and _lingers(rest):
+                    rest = rest.rest
+                yield rest
 
     @property
     def beginning(self) -> Point:
         """What stands before the first lexeme."""
         return ALWAYS, self.language.no_past
+
+
+def _lingers(term: Term) -> bool:
+    """Whether an alternative has yet to leave a lazy repeat."""
+    if isinstance(term, Meet):
+        return any(_lingers(part) for part in term.parts if part.ends)
+    while isinstance(term, Chain):
+        if isinstance(term.node, Repeat) and term.node.lazy:
+            return True
+        term = term.rest
+    return False

@@ -83,10 +83,10 @@ class Derivatives(Terms):
                 for item in reversed(node.children):
                     term = self.chain(item, term)
                 return self._along(term, rest, held)
-            case Repeat(body, least, most):
+            case Repeat(body, least, most, lazy):
 
                 def one_round(least: int, used: int) -> Moves:
-                    remaining = repeat(body, least, None if most is None else most - used)
+                    remaining = repeat(body, least, None if most is None else most - used, lazy)
                     return self._consume(body, self.chain(remaining, rest), held)
 
                 options = [one_round(max(0, least - 1), 1)]

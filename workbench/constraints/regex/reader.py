@@ -38,14 +38,13 @@ _ESCAPE_OR_CLASS = r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]"
 
 
 class PatternReader:
-    """`node` is the pattern's tree. `lazy` says whether it has a lazy repeat.
+    """`node` is the pattern's tree.
 
     `whole` says that the pattern is to match a whole text, so anchors at its edges always hold.
     """
 
     def __init__(self, pattern: str, flags: int = 0, *, whole: bool) -> None:
         self._pattern = pattern
-        self.lazy = False
         try:
             with warnings.catch_warnings(action="ignore"):  # of syntax that may change one day
                 parsed = parser.parse(pattern, flags)
@@ -95,9 +94,10 @@ class PatternReader:
                 return self._sequence(body, (flags | added) & ~removed, first, last)
             case "MAX_REPEAT" | "MIN_REPEAT":
                 least, most, body = argument
-                self.lazy |= code is parser.MIN_REPEAT
                 most = None if most == parser.MAXREPEAT else most
-                return syntax.repeat(self._sequence(body, flags), least, most)
+                return syntax.repeat(
+                    self._sequence(body, flags), least, most, code is parser.MIN_REPEAT
+                )
             case "ASSERT" | "ASSERT_NOT":
                 return self._look(argument[0], argument[1], flags, positive=code is parser.ASSERT)
             case "AT":
@@ -109,8 +109,7 @@ class PatternReader:
         raise self._refusal(code.name)
 
     def _look(self, direction: int, items: Any, flags: int, *, positive: bool) -> Node:
-        lazy, body = self.lazy, self._sequence(items, flags)
-        self.lazy = lazy  # laziness inside a look-around changes nothing
+        body = self._sequence(items, flags)
         if direction < 0:
             if any(isinstance(node, Look) and node.ahead for node in syntax.descendants([body])):
                 raise self._refusal("LOOKAHEAD_IN_LOOKBEHIND")

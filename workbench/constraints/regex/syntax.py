@@ -54,6 +54,8 @@ class Repeat(Node):
     body: Node
     least: int
     most: int | None
+    lazy: bool = False
+    """It matches the same texts either way. Only a grammar's lexer looks at this."""
 
     def __post_init__(self) -> None:
         self._adopt([self.body])
@@ -94,14 +96,14 @@ def choice(options: Iterable[Node]) -> Node:
     return Choice(kept) if len(kept) > 1 else kept[0] if kept else NOTHING
 
 
-def repeat(body: Node, least: int, most: int | None) -> Node:
+def repeat(body: Node, least: int, most: int | None, lazy: bool = False) -> Node:
     if body is NOTHING:
         return NOTHING if least else EMPTY
     if body is EMPTY or most == 0:
         return EMPTY
     if body.plain and not body.shortest:  # the required rounds can all be empty
         least = 0
-    return body if least == most == 1 else Repeat(body, least, most)
+    return body if least == most == 1 else Repeat(body, least, most, lazy)
 
 
 def look(body: Node, *, ahead: bool, positive: bool) -> Node:

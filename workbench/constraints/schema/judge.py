@@ -3,7 +3,6 @@
 import json
 import math
 import re
-from collections.abc import Iterator
 from typing import Any
 
 import jsonschema
@@ -13,43 +12,43 @@ from referencing.exceptions import Unresolvable
 
 from workbench.constraints.matcher import Fault
 from workbench.constraints.schema.locate import Outline, write_path
-from workbench.constraints.schema.references import check_references
 from workbench.errors import ConstraintError
+
+_DRAFTS: dict[str, Any] = {
+    "draft-04": jsonschema.Draft4Validator,
+    "draft-06": jsonschema.Draft6Validator,
+    "draft-07": jsonschema.Draft7Validator,
+    "2019-09": jsonschema.Draft201909Validator,
+    "2020-12": jsonschema.Draft202012Validator,
+}
 
 
 class Judge:
     def __init__(self, schema: Any) -> None:
-        if isinstance(schema, dict) and not isinstance(schema.get("$schema", ""), str):
-            raise ConstraintError("bad JSON Schema at $['$schema']: it must be a string")
-        kind: Any = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
-        try:
-            kind.check_schema(schema)
-        except jsonschema.SchemaError as error:
-            cause = f" ({error.cause})" if error.cause else ""
-            where = write_path(error.absolute_path)
+        declared = schema.pop("$schema", "") if isinstance(schema, dict) else ""
+        if not isinstance(declared, str) or re.search("draft-0[0-3]", declared):
             raise ConstraintError(
-                f"bad JSON Schema at {where}: {error.message:.200}{cause}"
-            ) from None
-        self._dialect = referencing.jsonschema.specification_with(kind.ID_OF(kind.META_SCHEMA))
-        root = self._dialect.create_resource(schema)
-        self.ref_hides_siblings = kind not in (
-            jsonschema.Draft201909Validator,
-            jsonschema.Draft202012Validator,
-        )
-        # A registry of our own has no way to fetch anything. The default one would.
-        registry: Any = referencing.Registry()
-        check_references(root, registry.resolver_with_root(root))
+                f"the $schema {declared!r} is not supported: draft 4 is the oldest"
+            )
+        draft = next((name for name in _DRAFTS if name in declared), "2020-12")
+        self._kind = kind = _DRAFTS[draft]
+        self.dialect_id: str = kind.ID_OF(kind.META_SCHEMA)
+        self.dialect = referencing.jsonschema.specification_with(self.dialect_id)
+        self.keywords: frozenset[str] = frozenset(kind.VALIDATORS)
+        """Those that constrain a value in this draft."""
+        self.ref_hides_siblings = draft.startswith("draft")
+        self.check_schema(schema)
         formats = jsonschema.Draft202012Validator.FORMAT_CHECKER
-        self._validator = kind(schema, registry=registry, format_checker=formats)
+        # A registry of our own has no way to fetch anything. The default one would.
+        self._validator = kind(schema, registry=referencing.Registry(), format_checker=formats)
 
-    def subschemas(self, schema: Any) -> Iterator[dict[str, Any]]:
-        """A schema of the same dialect, and every schema inside it."""
-        todo = [self._dialect.create_resource(schema)]
-        while todo:
-            resource = todo.pop()
-            if isinstance(resource.contents, dict):
-                yield resource.contents
-                todo += resource.subresources()
+    def check_schema(self, schema: Any) -> None:
+        try:
+            self._kind.check_schema(schema)
+        except jsonschema.SchemaError as error:
+            problem = f"{error.message:.200}" + (f" ({error.cause})" if error.cause else "")
+            where = write_path(error.absolute_path)
+            raise ConstraintError(f"bad JSON Schema at {where}: {problem}") from None
 
     def fault(self, text: bytes) -> Fault | None:
         """What is wrong with a whole JSON text, if anything."""

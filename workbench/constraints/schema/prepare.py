@@ -1,15 +1,13 @@
-"""From the user's schema to the one that llguidance makes masks from.
-
-The masks may allow more than the schema does, since the judge has the last word. They should not
-allow less.
-"""
+"""From the user's schema to its judge, and to the schema that llguidance makes masks from."""
 
 import json
 from typing import Any, NamedTuple
 
 from workbench.constraints.constraint import byte_vocabulary
 from workbench.constraints.schema.judge import Judge
+from workbench.constraints.schema.loosening import Loosening
 from workbench.constraints.schema.masks import reason, start_matcher
+from workbench.constraints.schema.references import References
 from workbench.errors import ConstraintError
 
 MOST_DEPTH = 100
@@ -20,15 +18,13 @@ _SPACINGS: dict[str, dict[str, Any]] = {
     "compact": {"item_separator": ",", "key_separator": ":", "whitespace_flexible": False},
     "flexible": {"whitespace_pattern": rf"[ \t\n\r]{{1,{MOST_WHITESPACE}}}"},
 }
-_KEPT_BESIDE_REF = {"$ref", "$schema", "definitions", "$defs"}
-
-
-# Where one of these is used, the masks may let through a value that the judge refuses.
-_JUDGED = {
-    *("not", "if", "oneOf", "uniqueItems", "contains", "format", "pattern", "multipleOf"),
-    *("dependencies", "dependentRequired", "dependentSchemas", "propertyNames", "$dynamicRef"),
-    *("minProperties", "maxProperties", "unevaluatedItems", "unevaluatedProperties"),
+_ENFORCED = {
+    *("type", "const", "enum", "$ref", "allOf", "anyOf", "minLength", "maxLength"),
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"),
+    *("properties", "required", "additionalProperties"),
+    *("items", "prefixItems", "additionalItems", "minItems", "maxItems"),
 }
+"""With any other keyword, the masks may let through a value that the judge refuses."""
 
 
 class Prepared(NamedTuple):
@@ -40,57 +36,48 @@ class Prepared(NamedTuple):
 def prepare(source: str, spacing: str) -> Prepared:
     schema = json.loads(source)
     if _depth(schema) > MOST_DEPTH:
-        raise ConstraintError(f"the schema is nested more than {MOST_DEPTH} levels deep")
+        raise ConstraintError(f"the schema's JSON is nested more than {MOST_DEPTH} levels deep")
     if schema is False:
         raise ConstraintError("the schema is false, so no value satisfies it")
     judge = Judge(json.loads(source))
     schema = {} if schema is True else schema
-    judged = any(_JUDGED & inner.keys() for inner in judge.subschemas(schema))
-    for inner in judge.subschemas(schema):
-        _loosen(inner, judge)
+    references = References(schema, judge.dialect)
+    for target in {id(t): t for t in references.targets.values()}.values():
+        judge.check_schema(target)  # one under an unknown keyword has not been checked yet
+    _refuse_contradictions(schema, references)
+
+    unenforced, loosening = judge.keywords - _ENFORCED, Loosening(references, judge)
+    judged = any(unenforced & inner.keys() for inner in references.subschemas)
+    for inner in references.subschemas:
+        loosening.loosen(inner)
+    schema["$schema"] = judge.dialect_id
     schema["x-guidance"] = {"lenient": True, "coerce_one_of": True, **_SPACINGS[spacing]}
     _, matcher = start_matcher(byte_vocabulary(), schema)
     if "circular references with sibling keys" in matcher.get_error():
-        for inner in judge.subschemas(schema):
-            _unmerge(inner)
-        judged, (_, matcher) = True, start_matcher(byte_vocabulary(), schema)
+        for inner in references.subschemas:
+            loosening.unmerge(inner)
+        _, matcher = start_matcher(byte_vocabulary(), schema)
     if matcher.is_error():
         raise ConstraintError(f"bad JSON Schema: {reason(matcher)}")
-    return Prepared(schema, judge, judged)
+    return Prepared(schema, judge, judged or loosening.dropped)
+
+
+def _refuse_contradictions(schema: dict[str, Any], references: References) -> None:
+    """The plain ones that llguidance does not see."""
+    if not references.has_finite_value():
+        raise ConstraintError(
+            "bad JSON Schema: a required $ref leads back to itself, so no finite value satisfies it"
+        )
+    excluded = {} if schema.get("not") is True else schema.get("not")
+    if isinstance(excluded, dict) and excluded.keys() <= {"type", "const", "enum", "required"}:
+        own = {keyword: schema.get(keyword, ["absent"]) for keyword in excluded}
+        if json.dumps(own) == json.dumps(excluded):
+            raise ConstraintError("bad JSON Schema at $.not: it excludes all that the rest allows")
 
 
 def _depth(value: Any) -> int:
     depth, level = 0, [value]
-    while level := [
-        item
-        for v in level
-        if isinstance(v, dict | list)
-        for item in (v.values() if isinstance(v, dict) else v)
-    ]:
+    while containers := [item for item in level if isinstance(item, dict | list)]:
+        level = [x for c in containers for x in (c.values() if isinstance(c, dict) else c)]
         depth += 1
     return depth
-
-
-def _loosen(schema: dict[str, Any], judge: Judge) -> None:
-    """Take out of one subschema what llguidance would misread, or could not compile."""
-    if "$ref" in schema and judge.ref_hides_siblings:
-        for keyword in schema.keys() - _KEPT_BESIDE_REF:
-            del schema[keyword]
-    if "pattern" in schema and not _compiles(schema["pattern"]):
-        del schema["pattern"]
-
-
-def _unmerge(schema: dict[str, Any]) -> None:
-    """llguidance cannot intersect a recursive reference with anything, so let it stand alone."""
-    for keyword in ("$ref", "allOf", "anyOf", "oneOf"):
-        if '"$ref"' in json.dumps({keyword: schema[keyword]} if keyword in schema else None):
-            if keyword == "allOf":
-                del schema[keyword][1:]
-            for other in schema.keys() - _KEPT_BESIDE_REF - {keyword, "x-guidance"}:
-                del schema[other]
-            return
-
-
-def _compiles(pattern: str) -> bool:
-    """llguidance lacks look-around and backreferences."""
-    return not start_matcher(byte_vocabulary(), {"pattern": pattern})[1].is_error()

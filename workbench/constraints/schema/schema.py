@@ -35,7 +35,7 @@ class JsonSchema(Constraint):
         try:
             if hasattr(schema, "model_json_schema"):
                 schema = schema.model_json_schema()
-            source = json.dumps(schema, allow_nan=False)
+            source = json.dumps(schema)
         except Exception as error:
             raise ConstraintError(f"the schema is not JSON. {describe(error)}") from error
         if not isinstance(schema, dict | bool):
