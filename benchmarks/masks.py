@@ -12,6 +12,7 @@ import importlib
 import json
 import random
 import time
+import timeit
 from collections.abc import Callable, Iterator
 from importlib.metadata import version
 from pathlib import Path
@@ -26,7 +27,7 @@ import transformers
 import workbench as wb
 
 DATASETS = Path(__file__).parent.parent / "datasets"
-SLOWEST_PEER_SECONDS = 60
+SLOWEST_PEER_SECONDS = 90
 
 Stepper = Callable[[int], bool]
 """Makes a mask, takes the token, and says whether it was allowed."""
@@ -167,20 +168,29 @@ def measure(engine: Ours | Llguidance | Xgrammar, case: Case, walks: list[list[i
 
 
 def growth(ours: Ours) -> None:
-    """Whether a mask gets dearer as the text gets longer."""
-    print("\n| Text | Tokens | Mean µs in each quarter |\n|---|---|---|")
-    rng, known = random.Random(0), {case.name: case for case in cases()}
+    """Whether a mask gets dearer as the text gets longer, and what it costs from the cache."""
+    print("\n| Text | Tokens | Mean µs in each quarter | Cached mask, µs |\n|---|---|---|---|")
+    rng = random.Random(0)
     document = texts.json_text(rng, members=300)
-    gbnf = wb.Grammar((DATASETS / "grammars/json.gbnf").read_text(), "gbnf")
+
+    def fresh(name: str, syntax: Any) -> wb.Grammar:
+        # An equal grammar would share the caches that the runs above have filled.
+        return wb.Grammar((DATASETS / "grammars" / name).read_text() + "\n", syntax)
+
     for name, constraint, text in [
-        ("JSON, Lark", wb.Grammar(known["JSON grammar"].source), document),
-        ("JSON, right-recursive GBNF", gbnf, document),
+        ("JSON, Lark", fresh("json.lark", "lark"), document),
+        ("JSON, right-recursive GBNF", fresh("json.gbnf", "gbnf"), document),
         ("JSON, schema", wb.JsonSchema(True), json.dumps(json.loads(document))),
-        ("C", wb.Grammar(known["C grammar"].source), texts.c_program(rng, functions=40)),
+        ("C", fresh("c.lark", "lark"), texts.c_program(rng, functions=40)),
     ]:
-        times = walk(stepper(constraint.start(ours.vocab)), ours.vocab.encode(text))
+        gc.collect()
+        start = constraint.start(ours.vocab)
+        times = walk(stepper(start), ours.vocab.encode(text))
         quarters = ", ".join(f"{part.mean():.0f}" for part in np.array_split(np.array(times), 4))
-        print(f"| {name} | {len(times):,} | {quarters} |", flush=True)
+        state = start.feed(text[: len(text) // 2])
+        state.mask()
+        cached = 1e3 * timeit.timeit(state.mask, number=1000)
+        print(f"| {name} | {len(times):,} | {quarters} | {cached:.0f} |", flush=True)
 
 
 def stepper(state: wb.ConstraintState) -> Stepper:

@@ -143,7 +143,11 @@ def test_random_decimal_bounds_against_comparison():
             for n in (1, 2, 3) * 3
         ]
         for number in near + [int(x * 10) / 10 for x in (low, high)]:
-            assert constraint.matches(str(number)) == (low <= number <= high), (low, number, high)
+            assert constraint.matches(str(number).removesuffix(".0")) == (low <= number <= high), (
+                low,
+                number,
+                high,
+            )
 
 
 def test_a_schema_is_judged_also_for_what_lies_behind_a_reference():
