@@ -39,6 +39,9 @@ def lark_accepts(parser, text):
         parser.parse(text)
     except lark.UnexpectedInput:
         return False
+    except RuntimeError as error:  # with ignored text, Lark can trip over having several parses
+        if "multiple start symbol items" not in str(error):
+            raise
     return True
 
 

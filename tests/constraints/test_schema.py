@@ -10,6 +10,7 @@ import pytest
 import walking
 
 import workbench as wb
+from workbench.constraints.schema import prepare
 
 VOCAB = walking.vocabulary('"a1,:}] ', longest=2, extra=["true", "false", '{"', '":', '": "'])
 DRAFT_7 = "https://json-schema.org/draft-07/schema"
@@ -62,6 +63,16 @@ def test_b8_a_model_that_loves_white_space_still_finishes(spacing, most):
         constraint=constraint, max_tokens=most, seed=0
     )
     assert (run.outputs[0].finish_reason, list(run.value)) == ("complete", ["a", "b"])
+
+
+@pytest.mark.parametrize("old_llguidance", [False, True])
+def test_flexible_white_space_is_bounded_outside_strings_alone(monkeypatch, old_llguidance):
+    if old_llguidance:
+        monkeypatch.setattr(prepare, "bounds_whitespace", lambda: False)
+        monkeypatch.setitem(prepare._SPACINGS, "flexible", {})
+    constraint = wb.JsonSchema({"title": str(old_llguidance)}, spacing="flexible")
+    texts = ["[" + " " * 20 + "]", '["\\"' + " " * 30 + '"]', "[" + " " * 21 + "]"]
+    assert list(map(constraint.matches, texts)) == [True, True, False]
 
 
 def test_booleans_and_classes_are_schemas():

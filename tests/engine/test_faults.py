@@ -50,7 +50,9 @@ def interrupted_at(point, call):
 
     def profiler(frame, event, arg):
         nonlocal seen
-        ours = frame.f_globals["__name__"].startswith(("workbench", "cachetools", "contextlib"))
+        ours = frame.f_globals.get("__name__", "").startswith(
+            ("workbench", "cachetools", "contextlib")
+        )
         if ours and event in ("call", "c_return"):
             seen += 1
             if seen == point:

@@ -1,6 +1,7 @@
 """From the user's schema to its judge, and to the schema that llguidance makes masks from."""
 
 import json
+from functools import cache
 from typing import Any, NamedTuple
 
 from workbench.constraints.constraint import byte_vocabulary
@@ -12,6 +13,7 @@ from workbench.errors import ConstraintError
 
 MOST_DEPTH = 100
 MOST_WHITESPACE = 20
+SHORT_WHITESPACE = rf'(?a)("(\\.|[^"\\])*"|[^"\s]|\s{{1,{MOST_WHITESPACE}}}(?!\s))*'
 
 _SPACINGS: dict[str, dict[str, Any]] = {
     "default": {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False},
@@ -60,6 +62,13 @@ def prepare(source: str, spacing: str) -> Prepared:
     if matcher.is_error():
         raise ConstraintError(f"bad JSON Schema: {reason(matcher)}")
     return Prepared(schema, judge, judged or loosening.dropped)
+
+
+@cache
+def bounds_whitespace() -> bool:
+    """llguidance 1.7 lets one run of white space follow another, so that there is no bound."""
+    tokens, matcher = start_matcher(byte_vocabulary(), {"x-guidance": _SPACINGS["flexible"]})
+    return not matcher.consume_tokens(tokens(b"[" + b" " * (MOST_WHITESPACE + 1)))
 
 
 def _refuse_contradictions(schema: dict[str, Any], references: References) -> None:

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal
 
+from workbench.constraints.combined import BothMatcher
 from workbench.constraints.constraint import Constraint, check_source
 from workbench.constraints.matcher import Matcher
+from workbench.constraints.regex.regex import Regex
 from workbench.constraints.state import serialised
 from workbench.errors import ConstraintError, describe
 from workbench.text.vocabulary import Vocabulary
@@ -52,11 +54,15 @@ class JsonSchema(Constraint):
     def schema(self) -> Any:
         return json.loads(self.source)
 
-    def _bind(self, vocab: Vocabulary) -> Matcher[bytes]:
+    def _bind(self, vocab: Vocabulary) -> Matcher[Any]:
         from workbench.constraints.schema.masks import SchemaMatcher
+        from workbench.constraints.schema.prepare import SHORT_WHITESPACE, bounds_whitespace
 
         prepared = _compile(self)
-        return SchemaMatcher(vocab, prepared.for_masks, prepared.judge)
+        matcher = SchemaMatcher(vocab, prepared.for_masks, prepared.judge)
+        if self.spacing == "flexible" and not bounds_whitespace():
+            return BothMatcher(matcher, Regex(SHORT_WHITESPACE).matcher(vocab))
+        return matcher
 
     @property
     def judged(self) -> bool:
