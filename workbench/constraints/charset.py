@@ -1,6 +1,5 @@
 """Sets of characters, as sorted ranges of code points."""
 
-import bisect
 from collections.abc import Iterable
 
 CharSet = tuple[tuple[int, int], ...]
@@ -32,11 +31,6 @@ def complement(chars: CharSet) -> CharSet:
 
 def difference(chars: CharSet, removed: CharSet) -> CharSet:
     return complement(charset(complement(chars) + removed))
-
-
-def contains(chars: CharSet, point: int) -> bool:
-    index = bisect.bisect_right(chars, (point, LAST))
-    return index > 0 and point <= chars[index - 1][1]
 
 
 def describe_chars(chars: CharSet) -> str:
