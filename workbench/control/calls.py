@@ -144,9 +144,7 @@ def score(
 def force_scored(
     branch: Branch, tokens: Sequence[int], scores: Sequence[Score], healed: int
 ) -> None:
-    """Force tokens whose scores are known. Those that start before byte `healed` are healed."""
+    """Force tokens that were scored, and so fit. Those before byte `healed` are healed."""
     for token, known in zip(tokens, scores, strict=True):
-        length = len(branch.links)
         branch.force([token], TokenKind.HEALED if len(branch.data) < healed else TokenKind.FORCED)
-        if len(branch.links) > length:
-            _note_scores(branch.links[-1:], [known])
+        _note_scores(branch.links[-1:], [known])

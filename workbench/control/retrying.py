@@ -41,10 +41,9 @@ class Retries:
         if fault is None and self.hunches:
             earliest = min(len(text), *map(len, self.hunches)) - 1
             return replace(retries, hunches=(), trusts_hunches=False), max(0, earliest)
-        first, end = (
-            len(text) - (fault.start if fault else 0),
-            len(text) - (fault.end if fault else 0),
-        )
+        first = end = len(text)
+        if fault:
+            first, end = first - fault.start, end - fault.end
         atomic = bool(fault and fault.atomic)
 
         def is_choice(offset: int) -> bool:
@@ -55,17 +54,13 @@ class Retries:
             if (offset := next(choices, None)) is not None:
                 retries = replace(retries, hunches=(*self.hunches, text[: offset + 1]))
         retries = replace(retries, places=self.places | {text[:first]})
-        if (
-            fault
-            and end == len(text)
-            and text not in self.unfinished
-            and start.feed(text).can_continue
-        ):
+        newly_refused_at_end = fault and not fault.end and text not in self.unfinished
+        if newly_refused_at_end and start.feed(text).can_continue:
             return replace(retries, unfinished=self.unfinished | {text}), first
         if atomic and text[end - 1 : end].isdigit():
             end = min(end + 1, len(text))  # with what ended the number, or 3 would ban 30
         while end and not is_choice(end - 1):
             end -= 1
-        return (
-            (replace(retries, bans=(*self.bans, text[:end])), min(first, end - 1)) if end else None
-        )
+        if not end:
+            return None
+        return replace(retries, bans=(*self.bans, text[:end])), min(first, end - 1)
