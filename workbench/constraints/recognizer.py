@@ -13,6 +13,7 @@ from workbench.constraints.table import StepTable
 from workbench.errors import ConstraintError, describe
 from workbench.text.token_set import Mask
 from workbench.text.vocabulary import Vocabulary
+from workbench.values import ComparedByValue
 
 S = TypeVar("S", bound=Hashable)
 T = TypeVar("T")
@@ -20,7 +21,7 @@ T = TypeVar("T")
 _STATES_SEARCHED = 500
 
 
-class Recognizer(Constraint, Generic[S]):
+class Recognizer(ComparedByValue, Constraint, Generic[S]):
     """Write three methods, and get masks, forced text and explanations.
 
     A state is any hashable value but None. Answers are cached by state, so they must depend on
@@ -45,16 +46,6 @@ class Recognizer(Constraint, Generic[S]):
 
     def _bind(self, vocab: Vocabulary) -> Matcher[S]:
         return _RecognizerMatcher(self, vocab)
-
-    def __eq__(self, other: object) -> bool:
-        """By value, so that one that is made anew for each `Sample` keeps its state."""
-        try:
-            return self is other or (type(self) is type(other) and vars(self) == vars(other))
-        except ValueError:  # two arrays, which give no one answer
-            return False
-
-    def __hash__(self) -> int:
-        return hash(type(self))
 
     def _identity(self) -> Hashable:
         """With the attributes, so that a recognizer that was changed does not get stale masks."""

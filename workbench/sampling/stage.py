@@ -11,6 +11,7 @@ import torch
 from workbench.errors import InputError
 from workbench.sampling.noise import address
 from workbench.text.vocabulary import Vocabulary
+from workbench.values import ComparedByValue
 
 State = TypeVar("State")
 
@@ -49,7 +50,7 @@ Stage = Callable[[torch.Tensor, StageContext], torch.Tensor]
 Sampler = Stage | Iterable[Stage]
 
 
-class StatefulStage(ABC, Generic[State]):
+class StatefulStage(ComparedByValue, ABC, Generic[State]):
     """A stage with memory. It reads `context.state`, and never changes itself.
 
     The state is a value that the run keeps with each token, so it follows forks and backtracking.
@@ -65,13 +66,6 @@ class StatefulStage(ABC, Generic[State]):
     @abstractmethod
     def advance(self, state: State, token: int, logits: torch.Tensor) -> State:
         """A new state, given the drawn token and the logits that this stage returned."""
-
-    def __eq__(self, other: object) -> bool:
-        """By value, so that a stage that is made anew for each draw finds its state."""
-        return type(self) is type(other) and vars(self) == vars(other)
-
-    def __hash__(self) -> int:
-        return hash(type(self))
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
