@@ -1,0 +1,132 @@
+"""A sweep's table, checked and reduced to one score a prompt."""
+
+import numbers
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from workbench.errors import InputError
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.intp]
+
+_LABELS = ("model", "strategy", "prompt", "seed", "error")
+_NOT_METRICS = {*_LABELS, "family", "prompt_id", "text", "finish_reason"}
+_CHOICES_SHOWN = 40
+
+
+@dataclass(frozen=True)
+class Metric:
+    values: Floats
+    """One for each cell, NaN where it has none."""
+    binary: bool
+    """Every value is 0 or 1, so a mean is a share and has known limits."""
+
+
+class Cells:
+    """Strategies, prompts and draws are numbered in order of first appearance."""
+
+    def __init__(self, table: pd.DataFrame, failed_as: float | None) -> None:
+        _check_table(table)
+        if failed_as is not None and not (_is_number(failed_as) and np.isfinite(failed_as)):
+            raise InputError(f"failed_as must be None or a finite number, not {failed_as!r}")
+        self.table, self.failed_as = table, failed_as
+        self.several_models = table["model"].nunique(dropna=False) > 1
+        self.failed = table["error"].notna().to_numpy()
+        self.prompt = _numbered(table, "prompt")
+        self.draw = _numbered(table, "prompt", "seed")
+        strategy = _numbered(table, "model", "strategy")
+        self.rows = [np.flatnonzero(strategy == s) for s in range(strategy.max() + 1)]
+        """Each strategy's positions in the table."""
+        self.strategies = table.iloc[[rows[0] for rows in self.rows]].reset_index(drop=True)
+        """Each strategy's first cell."""
+
+    @property
+    def index(self) -> "pd.Index[Any]":
+        if self.several_models:
+            return pd.MultiIndex.from_frame(self.strategies[["model", "strategy"]].astype(str))
+        return pd.Index(self.strategies["strategy"].tolist(), name="strategy")
+
+    def metric(self, name: str) -> Metric:
+        usable = [c for c in self.table if c not in _NOT_METRICS and _is_numeric(self.table[c])]
+        if not isinstance(name, str) or name not in usable:
+            known = isinstance(name, str) and name in self.table
+            cause = "is not a numeric metric" if known else "is not a column of the table"
+            raise InputError(f"{name!r} {cause}; choose from: {listed(usable)}")
+        values = self.table[name].astype("Float64").to_numpy(float, na_value=np.nan, copy=True)
+        values[self.failed] = np.nan
+        binary = bool(np.isin(values[~np.isnan(values)], (0, 1)).all())
+        if self.failed_as is not None and self.failed.any():
+            values[self.failed] = self.failed_as
+            binary = binary and 0 <= self.failed_as <= 1
+        return Metric(values, binary)
+
+    def by_prompt(self, metric: Metric, strategy: int) -> tuple[Integers, Floats]:
+        """The prompts on which a strategy has a value, and its mean on each."""
+        rows = self._measured(metric, strategy)
+        return _means(self.prompt[rows], metric.values[rows])
+
+    def paired(self, metric: Metric, strategy: int, baseline: int) -> tuple[Integers, Floats]:
+        """The prompts that both have, and the mean difference over the seeds that both have."""
+        rows, base_rows = self._measured(metric, strategy), self._measured(metric, baseline)
+        draws, ours = _means(self.draw[rows], metric.values[rows])
+        base_draws, theirs = _means(self.draw[base_rows], metric.values[base_rows])
+        shared, here, there = np.intersect1d(draws, base_draws, return_indices=True)
+        prompt_of = np.empty(self.draw.max() + 1, dtype=np.intp)
+        prompt_of[self.draw[rows]] = self.prompt[rows]
+        with np.errstate(invalid="ignore"):  # inf - inf stays NaN, and spoils the mean as it should
+            return _means(prompt_of[shared], ours[here] - theirs[there])
+
+    def _measured(self, metric: Metric, strategy: int) -> Integers:
+        rows = self.rows[strategy]
+        return rows[~np.isnan(metric.values[rows])]
+
+
+def error_rate(confidence: float) -> float:
+    if not (_is_number(confidence) and 0.5 <= confidence < 1):
+        raise InputError(
+            f"confidence must be at least 0.5 and below 1, such as 0.95, not {confidence!r}"
+        )
+    return 1 - float(confidence)
+
+
+def listed(choices: Iterable[object]) -> str:
+    names = [repr(choice) for choice in choices]
+    more = f" and {len(names) - _CHOICES_SHOWN} more" if len(names) > _CHOICES_SHOWN else ""
+    return ", ".join(names[:_CHOICES_SHOWN]) + more or "(there are none)"
+
+
+def _check_table(table: object) -> None:
+    if not isinstance(table, pd.DataFrame):
+        raise InputError(f"expected a sweep's table, not a {type(table).__name__}")
+    if not len(table):
+        raise InputError("the table has no cells")
+    if missing := [label for label in _LABELS if label not in table]:
+        raise InputError(f"the table lacks the columns {listed(missing)}")
+    if table.columns.has_duplicates:
+        twice = table.columns[table.columns.duplicated()]
+        raise InputError(f"the table has more than one column named {listed(twice)}")
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
+def _is_numeric(column: "pd.Series[Any]") -> bool:
+    return column.dtype.kind in "biuf"
+
+
+def _numbered(table: pd.DataFrame, *columns: str) -> Integers:
+    # Not pandas.factorize, which takes two strings to be the same if they are up to a NUL.
+    seen: dict[tuple[object, ...], int] = {}
+    keys = zip(*(table[column].to_numpy(object, na_value=None) for column in columns), strict=True)
+    return np.array([seen.setdefault(key, len(seen)) for key in keys], dtype=np.intp)
+
+
+def _means(keys: Integers, values: Floats) -> tuple[Integers, Floats]:
+    distinct, group, counts = np.unique(keys, return_inverse=True, return_counts=True)
+    return distinct, np.bincount(group, values, len(distinct)) / counts

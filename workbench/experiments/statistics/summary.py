@@ -1,0 +1,53 @@
+"""Each strategy's mean, with an interval."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from workbench.errors import InputError, check_integer
+from workbench.experiments.statistics.cells import Cells, error_rate, listed
+from workbench.experiments.statistics.intervals import interval, mean
+
+_COUNTS = ("cells", "failed", "prompts")
+
+
+def summarise(
+    table: pd.DataFrame,
+    metrics: Sequence[str],
+    *,
+    confidence: float = 0.95,
+    failed_as: float | None = None,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """A row a strategy: `cells`, `failed`, `prompts`, and `m`, `m_low`, `m_high` for each metric.
+
+    A mean is over seeds first, so every distinct prompt weighs the same. Failed cells are left out,
+    or score `failed_as`. Bounds are NaN where the scores say nothing of their spread: there is one
+    prompt, one is infinite, or all are equal and the metric is not 0/1.
+    """
+    cells, alpha = Cells(table, failed_as), error_rate(confidence)
+    check_integer("seed", seed, minimum=0)
+    names = (
+        list(metrics)
+        if isinstance(metrics, Iterable) and not isinstance(metrics, str)
+        else [metrics]
+    )
+    measured = {name: cells.metric(name) for name in names}
+    columns = [*_COUNTS, *(name + end for name in measured for end in ("", "_low", "_high"))]
+    if clashes := [name for name, times in Counter(columns).items() if times > 1]:
+        raise InputError(f"the summary would have two columns {listed(clashes)}; rename the metric")
+
+    records = []
+    for strategy, rows in enumerate(cells.rows):
+        failed = cells.failed[rows]
+        counted = rows[~failed] if failed_as is None else rows
+        record: list[float] = [len(rows), int(failed.sum()), len(np.unique(cells.prompt[counted]))]
+        for metric in measured.values():
+            _, scores = cells.by_prompt(metric, strategy)
+            record += [mean(scores), *interval(scores, alpha, binary=metric.binary)]
+        records.append(record)
+    frame = pd.DataFrame(records, index=cells.index, columns=columns)
+    frame.attrs = {"confidence": confidence}
+    return frame

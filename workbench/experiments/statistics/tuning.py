@@ -1,0 +1,123 @@
+"""The score that a family of settings earns for a given amount of tuning.
+
+The best of many settings looks good by luck alone. So a setting is picked on some prompts and
+scored on the others, in repeated cross-validation. Subsets of the settings need no sampling: of
+those of size b, a share C(r, b) / C(n, b) lies wholly among the r worst of the n settings, and the
+step from r - 1 to r is the chance that the r-th worst is picked.
+"""
+
+import functools
+import math
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from workbench.errors import InputError, check_integer
+from workbench.experiments.statistics.cells import Cells, Floats, Metric, error_rate
+from workbench.experiments.statistics.intervals import NO_BOUNDS, interval, mean
+
+_FOLDS = 5
+_REPEATS = 20
+
+
+def best_by_budget(
+    table: pd.DataFrame,
+    metric: str,
+    *,
+    higher_is_better: bool = True,
+    confidence: float = 0.95,
+    failed_as: float | None = None,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """A row for each `family` and `budget`: what the best of that many random settings scores.
+
+    `score`, `low` and `high` are on held-out prompts. `tuned_score` is on the prompts that picked
+    the setting, and so flatters. `prompts` counts those used: the ones on which every setting of
+    the family has a value.
+    """
+    cells, alpha = Cells(table, failed_as), error_rate(confidence)
+    seed = check_integer("seed", seed, minimum=0)
+    if not isinstance(higher_is_better, bool | np.bool_):
+        raise InputError(f"higher_is_better must be True or False, not {higher_is_better!r}")
+    if "family" not in table:
+        raise InputError("the table lacks the column 'family'")
+    measured, sign = cells.metric(metric), 1 if higher_is_better else -1
+    if len(infinite := table["strategy"][np.isinf(measured.values)]):
+        raise InputError(
+            f"{metric!r} is infinite in a cell of {infinite.iloc[0]!r}, so it has no expected "
+            "score; choose a metric that is finite"
+        )
+
+    labels = ["model", "family"] if cells.several_models else ["family"]
+    records = []
+    for key, members in cells.strategies.groupby(labels, sort=False, dropna=False):
+        scores = _scores(cells, measured, members.index.tolist())
+        curve = _curve(scores, sign, alpha, measured.binary, np.random.default_rng(seed))
+        records += [(*key, budget, *point, len(scores)) for budget, point in enumerate(curve, 1)]
+    columns = [*labels, "budget", "score", "low", "high", "tuned_score", "prompts"]
+    frame = pd.DataFrame(records, columns=columns)
+    frame.attrs = {"metric": metric, "higher_is_better": higher_is_better, "confidence": confidence}
+    return frame
+
+
+def _scores(cells: Cells, metric: Metric, settings: list[int]) -> Floats:
+    """[prompts, settings], of the prompts that every setting has."""
+    scores = np.full((cells.prompt.max() + 1, len(settings)), np.nan)
+    for column, setting in zip(scores.T, settings, strict=True):
+        prompts, means = cells.by_prompt(metric, setting)
+        column[prompts] = means
+    return scores[~np.isnan(scores).any(axis=1)]
+
+
+def _curve(
+    scores: Floats, sign: int, alpha: float, binary: bool, rng: np.random.Generator
+) -> list[tuple[float, ...]]:
+    """The score, its bounds and the tuned score at each budget."""
+    prompts, settings = scores.shape
+    if not prompts:
+        return [(math.nan, *NO_BOUNDS, math.nan)] * settings
+    means = scores.mean(axis=0)
+    tuned = means @ _chances(sign * means)
+    if prompts == 1:  # nothing can be held out, but a budget of one involves no choice
+        return [(math.nan if b else tuned[0], *NO_BOUNDS, tuned[b]) for b in range(settings)]
+
+    held_out, by_repeat = _cross_validate(scores, sign, rng)
+    # The prompts' spread takes the picks as given. How much the score moves with the split stands
+    # in for the luck of picking.
+    luck = -special.ndtri(alpha / 2) * by_repeat.std(axis=0)
+    least, most = (0.0, 1.0) if binary else (-math.inf, math.inf)
+    curve: list[tuple[float, ...]] = []
+    for column, extra, tuned_score in zip(held_out.T, luck, tuned, strict=True):
+        score, (low, high) = mean(column), interval(column, alpha, binary=binary)
+        low, high = score - math.hypot(score - low, extra), score + math.hypot(high - score, extra)
+        curve.append((*np.clip([score, low, high, tuned_score], least, most),))
+    return curve
+
+
+def _cross_validate(scores: Floats, sign: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """Held-out scores: [prompts, budgets] over all repeats, and [repeats, budgets] over prompts."""
+    total, by_repeat = np.zeros_like(scores), []
+    folds = min(_FOLDS, len(scores))
+    for _ in range(_REPEATS):
+        fold_of, held_out = rng.permutation(len(scores)) % folds, np.empty_like(scores)
+        for fold in range(folds):
+            held = fold_of == fold
+            held_out[held] = scores[held] @ _chances(sign * scores[~held].mean(axis=0))
+        total += held_out
+        by_repeat.append(held_out.mean(axis=0))
+    return total / _REPEATS, np.array(by_repeat)
+
+
+def _chances(merits: Floats) -> Floats:
+    """[settings, budgets]: the chance that a setting is the best of those tried. Ties share it."""
+    ordered, among_worst = np.sort(merits), _among_worst(len(merits))
+    worse, no_better = ordered.searchsorted(merits, "left"), ordered.searchsorted(merits, "right")
+    return (among_worst[no_better] - among_worst[worse]) / (no_better - worse)[:, None]
+
+
+@functools.lru_cache(maxsize=1)
+def _among_worst(settings: int) -> Floats:
+    """[r, budgets]: the chance that all the settings tried are among the r worst."""
+    tried, worst = np.arange(settings), np.arange(settings + 1)[:, None]
+    return np.cumprod(np.maximum(worst - tried, 0) / (settings - tried), axis=1)
