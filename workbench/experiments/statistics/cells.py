@@ -14,6 +14,8 @@ from workbench.errors import InputError
 Floats = NDArray[np.float64]
 Integers = NDArray[np.intp]
 
+ROUNDING = 1e-12
+"""Scores that differ by less than this share of their size are equal but for rounding."""
 _LABELS = ("model", "strategy", "prompt", "seed", "error")
 _NOT_METRICS = {*_LABELS, "family", "prompt_id", "text", "finish_reason"}
 _CHOICES_SHOWN = 40
@@ -49,7 +51,7 @@ class Cells:
     def index(self) -> "pd.Index[Any]":
         if self.several_models:
             return pd.MultiIndex.from_frame(self.strategies[["model", "strategy"]].astype(str))
-        return pd.Index(self.strategies["strategy"].tolist(), name="strategy")
+        return pd.Index(self.strategies["strategy"].astype(str))
 
     def metric(self, name: str) -> Metric:
         usable = [c for c in self.table if c not in _NOT_METRICS and _is_numeric(self.table[c])]
@@ -57,7 +59,7 @@ class Cells:
             known = isinstance(name, str) and name in self.table
             cause = "is not a numeric metric" if known else "is not a column of the table"
             raise InputError(f"{name!r} {cause}; choose from: {listed(usable)}")
-        values = self.table[name].astype("Float64").to_numpy(float, na_value=np.nan, copy=True)
+        values = np.array(self.table[name].astype(float), dtype=np.float64)
         values[self.failed] = np.nan
         binary = bool(np.isin(values[~np.isnan(values)], (0, 1)).all())
         if self.failed_as is not None and self.failed.any():
@@ -79,7 +81,10 @@ class Cells:
         prompt_of = np.empty(self.draw.max() + 1, dtype=np.intp)
         prompt_of[self.draw[rows]] = self.prompt[rows]
         with np.errstate(invalid="ignore"):  # inf - inf stays NaN, and spoils the mean as it should
-            return _means(prompt_of[shared], ours[here] - theirs[there])
+            differences = ours[here] - theirs[there]
+        # A test is blind to scale, so it would find even a steady rounding error significant.
+        differences[np.abs(differences) < ROUNDING * np.abs(ours[here])] = 0
+        return _means(prompt_of[shared], differences)
 
     def _measured(self, metric: Metric, strategy: int) -> Integers:
         rows = self.rows[strategy]
@@ -123,7 +128,7 @@ def _is_numeric(column: "pd.Series[Any]") -> bool:
 def _numbered(table: pd.DataFrame, *columns: str) -> Integers:
     # Not pandas.factorize, which takes two strings to be the same if they are up to a NUL.
     seen: dict[tuple[object, ...], int] = {}
-    keys = zip(*(table[column].to_numpy(object, na_value=None) for column in columns), strict=True)
+    keys = zip(*(table[column].to_numpy(object, na_value="") for column in columns), strict=True)
     return np.array([seen.setdefault(key, len(seen)) for key in keys], dtype=np.intp)
 
 

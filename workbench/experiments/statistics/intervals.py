@@ -1,4 +1,9 @@
-"""Confidence intervals for the mean of one score a prompt."""
+"""Confidence intervals for the mean of one score a prompt.
+
+They are formulas for what resampling the prompts would give. With ten prompts, resampling itself
+does worse: percentiles are too narrow, and the studentised bootstrap is unbounded once a resample
+has no spread. The constants were chosen by simulation; `benchmarks/intervals.py` measures them.
+"""
 
 import math
 from dataclasses import dataclass
@@ -6,16 +11,22 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from workbench.experiments.statistics.cells import Floats
+from workbench.experiments.statistics.cells import ROUNDING, Floats
 
 NO_BOUNDS = (math.nan, math.nan)
-_ROUNDING = 1e-12
-"""Scores that differ by less than this share of their size are equal but for rounding."""
+_OPPOSING = 0.6
+"""Jeffreys' even split of the imagined prompt lets coverage dip to 87%; this one, to 92%."""
 
 
 @dataclass(frozen=True)
 class Student:
-    """Student's interval, reaching further on the side to which the scores are skewed."""
+    """Student's interval, reaching further on the side to which the scores are skewed.
+
+    A sample that missed the long tail has both a low mean and a low spread, so the plain interval
+    falls short on that side. The Cornish-Fisher correction grows with the quantile's square. It is
+    taken at about three times its size, since small samples show little of their skew, and never
+    shortens the other side, since the skew may be noise.
+    """
 
     centre: float
     error: float
@@ -29,7 +40,7 @@ class Student:
         spread = float(residuals.std(ddof=1))
         skew = float((residuals**3).mean() / residuals.std() ** 3)
         root = math.sqrt(count)
-        return cls(mean(scores), size * spread / root, count - 1, skew / (3 * root))
+        return cls(mean(scores), size * spread / root, count - 1, skew / root)
 
     def bounds(self, alpha: float) -> tuple[float, float]:
         reach = -float(special.stdtrit(self.freedom, alpha / 2))
@@ -55,7 +66,7 @@ def can_be_bounded(scores: Floats) -> bool:
 
 
 def all_equal(scores: Floats) -> bool:
-    return bool(np.ptp(scores) <= _ROUNDING * np.abs(scores).max())
+    return bool(np.ptp(scores) <= ROUNDING * np.abs(scores).max())
 
 
 def interval(scores: Floats, alpha: float, *, binary: bool) -> tuple[float, float]:
@@ -67,11 +78,18 @@ def interval(scores: Floats, alpha: float, *, binary: bool) -> tuple[float, floa
 
 
 def _share_interval(shares: Floats, alpha: float) -> tuple[float, float]:
-    count = len(shares) + 1
-    centre = (shares.sum() + 0.5) / count
-    variance = (((shares**2).sum() + 0.5) / count - centre**2) / (count + 1)
+    low, high = _least_share(shares, alpha / 2), 1 - _least_share(1 - shares, alpha / 2)
+    return min(low, mean(shares)), max(high, mean(shares))
+
+
+def _least_share(shares: Floats, tail: float) -> float:
+    """A lower bound from the Bayesian bootstrap, by the beta distribution with its two moments.
+
+    Ten prompts solved do not rule out a kind that never is. So one more prompt is imagined, which
+    is partly a 0 and partly a 1.
+    """
+    count, success = len(shares) + 1, 1 - _OPPOSING
+    centre = (shares.sum() + success) / count
+    variance = (((shares**2).sum() + success) / count - centre**2) / (count + 1)
     weight = centre * (1 - centre) / variance - 1
-    low, high = special.betaincinv(
-        centre * weight, (1 - centre) * weight, [alpha / 2, 1 - alpha / 2]
-    )
-    return min(float(low), mean(shares)), max(float(high), mean(shares))
+    return float(special.betaincinv(centre * weight, (1 - centre) * weight, tail))

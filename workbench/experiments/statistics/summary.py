@@ -25,7 +25,8 @@ def summarise(
 
     A mean is over seeds first, so every distinct prompt weighs the same. Failed cells are left out,
     or score `failed_as`. Bounds are NaN where the scores say nothing of their spread: there is one
-    prompt, one is infinite, or all are equal and the metric is not 0/1.
+    prompt, one is infinite, or all are equal and the metric is not 0/1. They are formulas, so
+    `seed` does not change them.
     """
     cells, alpha = Cells(table, failed_as), error_rate(confidence)
     check_integer("seed", seed, minimum=0)

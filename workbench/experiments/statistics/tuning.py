@@ -19,6 +19,8 @@ from workbench.experiments.statistics.intervals import NO_BOUNDS, interval, mean
 
 _FOLDS = 5
 _REPEATS = 20
+_LUCK = 2
+"""Splits share their prompts, so they differ less than new samples would. Set by simulation."""
 
 
 def best_by_budget(
@@ -85,7 +87,8 @@ def _curve(
     held_out, by_repeat = _cross_validate(scores, sign, rng)
     # The prompts' spread takes the picks as given. How much the score moves with the split stands
     # in for the luck of picking.
-    luck = -special.ndtri(alpha / 2) * by_repeat.std(axis=0)
+    size = np.abs(by_repeat).max() or 1  # a perplexity's square can overflow
+    luck = -special.ndtri(alpha / 2) * _LUCK * size * (by_repeat / size).std(axis=0)
     least, most = (0.0, 1.0) if binary else (-math.inf, math.inf)
     curve: list[tuple[float, ...]] = []
     for column, extra, tuned_score in zip(held_out.T, luck, tuned, strict=True):
