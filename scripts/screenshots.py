@@ -46,6 +46,10 @@ IN_DOCS = {
     " [wb.Temperature(1.2), wb.TopK(40), wb.TopP(0.9), wb.MinP(0.1)])",
     "diff-lab": "wb.DiffLab(*(lm.generate('The best thing about winter is', max_tokens=24, seed=0,"
     " sampler=[stage]) for stage in (wb.TopP(0.9), wb.MinP(0.1))))",
+    "explorer": "wb.sweep(lm, ['The sea at night is', 'My first job was', 'In the year 2100,'],"
+    " {'greedy': [wb.Greedy()], 'top-k': wb.Grid(lambda k: [wb.TopK(k)], k=[5, 40]),"
+    " 'min-p': wb.Grid(lambda p: [wb.MinP(p)], p=[0.02, 0.2])}, seeds=range(6), max_tokens=20,"
+    " metrics={'letters': lambda cell: len(cell.text)}).explore(x='perplexity')",
 }
 OTHERS = {
     "short": "lm.generate('The capital of France is Par', heal=True, max_tokens=2, seed=0)",
@@ -73,9 +77,16 @@ def run_to_breakpoint(view: Locator) -> None:
     expect(view).to_contain_text("At the breakpoint")
 
 
+def open_a_row(view: Locator) -> None:
+    view.get_by_title("Sort by perplexity").dblclick()
+    view.locator("tbody tr").nth(4).click()
+    expect(view.locator(".wb-inspector")).to_be_visible()
+
+
 POSES: dict[str, Callable[[Locator], None]] = {
     "inspector": branch_and_ask_why,
     "debugger": run_to_breakpoint,
+    "explorer": open_a_row,
 }
 
 
@@ -115,6 +126,7 @@ def main() -> None:
         notebook = lab.create("a.ipynb", sources, viewport=viewport, device_scale_factor=1.25)
         notebook.run_all()
         views = {name: notebook.cell(i + 1).locator(".wb-frame") for i, name in enumerate(cells)}
+        views["explorer"] = notebook.page.locator(".widget-vbox:has(.wb-explorer)")
         for name, pose in POSES.items():
             pose(views[name])
         if folder:

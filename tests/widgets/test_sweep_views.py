@@ -1,0 +1,331 @@
+"""The figures of a sweep, and its explorer: in Python, and in real JupyterLab."""
+
+import gc
+import io
+import itertools
+import math
+import weakref
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from ipywidgets.widgets.widget import _instances as open_widgets
+from matplotlib.text import Text
+from playwright.sync_api import expect
+
+import workbench as wb
+from workbench import widgets
+from workbench.experiments.pareto import pareto_front
+
+HOSTILE = "_<img src=x onerror=hack()>$\\x$"
+SETUP = f"""
+import workbench as wb
+
+HOSTILE = {HOSTILE!r}
+lm = wb.toy("012", lambda _: {{"0": 0.5, "1": 0.3, "2": 0.15, "<eos>": 0.05}})
+
+def broken(logits, context):
+    raise ValueError(HOSTILE)
+
+strategies = {{
+    "greedy": [wb.Greedy()],
+    "min-p": wb.Grid(lambda p, t: [wb.Temperature(t), wb.MinP(p)], p=[0.4, 0.05], t=[1, 2]),
+    HOSTILE: wb.Grid(lambda k: [wb.TopK(k)] if k else [], k=[2, None]),
+    "broken": [broken],
+}}
+metrics = {{
+    "ones": lambda cell: cell.text.count("1"),
+    "endless": lambda cell: 1.0 if "1" not in cell.text else float("inf"),
+    "vast": lambda cell: float("inf"),
+}}
+results = wb.sweep(lm, ["0", "1", "2"], strategies, seeds=range(2), max_tokens=8, metrics=metrics)
+"""
+FIGURES = {
+    "pareto": lambda results, **options: results.plot_pareto("tokens", "ones", **options),
+    "curves": lambda results, **options: results.plot_curves("ones", **options),
+    "forest": lambda results, **options: results.plot_differences("ones", "greedy", **options),
+    "budget": lambda results, **options: results.plot_budget("ones", **options),
+}
+
+
+@pytest.fixture(scope="module")
+def names():
+    made = {}
+    exec(SETUP, made)
+    return made
+
+
+@pytest.fixture(scope="module")
+def results(names):
+    return names["results"]
+
+
+def words_of(figure):
+    """As they are drawn."""
+    figure.draw_without_rendering()
+    texts = [text.get_text() for text in figure.findobj(Text) if text.get_visible()]
+    return [text.replace(r"\$", "$").replace("\n", " ") for text in texts]
+
+
+def legend_of(axes):
+    return [text.get_text().replace(r"\$", "$") for text in axes.get_legend().get_texts()]
+
+
+def points_of(axes):
+    """Each marker's place, and whether it is filled."""
+    marks = [line for line in axes.lines if line.get_linestyle() == "None"]
+    return sorted((*one.get_xydata()[0], one.get_markerfacecolor() != "white") for one in marks)
+
+
+VALUES = st.sampled_from([0.0, 1.0, 2.0, 3.0, math.inf, -math.inf, math.nan])
+
+
+@given(st.lists(st.tuples(VALUES, VALUES), max_size=12), st.sets(st.sampled_from("xy")))
+def test_the_front_is_what_nothing_beats(points, minimize):
+    signs = [-1 if name in minimize else 1 for name in "xy"]
+    merits = [np.multiply(point, signs) for point in points]
+    expected = [
+        not np.isnan(own).any() and not any((m >= own).all() and (m > own).any() for m in merits)
+        for own in merits
+    ]
+    scores = pd.DataFrame(points, columns=["x", "y"])
+    assert pareto_front(scores, "x", "y", minimize).tolist() == expected
+
+
+@pytest.mark.parametrize("name", FIGURES)
+def test_a_figure_keeps_text_as_text_and_owns_up_to_failures(results, name):
+    figure = FIGURES[name](results, confidence=0.9)
+    words = words_of(figure)  # as mathematics, the name would raise
+    assert any(text.startswith("_<img") and "$\\x$" in text for text in words)
+    note = figure.get_supxlabel().replace("\n", " ")
+    assert "6 of 48 cells failed, left out: 6 in broken." in note
+    assert "90%" in note
+    assert "failed, scored as 0" in " ".join(words_of(FIGURES[name](results, failed_as=0)))
+    figure.savefig(io.BytesIO(), format="pdf")
+    assert figure._repr_png_().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("name", FIGURES)
+def test_a_figure_tells_models_apart_and_needs_no_intervals(names, name):
+    models = {"one": names["lm"], "other": wb.toy("012", lambda _: {"0": 0.4, "1": 0.6})}
+    strategies = {name: names["strategies"][name] for name in ("greedy", "min-p")}
+    results = wb.sweep(models, ["0"], strategies, max_tokens=4, metrics=names["metrics"])
+    words = words_of(FIGURES[name](results))
+    assert {"one", "other"} <= set(words)
+    assert "failed" not in " ".join(words)
+
+
+@pytest.mark.parametrize(("minimize", "way"), [(None, "lower"), ([], "higher")])
+def test_the_pareto_figure_plots_the_summary(results, minimize, way):
+    (axes,) = results.plot_pareto("tokens", "ones", minimize=minimize).axes
+    summary = results.summary("tokens", "ones").drop("broken")
+    front = pareto_front(summary, "tokens", "ones", ["tokens"] if way == "lower" else [])
+    assert points_of(axes) == sorted(zip(summary["tokens"], summary["ones"], front, strict=True))
+    assert axes.get_xlabel() == f"tokens ({way} is better)"
+    assert axes.get_ylabel() == "ones (higher is better)"
+
+
+@pytest.mark.parametrize("settings", [12, 90])
+def test_labels_never_overlap_even_where_points_coincide(names, settings):
+    grid = wb.Grid(lambda t: [wb.Temperature(t / 40)], t=range(1, settings + 1))
+    results = wb.sweep(names["lm"], ["0", "1"], {"hot": grid}, max_tokens=2)
+    figure = results.plot_pareto("tokens", "logprob")
+    figure.set_dpi(200)
+    words = words_of(figure)
+    labels = [text for text in figure.axes[0].texts if text.get_text().startswith("t=")]
+    boxes = [text.get_window_extent() for text in labels]
+    assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
+    left_out = f"no room for {settings - len(labels)} of {settings} labels"
+    assert len(labels) == 12 if settings == 12 else left_out in words
+
+
+def test_curves_have_a_line_for_each_value_of_the_other_parameters(results):
+    (axes,) = results.plot_curves("ones", "p").axes
+    means = results.summary("ones")["ones"]
+    assert legend_of(axes)[:3] == ["min-p (t=1)", "min-p (t=2)", "greedy"]
+    for line, t in zip(axes.lines, (1, 2), strict=False):
+        expected = [[p, means[f"min-p (p={p}, t={t})"]] for p in (0.05, 0.4)]
+        assert line.get_xydata().tolist() == expected
+    assert list(axes.lines[2].get_ydata()) == [means["greedy"]] * 2
+
+
+def test_curves_have_a_panel_a_parameter_also_for_values_that_are_no_numbers(results, names):
+    panels = results.plot_curves("ones").axes
+    assert [axes.get_xlabel() for axes in panels] == ["p", "t", "k"]
+    assert [tick.get_text() for tick in panels[2].get_xticklabels()] == ["2", "None"]
+    grid = wb.Grid(lambda mode, on: [], mode=["$\\x$", (1, 2)], on=[True, False])
+    odd = wb.sweep(names["lm"], ["0"], {"odd": grid}, max_tokens=2)
+    assert {"True", "False", "(1, 2)"} <= set(words_of(odd.plot_curves("tokens")))
+
+
+def test_the_forest_plots_the_comparison(results):
+    (axes,) = results.plot_differences("ones", "greedy").axes
+    compared = results.compare("ones", "greedy")
+    bars, marks = axes.lines[1::2], axes.lines[2::2]
+    np.testing.assert_equal([bar.get_xdata() for bar in bars], compared[["low", "high"]].values)
+    np.testing.assert_equal([one.get_xdata()[0] for one in marks], compared["difference"].values)
+    assert [one.get_markerfacecolor() != "white" for one in marks] == list(compared["significant"])
+    assert axes.get_yticklabels()[0].get_text() == compared.index[0]
+
+
+def test_the_budget_figure_plots_the_held_out_scores(results):
+    (axes,) = results.plot_budget("ones", higher_is_better=False).axes
+    scores = results.best_by_budget("ones", higher_is_better=False).query("family == 'min-p'")
+    (line,) = (line for line in axes.lines if len(line.get_xdata()) == 4)
+    assert line.get_xydata().tolist() == scores[["budget", "score"]].values.tolist()
+    assert axes.get_ylabel() == "ones (lower is better)"
+
+
+def test_what_has_no_finite_value_is_named(results):
+    for figure in results.plot_pareto("endless", "ones"), results.plot_curves("vast"):
+        assert "Not drawn, for want of a finite value" in " ".join(words_of(figure))
+    assert "no value" in words_of(results.plot_differences("ones", "greedy"))
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda r: r.plot_pareto("once", "tokens"), "x cannot be 'once'; choose from: 'ones'"),
+        (lambda r: r.plot_pareto("ones", "ones"), "two different metrics"),
+        (lambda r: r.plot_pareto("ones", "tokens", minimize=["token"]), "minimize cannot be"),
+        (lambda r: r.plot_pareto("ones", "tokens", minimize=True), "minimize is a list"),
+        (lambda r: r.plot_pareto("vast", "tokens"), "no strategy has a finite mean"),
+        (lambda r: r.plot_curves("ones", "q"), "choose from: 'p', 't', 'k'"),
+        (lambda r: r.plot_curves(["ones"]), "metric cannot be"),
+        (lambda r: r.plot_differences("ones", "beam"), "baseline 'beam'"),
+        (lambda r: r.plot_budget("text"), "metric cannot be 'text'"),
+        (lambda r: r.explore(y="text"), "y cannot be 'text'"),
+        (lambda r: widgets.Explorer(r.table), "not a DataFrame"),
+    ],
+)
+def test_bad_arguments_are_named(results, call, cause):
+    with pytest.raises(wb.InputError, match=cause):
+        call(results)
+
+
+def test_a_sweep_in_which_all_failed_can_still_be_explored(names):
+    results = wb.sweep(names["lm"], ["0"], {"broken": [names["broken"]]})
+    explorer = results.explore()
+    explorer.selected = 0
+    assert HOSTILE in explorer.children[0]._scene["problem"]
+    with pytest.raises(wb.InputError, match="failed"):
+        results.plot_pareto("tokens", "logprob")
+
+
+def test_the_table_leaves_out_a_preamble_that_all_prompts_share():
+    lm = wb.toy("01 ", lambda _: {"0": 1.0})
+    results = wb.sweep(lm, ["0000 " * 9 + end for end in ("01", "00")], {"a": []}, max_tokens=1)
+    assert results.explore().children[0]._cells["words"]["prompt"]["labels"] == ["…01", "…00"]
+
+
+def test_curves_need_a_grid(names):
+    with pytest.raises(wb.InputError, match="no strategy of this sweep is a Grid"):
+        wb.sweep(names["lm"], ["0"], {"plain": []}, max_tokens=1).plot_curves("tokens")
+
+
+def test_selecting_opens_a_run_and_leaves_nothing_of_the_one_before(results):
+    before = set(open_widgets)
+    explorer = results.explore()
+    assert (explorer.selected, explorer.inspector, explorer.y) == (None, None, "ones")
+    explorer.selected = 0
+    first, count = weakref.ref(explorer.inspector), len(open_widgets)
+    for row in np.flatnonzero(results.table["error"].isna())[-5:]:
+        explorer.selected = row
+        assert explorer.inspector.run.text == results.table["text"][row]
+        assert explorer.children[1:] == (explorer.inspector,)
+    gc.collect()
+    assert (first(), len(open_widgets)) == (None, count)
+    for bad in (-1, 48, "0", True):
+        with pytest.raises(wb.InputError, match="selected"):
+            explorer.selected = bad
+    explorer.close()
+    assert set(open_widgets) == before
+
+
+def test_a_cell_with_no_run_says_why(results, monkeypatch):
+    def missing(self, row):
+        raise wb.FileError("its file is gone")
+
+    explorer = results.explore()
+    explorer.selected = 0
+    monkeypatch.setattr(type(results), "run", missing)
+    explorer.selected = 1
+    (view,) = explorer.children
+    assert "its file is gone" in view._scene["problem"]
+    explorer.selected = None
+    assert view._scene["problem"] is None
+
+
+@pytest.fixture(scope="module")
+def notebook(lab):
+    cells = [SETUP, "explorer = results.explore(x='seconds', y='logprob')\nexplorer"]
+    opened = lab.create("sweep.ipynb", cells, viewport={"width": 1280, "height": 2400})
+    errors = []
+    opened.page.on("pageerror", lambda error: errors.append(error.stack or ""))
+    opened.run_all()
+    yield opened
+    markup = opened.page.locator(".wb-explorer img").count()
+    opened.close()
+    assert [stack for stack in errors if "blob:" in stack] == []
+    assert markup == 0
+
+
+@pytest.fixture
+def view(notebook):
+    found = notebook.cell(1).locator(".wb-explorer")
+    expect(found).to_have_attribute("aria-busy", "false")
+    return found
+
+
+def select_in_python(notebook, view, row):
+    notebook.evaluate(f"setattr(explorer, 'selected', {row})")
+    expect(view.locator("tr[aria-current]")).to_have_attribute("data-row", str(row))
+
+
+def expect_run(notebook, row):
+    notebook.wait_until(f"explorer.selected == {row}")
+    inspector = notebook.cell(1).locator(".wb-inspector")
+    expect(inspector).to_have_count(1)
+    text = notebook.evaluate(f"results.table.prompt[{row}] + results.table.text[{row}]")
+    expect(inspector.locator(".wb-text .wb-body")).to_contain_text(text.strip("'"))
+
+
+@pytest.mark.notebook
+@pytest.mark.browser
+def test_a_row_a_key_and_a_point_each_open_their_run(notebook, view):
+    view.locator("tr[data-row='13']").click()
+    expect_run(notebook, 13)
+    notebook.page.keyboard.press("ArrowDown")
+    expect_run(notebook, 14)
+    expect(view.locator(".wb-range")).to_have_text("15\N{EN DASH}28 of 48")
+
+    lowest = int(notebook.evaluate("int(results.table.logprob.idxmin())"))
+    select_in_python(notebook, view, lowest)
+    ring, plot = view.locator(".wb-ring").bounding_box(), view.locator(".wb-plot").bounding_box()
+    assert ring["y"] > plot["y"] + 0.75 * plot["height"]
+    view.press("Escape")
+    expect(notebook.cell(1).locator(".wb-inspector")).to_have_count(0)
+    notebook.page.mouse.click(ring["x"] + ring["width"] / 2, ring["y"] + ring["height"] / 2)
+    expect_run(notebook, lowest)
+
+
+@pytest.mark.notebook
+@pytest.mark.browser
+def test_cells_are_sorted_and_filtered_and_failures_are_shown(notebook, view):
+    view.get_by_label("y axis", exact=True).select_option("ones")
+    notebook.wait_until("explorer.y == 'ones'")
+    for _ in range(2):
+        view.get_by_title("Sort by ones").click()
+    most = notebook.evaluate("int(results.table.ones.idxmax())")
+    expect(view.locator("tbody tr").first).to_have_attribute("data-row", most)
+
+    view.get_by_label("strategy", exact=True).select_option(f"all of {HOSTILE}")
+    expect(view.locator("tbody .wb-col-strategy")).to_contain_text([HOSTILE] * 12)
+    view.get_by_role("button", name="6 failed").click()
+    expect(view.locator(".wb-range")).to_have_text("no cell matches")
+    view.get_by_label("strategy", exact=True).select_option("all")
+    expect(view.locator("tbody .wb-col-text")).to_contain_text([HOSTILE] * 6)
+    view.locator("tbody tr").first.click()
+    expect(view.get_by_role("alert")).to_contain_text(HOSTILE)

@@ -1,0 +1,1 @@
+"""Views of a sweep's results: figures for a paper, and the explorer."""

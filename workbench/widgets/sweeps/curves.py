@@ -1,0 +1,179 @@
+"""A metric against the parameters of grids."""
+
+import itertools
+import math
+import numbers
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from workbench.errors import InputError
+from workbench.experiments.results import Results
+from workbench.widgets.figures import NotebookFigure
+from workbench.widgets.sweeps import drawing
+from workbench.widgets.sweeps.checks import check_choice, check_metric, check_results
+from workbench.widgets.sweeps.drawing import Entry, finite, label
+from workbench.widgets.sweeps.looks import MARKERS, Look, looks_of
+
+_DASHES = ((0, (4, 2)), (0, (1, 1.5)), (0, (5, 1.5, 1, 1.5)))
+_CLOSEST_TICKS = 0.08
+"""As a share of the axis."""
+
+
+@dataclass(frozen=True)
+class _Strategy:
+    model: str
+    family: str
+    name: str
+    settings: dict[str, Any]
+    scores: np.ndarray
+    """The mean and its two bounds."""
+
+
+def curves_figure(
+    results: Results, metric: str, parameter: str | None = None, **summary_options: Any
+) -> Figure:
+    """A row of panels for `parameter`, or for each parameter, and a column for each model."""
+    check_results(results)
+    check_metric("metric", metric, results)
+    if not results.parameters:
+        raise InputError("no strategy of this sweep is a Grid, so there is no parameter to plot")
+    parameters = list(results.parameters)
+    if parameter is not None:
+        parameters = [check_choice("parameter", parameter, parameters)]
+    summary = results.summary(metric, **summary_options)
+    strategies = list(_strategies(results, summary, metric))
+    looks = looks_of(one.family for one in strategies)
+    models = list(dict.fromkeys(one.model for one in strategies))
+
+    figure = NotebookFigure(layout="constrained")
+    grid = figure.subplots(len(parameters), len(models), sharey=True, squeeze=False)
+    heights = []
+    for name, panels in zip(parameters, grid, strict=True):
+        entries: dict[str, Entry] = {}
+        for model, axes in zip(models, panels, strict=True):
+            own = [one for one in strategies if one.model == model]
+            places = _set_axis(axes, name, strategies)
+            entries |= _draw_curves(axes, name, own, looks, places)
+            entries |= _draw_references(axes, name, own, looks)
+            drawing.frame(axes)
+        panels[0].set_ylabel(label(metric))
+        drawing.legend(panels[-1], list(entries.values()))
+        heights.append(max(3.2 if len(grid) == 1 else 2.3, drawing.legend_height(len(entries))))
+    if len(models) > 1:
+        for model, axes in zip(models, grid[0], strict=True):
+            axes.set_title(drawing.model_label(model, results), size=9)
+    grid[0, 0].get_gridspec().set_height_ratios(heights)
+    figure.set_size_inches(max(drawing.WIDTH, 2.3 + 2.4 * len(models)), sum(heights))
+    drawing.footnote(
+        figure,
+        f"Means, with {drawing.confidence_of(summary)} intervals over prompts.",
+        "Broken lines are strategies without the parameter."
+        * any(name not in one.settings for one in strategies for name in parameters),
+        drawing.failures(results, summary_options),
+        drawing.not_drawn([one.name for one in strategies if np.isnan(one.scores[0])]),
+    )
+    return figure
+
+
+def _strategies(results: Results, summary: pd.DataFrame, metric: str) -> Iterator[_Strategy]:
+    cells = drawing.described(results, summary).reset_index(drop=True)
+    scores = finite(summary[[metric, f"{metric}_low", f"{metric}_high"]])
+    given = cells[list(results.parameters)].notna()
+    # Where the rest of its family has a value, a strategy that has none was given None.
+    has = given.groupby(cells["family"]).transform("any")
+    for row, cell in enumerate(cells.to_dict("records")):
+        names = has.columns[has.iloc[row]]
+        settings = {name: cell[name] if given.at[row, name] else None for name in names}
+        yield _Strategy(cell["model"], cell["family"], cell["strategy"], settings, scores[row])
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def _words(value: Any) -> str:
+    """A column with gaps holds integers as floats, which should not read as 40.0."""
+    return f"{value:.12g}" if isinstance(value, float) else str(value)
+
+
+def _set_axis(axes: Axes, parameter: str, strategies: list[_Strategy]) -> dict[str, float]:
+    """Returns the place of each value, by its words."""
+    values = [one.settings[parameter] for one in strategies if parameter in one.settings]
+    axes.set_xlabel(label(parameter))
+    if not all(map(_is_number, values)):
+        places = {words: float(i) for i, words in enumerate(dict.fromkeys(map(_words, values)))}
+        long = len(places) * max(map(len, places)) > 36
+        slant: dict[str, Any] = {"rotation": 25, "ha": "right", "rotation_mode": "anchor"}
+        names = [label(words, 24) for words in places]
+        axes.set_xticks(list(places.values()), names, **(slant if long else {}))
+        axes.set_xlim(-0.4, len(places) - 0.6)
+        return places
+    ticks = np.unique(np.array(values, dtype=float))
+    evenness = _closest(ticks)
+    if len(ticks) > 2 and ticks[0] > 0 and _closest(np.log(ticks)) > 1.5 * evenness:
+        axes.set_xscale("log")
+        evenness = _closest(np.log(ticks))
+    if evenness >= _CLOSEST_TICKS:
+        axes.set_xticks(ticks, [f"{tick:.4g}" for tick in ticks])
+        axes.minorticks_off()
+    return {_words(value): float(value) for value in values}
+
+
+def _closest(ticks: np.ndarray) -> float:
+    return float(np.diff(ticks).min() / np.ptp(ticks)) if len(ticks) > 1 else 1.0
+
+
+def _draw_curves(
+    axes: Axes,
+    parameter: str,
+    strategies: list[_Strategy],
+    looks: dict[str, Look],
+    places: dict[str, float],
+) -> dict[str, Entry]:
+    families: dict[str, dict[str, list[_Strategy]]] = {}
+    for one in strategies:
+        if parameter in one.settings:
+            rest = [f"{k}={_words(v)}" for k, v in one.settings.items() if k != parameter]
+            families.setdefault(one.family, {}).setdefault(", ".join(rest), []).append(one)
+    entries = {}
+    for family, lines in families.items():
+        for index, (others, members) in enumerate(lines.items()):
+            x = np.array([places[_words(one.settings[parameter])] for one in members])
+            order = np.argsort(x)
+            mean, low, high = np.array([one.scores for one in members])[order].T
+            lightness = 0.9 * index / (len(lines) - 1) - 0.5 if len(lines) > 1 else 0
+            colour = drawing.shade(looks[family].colour, lightness)
+            marker = MARKERS[(MARKERS.index(looks[family].marker) + index) % len(MARKERS)]
+            drawing.draw_band(axes, x[order], low, high, colour)
+            (line,) = axes.plot(x[order], mean, marker=marker, color=colour, ms=4, lw=1.4, zorder=3)
+            name = f"{family} ({others})" if others else family
+            entries[name] = line, label(name, 32)
+    return entries
+
+
+def _draw_references(
+    axes: Axes, parameter: str, strategies: list[_Strategy], looks: dict[str, Look]
+) -> dict[str, Entry]:
+    """Of another grid only the two extremes, since all its settings would drown the curves."""
+    families: dict[str, list[_Strategy]] = {}
+    for one in strategies:
+        if parameter not in one.settings and not np.isnan(one.scores[0]):
+            families.setdefault(one.family, []).append(one)
+    entries = {}
+    for (family, members), dashes in zip(families.items(), itertools.cycle(_DASHES), strict=False):
+        colour, alone = looks[family].colour, len(members) == 1
+        members.sort(key=lambda one: one.scores[0])
+        name = label(members[0].name, 32) if alone else f"{label(family, 20)}, least and most"
+        for one in members if alone else (members[0], members[-1]):
+            mean, low, high = one.scores
+            line = axes.axhline(mean, color=colour, linestyle=dashes, lw=1.2 if alone else 0.8)
+            entries[family] = line, name
+            if alone and not np.isnan(low + high):
+                axes.axhspan(low, high, color=colour, alpha=0.07, linewidth=0)
+    return entries

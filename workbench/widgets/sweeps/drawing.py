@@ -1,0 +1,131 @@
+"""What the figures of a sweep share: their rows, their text and their frame."""
+
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
+
+from workbench.experiments.results import Results
+from workbench.trace.summary import printable
+
+INK, MUTED = "#333333", "#666666"
+WIDTH = 6.5
+"""In inches: the text of a one-column paper."""
+Entry = tuple[Any, str]
+"""Of a legend: a handle and its words."""
+
+_NOTE_CHARACTERS_AN_INCH = 17
+_FAILURES_NAMED = 3
+
+
+def described(results: Results, scores: pd.DataFrame) -> pd.DataFrame:
+    """For each row of a summary or a comparison, in its order, the strategy's first cell."""
+    firsts = results.table.drop_duplicates(["model", "strategy"])
+    return firsts.set_index(list(scores.index.names), drop=False).loc[scores.index]
+
+
+def finite(values: ArrayLike) -> np.ndarray:
+    """With NaN for infinities, which have no place on an axis."""
+    numbers = np.asarray(values, dtype=float)
+    return np.where(np.isfinite(numbers), numbers, np.nan)
+
+
+def clipped(text: object, limit: int = 40) -> str:
+    """On one line, and without its middle if it is long, since names often differ at the end."""
+    line = printable(str(text)).replace("\n", r"\n").replace("\t", r"\t")
+    half = limit // 2
+    return line if len(line) <= limit else f"{line[:half]}…{line[1 - half :]}"
+
+
+def plain(text: str) -> str:
+    """Between two dollar signs, matplotlib would read mathematics."""
+    return text.replace("$", r"\$")
+
+
+def label(text: object, limit: int = 40) -> str:
+    return plain(clipped(text, limit))
+
+
+def model_label(model: object, results: Results) -> str:
+    """Without its owner or folder, unless that is what tells it from another."""
+    name = str(model).rsplit("/", 1)[-1]
+    alike = sum(other.rsplit("/", 1)[-1] == name for other in results.table["model"].unique())
+    return label(name if name and alike == 1 else model, 30)
+
+
+def shade(colour: str, amount: float) -> tuple[float, ...]:
+    """From black at -1 to white at 1."""
+    return tuple((1 - abs(amount)) * part + max(amount, 0) for part in to_rgb(colour))
+
+
+def directed(metric: str, *, lower_is_better: bool) -> str:
+    return f"{label(metric)} ({'lower' if lower_is_better else 'higher'} is better)"
+
+
+def frame(axes: Axes) -> None:
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.tick_params(labelsize=9)
+    axes.grid(color="#eeeeee", linewidth=0.7)
+    axes.set_axisbelow(True)
+
+
+def legend(owner: Axes | Figure, entries: Sequence[Entry], **place: Any) -> None:
+    """By default, right of the axes. The words are set afterwards: some versions drop `_names`."""
+    place = place or {"loc": "upper left", "bbox_to_anchor": (1.02, 1), "borderaxespad": 0}
+    handles = [handle for handle, _ in entries]
+    made = owner.legend(handles, ["-"] * len(handles), frameon=False, fontsize=8, **place)
+    for text, (_, words) in zip(made.get_texts(), entries, strict=True):
+        text.set_text(words)
+
+
+def legend_height(entries: int) -> float:
+    """In inches, with room for the axis below."""
+    return 0.17 * entries + 0.6
+
+
+def draw_band(axes: Axes, x: ArrayLike, low: ArrayLike, high: ArrayLike, colour: Any) -> None:
+    """A point between two gaps has no band, so it gets a bar."""
+    x, low, high = np.asarray(x), finite(low), finite(high)
+    axes.fill_between(x, low, high, color=colour, alpha=0.14, linewidth=0)
+    known = np.pad(~np.isnan(low + high), 1)
+    if (alone := known[1:-1] & ~known[:-2] & ~known[2:]).any():
+        axes.vlines(x[alone], low[alone], high[alone], color=colour, alpha=0.5, linewidth=1.2)
+
+
+def confidence_of(scores: pd.DataFrame) -> str:
+    return f"{100 * scores.attrs['confidence']:g}%"
+
+
+def some_of(names: Sequence[str]) -> str:
+    more = len(names) - _FAILURES_NAMED
+    return ", ".join(names[:_FAILURES_NAMED]) + (f" and {more} more" if more > 0 else "")
+
+
+def failures(results: Results, options: dict[str, Any]) -> str:
+    """A sentence on the cells that failed, if any did."""
+    table, score = results.table, options.get("failed_as")
+    counts = table["strategy"][table["error"].notna()].value_counts()
+    if not (counts := counts[counts > 0]).any():
+        return ""
+    fate = "left out" if score is None else f"scored as {score:g}"
+    where = some_of([f"{count:,} in {clipped(name)}" for name, count in counts.items()])
+    return f"{counts.sum():,} of {len(table):,} cells failed, {fate}: {where}."
+
+
+def not_drawn(names: Sequence[str]) -> str:
+    shown = some_of([clipped(name) for name in dict.fromkeys(names)])
+    return shown and f"Not drawn, for want of a finite value: {shown}."
+
+
+def footnote(figure: Figure, *sentences: str) -> None:
+    """Part of the figure, so that it cannot be lost on the way to a paper."""
+    width = int(_NOTE_CHARACTERS_AN_INCH * figure.get_figwidth())
+    lines = textwrap.wrap(" ".join(filter(None, sentences)), width, break_on_hyphens=False)
+    figure.set_figheight(figure.get_figheight() + 0.13 * len(lines))
+    figure.supxlabel(plain("\n".join(lines)), x=0.01, ha="left", size=7.5, color=MUTED)

@@ -1,0 +1,103 @@
+"""Paired differences from a baseline, a row a strategy."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from workbench.experiments.results import Results
+from workbench.widgets.figures import NotebookFigure
+from workbench.widgets.sweeps import drawing
+from workbench.widgets.sweeps.checks import check_metric, check_results
+from workbench.widgets.sweeps.drawing import INK, MUTED, finite, label
+from workbench.widgets.sweeps.looks import looks_of
+
+_POINTS_A_CHARACTER = 4.6
+
+
+def forest_figure(
+    results: Results, metric: str, baseline: str | tuple[str, str], **compare_options: Any
+) -> Figure:
+    """`Results.compare` as a picture, with its figures beside it."""
+    check_results(results)
+    check_metric("metric", metric, results)
+    compared = results.compare(metric, baseline, **compare_options)
+    cells, looks = drawing.described(results, compared), looks_of(results.table["family"])
+    rows, headings = _rows(cells["model"].tolist(), compared.index.nlevels > 1)
+
+    height = 0.8 + 0.24 * (rows.max() + 2)
+    figure = NotebookFigure(figsize=(drawing.WIDTH, height), layout="constrained")
+    axes = figure.subplots()
+    axes.axvline(0, color=INK, linewidth=0.8)
+    scores = finite(compared[["difference", "low", "high"]])
+    for row, family, significant, (difference, low, high) in zip(
+        rows, cells["family"], compared["significant"], scores, strict=True
+    ):
+        colour, marker = looks[family]
+        face = colour if significant else "white"
+        axes.plot([low, high], [row, row], color=colour, linewidth=1.4)
+        axes.plot(difference, row, marker, color=colour, mfc=face, ms=5.5, mew=1.2)
+    names = [label(name, 32) for name in cells["strategy"]]
+    names += [drawing.model_label(model, results) for model in headings.values()]
+    axes.set_yticks([*rows, *headings], names)
+    drawing.frame(axes)
+    for heading in axes.get_yticklabels()[len(rows) :]:
+        heading.set_fontweight("bold")
+    axes.spines["left"].set_visible(False)
+    axes.tick_params(axis="y", length=0, labelsize=8.5)
+    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    against = baseline if isinstance(baseline, str) else f"{baseline[1]} on {baseline[0]}"
+    axes.set_xlabel(f"difference in {label(metric)}\nfrom {label(against)}")
+    axes.set_ylim(rows.max() + 0.6, -0.6)
+    confidence = drawing.confidence_of(compared)
+    _write_figures(axes, rows, compared, confidence)
+    drawing.footnote(
+        figure,
+        f"Paired by prompt and seed. The {confidence} intervals hold for all rows at once,",
+        "and p is adjusted likewise. Filled points are significant.",
+        drawing.failures(results, compare_options),
+    )
+    return figure
+
+
+def _rows(models: list[str], several: bool) -> tuple[np.ndarray, dict[int, str]]:
+    """Each strategy's row, and the rows that name the model of those below them."""
+    rows, headings, row = np.zeros(len(models), dtype=int), {}, 0
+    for model in dict.fromkeys(models):
+        if several:
+            headings[row] = model
+            row += 1
+        own = [index for index, name in enumerate(models) if name == model]
+        rows[own] = row + np.arange(len(own))
+        row += len(own)
+    return rows, headings
+
+
+def _write_figures(axes: Axes, rows: np.ndarray, compared: pd.DataFrame, confidence: str) -> None:
+    sizes = np.abs(finite(compared[["difference", "low", "high"]]))
+    power = math.floor(math.log10(np.nanmax(sizes, initial=0) or 1))
+    form = f"z.{max(0, 2 - power)}f" if -3 <= power < 5 else "z.2g"
+    lines = [(-1, f"difference [{confidence}]", "p")]
+    for row, one in zip(rows, compared.to_dict("records"), strict=True):
+        words = "no value" if math.isnan(one["difference"]) else f"{one['difference']:{form}}"
+        if not math.isnan(one["low"] + one["high"]):
+            words += f" [{one['low']:{form}}, {one['high']:{form}}]"
+        p = one["p_adjusted"]
+        p_words = "" if math.isnan(p) else "<0.001" if p < 0.001 else f"{p:.3f}"
+        lines.append((row, words.replace("-", "\N{MINUS SIGN}"), p_words))
+    width = 8 + _POINTS_A_CHARACTER * max(len(words) for _, words, _ in lines)
+    place: dict[str, Any] = {
+        "xycoords": axes.get_yaxis_transform(),
+        "textcoords": "offset points",
+        "annotation_clip": False,
+        "ha": "right",
+        "va": "center",
+    }
+    for row, words, p_words in lines:
+        colour = MUTED if row < 0 else INK
+        axes.annotate(words, (1, row), (width, 0), size=8, color=colour, **place)
+        axes.annotate(p_words, (1, row), (width + 40, 0), size=8, color=colour, **place)
