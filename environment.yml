@@ -7,6 +7,7 @@ dependencies:
   - python>=3.11,<3.14
   - anywidget>=0.9.18,<1
   - cachetools>=5.3
+  - filelock>=3.12
   - ipywidgets>=8.1,<9
   - jinja2>=3.1
   - jsonschema-with-format-nongpl>=4.21,<5
@@ -22,9 +23,12 @@ dependencies:
   - pyarrow>=17
   - pytorch-cpu>=2.6,<3
   - referencing>=0.30
+  - sacrebleu>=2.4,<3
   - scipy>=1.13,<2
   - tokenizers>=0.22
+  - tqdm>=4.66,<5
   - transformers>=5.17,<6
+  - python-xxhash>=3.4
   - pip
   - pip:
       - --editable .

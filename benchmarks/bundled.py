@@ -9,14 +9,13 @@ constraint that the card suggests.
 import argparse
 import json
 import re
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import workbench as wb
-from workbench.experiments.bundled import load_dataset, load_schema
 
-Row = Mapping[Hashable, Any]
+Row = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -45,21 +44,25 @@ def quote(row: Row) -> wb.Constraint:
 TASKS = {
     "arithmetic": Task(6, lambda _: wb.Regex(r" [0-9]+\n")),
     "classification": Task(3, lambda _: wb.Choices([" sports", " food", " weather", " music"])),
-    "extraction": Task(40, lambda _: load_schema("extraction"), record),
+    "extraction": Task(40, lambda _: wb.load_schema("extraction"), record),
     "quotes": Task(8, quote, words),
 }
 
 
-def is_right(lm: wb.LM, task: Task, row: Row, constrained: bool) -> bool:
-    run = lm.generate(
-        row["prompt"],
+def accuracy(lm: wb.LM, name: str) -> list[str]:
+    """Free, and then constrained."""
+    task = TASKS[name]
+    results = wb.sweep(
+        lm,
+        wb.load_dataset(name),
+        {"free": None, "constrained": wb.PerPrompt(task.constraint)},
         sampler=[wb.Greedy()],
         max_tokens=task.max_tokens,
         stop=["\n"],
-        constraint=task.constraint(row) if constrained else None,
-        trace=False,
+        metrics={"right": lambda cell: task.key(cell.text) == task.key(cell.row["answer"])},
     )
-    return task.key(run.text) == task.key(row["answer"])
+    by_strategy = results.table.groupby("strategy", sort=False)["right"]
+    return [f"{right.sum():.0f} of {len(right)} ({right.mean():.0%})" for _, right in by_strategy]
 
 
 def main() -> None:
@@ -72,12 +75,7 @@ def main() -> None:
     lm = wb.load(arguments.model)
     print("| Dataset | Free | Constrained |\n|---|---|---|")
     for name in arguments.names:
-        rows = load_dataset(name).to_dict("records")
-        cells = []
-        for constrained in (False, True):
-            right = sum(is_right(lm, TASKS[name], row, constrained) for row in rows)
-            cells.append(f"{right} of {len(rows)} ({right / len(rows):.0%})")
-        print(f"| `{name}` |", " | ".join(cells), "|", flush=True)
+        print(f"| `{name}` |", " | ".join(accuracy(lm, name)), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,22 +1,12 @@
 """Self-consistency (Wang et al., 2023)."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from fractions import Fraction
 
 import workbench as wb
 from controllers._candidates import keep_best, sample_candidates
 from controllers._checks import check_counts, check_function
-
-_NUMBER = re.compile(r"(?:(?<!\w)-)?\d+(?:,\d{3}(?!\d))*(?:\.\d+)?", re.ASCII)
-
-
-def last_number(text: str) -> Fraction | None:
-    """By value, so that 1,000 and 1000.0 are one answer."""
-    numbers = _NUMBER.findall(text)
-    return Fraction(numbers[-1].replace(",", "")) if numbers else None
 
 
 @dataclass
@@ -28,7 +18,7 @@ class SelfConsistency(wb.Script):
     """
 
     n: int = 8
-    answer: Callable[[wb.Generated], Hashable] = last_number
+    answer: Callable[[wb.Generated], Hashable] = wb.metrics.last_number
 
     def __post_init__(self) -> None:
         check_counts(self, "n")

@@ -65,4 +65,5 @@ def test_the_pins_and_the_conda_environment_agree_with_the_ranges():
         requirement = Requirement(text)
         assert pins[requirement.name] in requirement.specifier
         renamed = text.replace("torch", "pytorch-cpu").replace("matplotlib", "matplotlib-base")
+        renamed = renamed.replace("xxhash", "python-xxhash")
         assert renamed.replace("[", "-with-").replace("]", "") in conda

@@ -43,9 +43,16 @@ from workbench.errors import (
     WorkbenchError,
     WorkbenchWarning,
 )
+from workbench.experiments import metrics
+from workbench.experiments.bundled import dataset_card, load_dataset, load_grammar, load_schema
 from workbench.experiments.distance import distance_from_truth
+from workbench.experiments.export import to_csv, to_latex
 from workbench.experiments.fit import assert_distribution
+from workbench.experiments.metric import Cell
 from workbench.experiments.reading.dataset import read_dataset
+from workbench.experiments.results import Results
+from workbench.experiments.strategy import Grid, PerPrompt
+from workbench.experiments.sweep import sweep
 from workbench.experiments.truth import Truth, enumerate_truth
 from workbench.lm import LM, from_transformers, load, toy
 from workbench.sampling.catalogue import (
@@ -92,6 +99,7 @@ __all__ = [
     "LM",
     "XTC",
     "Action",
+    "Cell",
     "Choices",
     "Constraint",
     "ConstraintError",
@@ -112,6 +120,7 @@ __all__ = [
     "Generated",
     "Grammar",
     "Greedy",
+    "Grid",
     "InputError",
     "IntegrityError",
     "JsonSchema",
@@ -127,12 +136,14 @@ __all__ = [
     "Odds",
     "Output",
     "PLess",
+    "PerPrompt",
     "PresencePenalty",
     "ProcessorStage",
     "Recognizer",
     "Regex",
     "RepetitionPenalty",
     "ReplayError",
+    "Results",
     "Run",
     "Sample",
     "SamplerError",
@@ -166,14 +177,22 @@ __all__ = [
     "WorkbenchWarning",
     "Writer",
     "assert_distribution",
+    "dataset_card",
     "distance_from_truth",
     "distribution",
     "enumerate_truth",
     "from_transformers",
     "gather",
     "load",
+    "load_dataset",
+    "load_grammar",
+    "load_schema",
+    "metrics",
     "read_dataset",
     "stages_from_config",
+    "sweep",
+    "to_csv",
+    "to_latex",
     "token_trie",
     "toy",
 ]

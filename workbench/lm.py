@@ -5,6 +5,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from collections.abc import Sequence as SequenceOf
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self, Unpack
 
 import torch
@@ -26,6 +27,7 @@ from workbench.errors import InputError, check_integer
 from workbench.model import loading
 from workbench.model.loading import Model, RunnerChoice
 from workbench.model.toy import ToyFunction, ToyRunner, toy_vocabulary
+from workbench.text import hub
 from workbench.text.chat import Message
 from workbench.text.hub import Source
 from workbench.text.prompt import Prompt, encode_prompt
@@ -38,8 +40,10 @@ from workbench.trace.run import Run
 class LM:
     """A model on an engine. A prompt is a string, token ids, or a list of chat messages."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, recipe: "Callable[[], LM] | None" = None) -> None:
         self.engine = engine
+        self._recipe = recipe
+        """Makes the same model in another process."""
         self.vocab = engine.vocab
         self.last_run: Run | None = None
         """The latest run, also if it failed or was interrupted."""
@@ -53,6 +57,9 @@ class LM:
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
+
+    def __fingerprint__(self) -> object:
+        return self.engine
 
     def sequence(self, prompt: Prompt = "") -> Sequence:
         """A sequence to fork, extend and rewind by hand."""
@@ -239,9 +246,11 @@ def load(
     step_tokens  the most tokens in one forward pass
     runner       "fused", "packed" or "plain"; "auto" takes the quickest that is right
     """
+    sizes: dict[str, Any] = {"kv_tokens": kv_tokens, "step_tokens": step_tokens}
+    recipe = partial(load, hub.anchored(source), device=device, dtype=dtype, runner=runner, **sizes)
     device, dtype = loading.resolve_device(device), loading.resolve_dtype(dtype)
     model = loading.prepare(*loading.read_model(source, dtype), device, dtype, runner)
-    return LM(Engine(model, kv_tokens=kv_tokens, step_tokens=step_tokens))
+    return LM(Engine(model, **sizes), recipe)
 
 
 def from_transformers(
@@ -284,5 +293,7 @@ def toy(
     """
     vocab = toy_vocabulary(tokens)
     length = check_integer("context_length", context_length, minimum=1)
-    model = Model("toy", vocab, ToyRunner(vocab, predict), length)
-    return LM(Engine(model, kv_tokens=kv_tokens, step_tokens=step_tokens))
+    model = Model("toy", vocab, ToyRunner(vocab, predict), length, (vocab, predict, length))
+    sizes: dict[str, Any] = {"kv_tokens": kv_tokens, "step_tokens": step_tokens}
+    recipe = partial(toy, list(vocab), predict, context_length=length, **sizes)
+    return LM(Engine(model, **sizes), recipe)

@@ -1,7 +1,7 @@
 """The driver: runs a run's coroutines in fixed rounds, above the engines that serve them."""
 
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -52,14 +52,32 @@ class Driver:
         self.run: Run | None = None
         self._body = body or job.body
         self._started = False
-        self._requests: list[Request] = []
-        self._met: set[Node] = set()
+        self._alone = False
+        """Whether it steps the engines itself, and so has its watch going during their passes."""
+        self._requests: dict[Engine, list[Request]] = {}
+        self.met: dict[Engine, set[Node]] = {}
+        """The nodes whose KV the run has used."""
+        self.in_round = False
+        self.width = 0
+        """How many requests the latest round made."""
+        self.model_rounds = 0
+        """The passes that the run needs by itself, were there no cache and no chunking."""
 
     async def _main(self) -> None:
         self.results = await gather(*map(self._body, self.roots))
 
     def step(self) -> None:
         """One round: every task acts, the engines serve them in one batch, and tokens are drawn."""
+        self._alone = True
+        self.begin_round()
+        if self.in_round:
+            with self.shared.stopwatch.phase("scheduling"):
+                for engine, requests in self._requests.items():
+                    engine.wait_for(requests)
+            self.end_round()
+
+    def begin_round(self) -> None:
+        """Let every task act, and queue their requests. If there are none, the run ends."""
         shared, watch = self.shared, self.shared.stopwatch
         with watch.phase("scheduling"):
             if not self._started:
@@ -68,16 +86,34 @@ class Driver:
             with watch.phase("controller"), copying_prints(shared.hear):
                 calls = shared.tasks.run()
             self._check_tape(ended=not calls)
-            if calls:
-                self._serve(calls)
-                with watch.phase("sampling"):
-                    shared.tasks.answer()
-                self._check_tape(ended=False)
-                step = self._account()
-                if shared.recorder:
-                    shared.recorder.steps.append(step)
+            self._submit(calls)
         if not calls:
             self._finish(FinishReason.STOP, None)
+
+    @property
+    def waits_for(self) -> list[Engine]:
+        """The engines that have to step before the round can end."""
+        if self._failure():
+            return []
+        pending = self._requests.items()
+        return [engine for engine, requests in pending if not all(r.done for r in requests)]
+
+    def _failure(self) -> WorkbenchError | None:
+        errors = (request.error for requests in self._requests.values() for request in requests)
+        return next(filter(None, errors), None)
+
+    def end_round(self) -> None:
+        """Draw the tokens."""
+        shared, watch = self.shared, self.shared.stopwatch
+        if failure := self._failure():
+            raise failure
+        with watch.phase("scheduling"):
+            with watch.phase("sampling"):
+                shared.tasks.answer()
+            self._check_tape(ended=False)
+            step = self._account()
+            if shared.recorder:
+                shared.recorder.steps.append(step)
 
     def _check_tape(self, *, ended: bool) -> None:
         if (tape := self.shared.tape) is None:
@@ -87,33 +123,45 @@ class Driver:
         if ended and tape.target and not tape.arrived:
             tape.diverge(tape.target, "it ended before that")
 
-    def _serve(self, calls: list[ModelCall[Any]]) -> None:
-        by_engine: dict[Engine, list[Request]] = {}
+    def _submit(self, calls: list[ModelCall[Any]]) -> None:
+        self.in_round = bool(calls)
         for call in calls:
-            by_engine.setdefault(call.engine, []).extend(call.requests)
             if call.before_pass:
                 call.before_pass()
-        for engine, requests in by_engine.items():
-            self._requests += requests
-            engine.complete(requests)
+            for request in call.requests:
+                self._requests.setdefault(call.engine, []).append(request)
+                call.engine.submit(request)
+        self.width = sum(map(len, self._requests.values()))
+        self.model_rounds += len(self._requests)
+
+    def _meet(self) -> int:
+        """Note the nodes on the way to the served requests, and say how many are new."""
+        count = 0
+        for engine, requests in self._requests.items():
+            met = self.met.setdefault(engine, set())
+            for node in (request.tip for request in requests if not request.wanted):
+                while node.position >= 0 and node not in met:
+                    met.add(node)
+                    node, count = node.parent, count + 1
+        return count
 
     def _account(self) -> StepRecord:
         """Add the round's requests to the usage, and describe the round."""
-        requests, self._requests = self._requests, []
+        newly_met = self._meet()
+        requests = [request for own in self._requests.values() for request in own]
+        self._requests, self.in_round = {}, False
         usage, watch = self.shared.usage, self.shared.stopwatch
         passes = {one for request in requests for one in request.passes}
         computed = sum(request.computed_tokens for request in requests)
         served = [request for request in requests if not request.wanted]
-        known = len(self._met)
-        for request in served:
-            node = request.tip
-            while node.position >= 0 and node not in self._met:
-                self._met.add(node)
-                node = node.parent
         usage.computed_tokens += computed
-        usage.cached_tokens += max(0, len(self._met) - known - computed)
+        usage.cached_tokens += max(0, newly_met - computed)
         usage.forward_passes += len(passes)
-        watch.transfer(sum(one.forward_seconds for one in passes), "scheduling", "forward")
+        share = sum(one.forward_seconds / one.served for r in requests for one in r.passes)
+        if self._alone:
+            watch.transfer(share, "scheduling", "forward")
+        else:
+            watch.add(share, "forward")
         reused = max(0, sum(request.tip.position + 1 for request in served) - computed)
         overlapped, self.shared.overlapped_seconds = self.shared.overlapped_seconds, 0.0
         evicted = sum(one.evicted_tokens for one in passes)
@@ -138,6 +186,12 @@ class Driver:
             self._abort(cause)
             raise
 
+    @contextmanager
+    def containing(self) -> Iterator[None]:
+        """`aborting`, where an error goes no further than `run.error`. An interrupt does."""
+        with suppress(Exception), self.aborting():
+            yield
+
     def cancel(self) -> None:
         """End the run with what it has so far."""
         self._abort(KeyboardInterrupt())
@@ -145,13 +199,19 @@ class Driver:
     def discard(self) -> None:
         """End a run that nobody will see. Its program's clean-up has no effects or prints."""
         self.shared.discarded = True
+        self._withdraw()
         with copying_prints(lambda _: False):
             if self._started and self.run is None:
                 self.shared.tasks.cancel([self.shared.tasks.root])
 
+    def _withdraw(self) -> None:
+        for engine, requests in self._requests.items():
+            engine.cancel(requests)
+
     def _abort(self, cause: BaseException) -> None:
         if self.run is not None:
             return
+        self._withdraw()
         if self._started:
             self.shared.tasks.cancel([self.shared.tasks.root])
         if not isinstance(cause, Exception):
@@ -172,6 +232,10 @@ class Driver:
         shared.usage.seconds = shared.stopwatch.total()
         run.usage, run.error = shared.usage, error
         self.run = run
+
+    def let_go(self) -> None:
+        """Untie an ended run's parts, which refer to each other, so that they are freed at once."""
+        self.shared.branches, self.roots, self.met = [], [], {}
 
     def snapshot(self) -> Run:
         """The run so far. It shares its records with the run that goes on."""

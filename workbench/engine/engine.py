@@ -11,7 +11,7 @@ from cachetools import LRUCache
 
 from workbench.engine.batching import BatchBuilder
 from workbench.engine.request import Pass, Request
-from workbench.engine.scheduler import Work, schedule
+from workbench.engine.scheduler import Work, resident_ends, schedule
 from workbench.engine.sharing import EvictionLog, Sharing, lay_out
 from workbench.engine.tree import Node, PrefixTree
 from workbench.errors import ContextError, ModelError, WorkbenchError, check_integer, describe
@@ -64,6 +64,7 @@ class Engine:
         self, model: Model, *, kv_tokens: int | None = None, step_tokens: int = STEP_TOKENS
     ) -> None:
         self.name, self.vocab, self.runner = model.name, model.vocab, model.runner
+        self._identity = model.identity
         self.context_length = model.context_length
         self.step_tokens = check_integer("step_tokens", step_tokens, minimum=1)
         """The most tokens in one forward pass. A longer prompt runs in chunks."""
@@ -87,6 +88,9 @@ class Engine:
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
+
+    def __fingerprint__(self) -> object:
+        return self._identity
 
     def __repr__(self) -> str:
         pool = f"{self.tree.used:,} of {self.tree.capacity:,} KV slots used"
@@ -122,24 +126,42 @@ class Engine:
         with self._lock:
             self._waiting = [request for request in self._waiting if request not in cancelled]
 
-    @_exclusive
     def step(self) -> Pass | None:
-        """Run one ragged batch of the waiting requests. Returns None if none was waiting."""
+        """Run one ragged batch of the waiting requests. Returns None if none was waiting.
+
+        If the model fails on a request, that request ends with the error, which is raised too.
+        """
+        outcome = self.advance()
+        if isinstance(outcome, WorkbenchError):
+            raise outcome
+        return outcome
+
+    @_exclusive
+    def advance(self) -> Pass | WorkbenchError | None:
+        """`step`, but a failure is returned, since it may be another caller's."""
         self._waiting = [request for request in self._waiting if not request.done]
-        if not self._waiting:
-            return None
-        work, evicted = schedule(self.tree, self._waiting, self.step_tokens)
-        self._forget(evicted, asked=False)
+        while self._waiting:
+            suspects = [request for request in self._waiting if request.suspect]
+            work, evicted = schedule(self.tree, suspects[:1] or self._waiting, self.step_tokens)
+            self._forget(evicted, asked=False)
+            try:
+                return self._pass(work, len(evicted))
+            except WorkbenchError as error:
+                self.tree.repair()
+                self._reset_caches()
+                if len(work) == 1:
+                    work[0].request.error = error
+                    return error
+                for request, _ in work:
+                    request.suspect = True
+        return None
+
+    def _pass(self, work: Sequence[Work], evicted: int) -> Pass:
         wanted = {node for request in self._waiting for node in request.wanted}
         batch, nodes = self._batches.build(work, wanted)
         started = perf_counter()
-        try:
-            forward = self._run(batch)
-        except WorkbenchError as error:
-            for request, _ in work:  # or they would fail every later step too
-                request.error = error
-            raise
-        report = Pass(len(work), sum(forward.computed), perf_counter() - started, len(evicted))
+        forward = self._run(batch)
+        report = Pass(len(work), sum(forward.computed), perf_counter() - started, evicted)
         self._apply(work, nodes, forward, report)
         return report
 
@@ -160,6 +182,7 @@ class Engine:
         self.tree.commit()
         for (request, _), count in zip(work, forward.computed, strict=True):
             request.computed_tokens += count
+            request.suspect = False
         # Each row is copied, so that one that is kept does not keep the whole batch.
         rows = zip(nodes, forward.logits.numpy(), strict=True)
         predictions = {node: Prediction(row.copy()) for node, row in rows}
@@ -172,6 +195,7 @@ class Engine:
                     self._predictions[node] = predictions[node]
             if served or request in worked:
                 request.passes.append(report)
+                report.served += 1
         self._waiting = [request for request in self._waiting if not request.done]
 
     def complete(self, requests: Sequence[Request]) -> None:
@@ -179,12 +203,18 @@ class Engine:
         try:
             for request in requests:
                 self.submit(request)
-            for request in requests:
-                while not request.done:
-                    self.step()
+            self.wait_for(requests)
         except BaseException:
             self.cancel(requests)
             raise
+
+    def wait_for(self, requests: Sequence[Request]) -> None:
+        """Step until requests that were submitted are done, and raise the error of any."""
+        for request in requests:
+            while not request.done:
+                self.advance()
+            if request.error:
+                raise request.error
 
     @_exclusive
     def evict(self, tokens: int | None = None) -> int:
@@ -196,6 +226,12 @@ class Engine:
         evicted = self.tree.evict(check_integer("tokens", count, minimum=0))
         self._forget(evicted, asked=True)
         return len(evicted)
+
+    @_exclusive
+    def release(self, nodes: set[Node], keep: Iterable[Node]) -> None:
+        """Free the KV of these nodes, but not on the way to one of `keep`, or to any other."""
+        ends = resident_ends([*keep, *(request.tip for request in self._waiting)])
+        self._forget(self.tree.evict(len(nodes), keep=ends, among=nodes), asked=True)
 
     def _forget(self, evicted: list[Node], *, asked: bool) -> None:
         self._batches.forget(evicted)

@@ -21,7 +21,7 @@ class Score(NamedTuple):
     candidates: Candidates
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Pass:
     """What one call of `Engine.step` ran."""
 
@@ -29,6 +29,8 @@ class Pass:
     computed_tokens: int
     forward_seconds: float
     evicted_tokens: int
+    served: int = 0
+    """How many requests it brought on. Several can share one sequence."""
 
 
 class Request:
@@ -48,6 +50,8 @@ class Request:
         self.tip = max([*predict, *(node.parent for node in score)], key=lambda n: n.position)
         """The last node whose logits are used."""
         self.error: WorkbenchError | None = None
+        self.suspect = False
+        """Whether it was in a pass that failed. It then runs alone, to show whose fault it was."""
         self.passes: list[Pass] = []
         self.computed_tokens = 0
         """Tokens run for this request. One that several requests need counts for the first."""

@@ -24,8 +24,9 @@ def schedule(
     work = _select(requests, budget, room=tree.capacity)
     if _slots_needed(work) <= tree.free:
         return work, []
-    evicted = tree.evict(_slots_needed(work) - tree.free, keep=_resident_ends(requests))
-    evicted += tree.evict(_slots_needed(work[:1]) - tree.free, keep=_resident_ends(requests[:1]))
+    tips = [request.tip for request in requests]
+    evicted = tree.evict(_slots_needed(work) - tree.free, keep=resident_ends(tips))
+    evicted += tree.evict(_slots_needed(work[:1]) - tree.free, keep=resident_ends(tips[:1]))
     return _select(requests, budget, room=tree.free), evicted
 
 
@@ -55,11 +56,10 @@ def _slots_needed(work: Sequence[Work]) -> int:
     return sum(node.slot is None for item in work for node in item.nodes)
 
 
-def _resident_ends(requests: Sequence[Request]) -> set[Node]:
-    """A set that holds the last resident node of each request's path."""
+def resident_ends(tips: Sequence[Node]) -> set[Node]:
+    """A set that holds the last resident node of each tip's path."""
     seen: set[Node] = set()
-    for request in requests:
-        node = request.tip
+    for node in tips:
         while node.slot is None and node not in seen:
             seen.add(node)
             node = node.parent

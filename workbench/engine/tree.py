@@ -107,12 +107,18 @@ class PrefixTree:
         """The slots assigned so far now hold their KV."""
         self._unwritten = []
 
-    def evict(self, count: int, keep: Collection[Node] = ()) -> list[Node]:
+    def evict(
+        self, count: int, keep: Collection[Node] = (), among: Collection[Node] | None = None
+    ) -> list[Node]:
         """Free up to `count` slots, least recently used first, sparing the paths to `keep`."""
+
+        def may_go(node: Node) -> bool:
+            return node not in keep and (among is None or node in among)
+
         evicted: list[Node] = []
         if count <= 0:
             return evicted
-        heap = [(node.last_used, node.slot, node) for node in self._leaves if node not in keep]
+        heap = [(node.last_used, node.slot, node) for node in self._leaves if may_go(node)]
         heapq.heapify(heap)
         while heap and len(evicted) < count:
             _, slot, node = heapq.heappop(heap)
@@ -126,7 +132,7 @@ class PrefixTree:
             parent.last_used = max(parent.last_used, node.last_used)
             if not parent.resident_children and parent is not self.root:
                 self._leaves[parent] = None
-                if parent not in keep:
+                if may_go(parent):
                     heapq.heappush(heap, (parent.last_used, parent.slot, parent))
         return evicted
 

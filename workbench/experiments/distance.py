@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from workbench.errors import InputError, WorkbenchWarning
-from workbench.experiments.sampling import Samples, Strategy, take_samples
+from workbench.experiments.sampling import Samples, take_samples
+from workbench.experiments.strategy import Strategy
 from workbench.experiments.truth import Truth
 from workbench.trace import display
 

@@ -8,13 +8,15 @@ import os
 import re
 import unicodedata
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from workbench.errors import InputError
 from workbench.trace.storage.atomic import write_atomically
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _Column = tuple[str, list[Any]]
 
@@ -38,7 +40,7 @@ _BARE_ESTIMATES = ("difference", "score")
 """The columns whose bounds are called just `low` and `high`."""
 
 
-def to_csv(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
+def to_csv(frame: "pd.DataFrame", path: str | os.PathLike[str]) -> None:
     """Write UTF-8 with a byte order mark, which is how Excel knows the encoding.
 
     Text that a spreadsheet would take for a formula gets an apostrophe in front. So does text that
@@ -53,7 +55,7 @@ def to_csv(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     write_atomically(path, out.getvalue().encode("utf-8-sig", errors="backslashreplace"))
 
 
-def to_latex(frame: pd.DataFrame, path: str | os.PathLike[str] | None = None) -> str:
+def to_latex(frame: "pd.DataFrame", path: str | os.PathLike[str] | None = None) -> str:
     """A `tabular` for the booktabs package, also written to `path` if there is one.
 
     An estimate and its bounds share a cell: `0.52 [0.41, 0.63]`.
@@ -81,7 +83,9 @@ def to_latex(frame: pd.DataFrame, path: str | os.PathLike[str] | None = None) ->
     return text
 
 
-def _index_columns(frame: pd.DataFrame) -> list[_Column]:
+def _index_columns(frame: "pd.DataFrame") -> list[_Column]:
+    import pandas as pd
+
     if not isinstance(frame, pd.DataFrame):
         raise InputError(
             f"expected a DataFrame, such as results.table, not a {type(frame).__name__}"
@@ -92,7 +96,7 @@ def _index_columns(frame: pd.DataFrame) -> list[_Column]:
     return [(_name(name), _plain(index.get_level_values(i))) for i, name in enumerate(index.names)]
 
 
-def _data_columns(frame: pd.DataFrame) -> list[_Column]:
+def _data_columns(frame: "pd.DataFrame") -> list[_Column]:
     if frame.columns.empty:
         raise InputError("the frame has no columns")
     return [(_name(name), _plain(column)) for name, column in frame.items()]

@@ -5,20 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from workbench.control.controller import Controller
 from workbench.control.options import Limits
-from workbench.control.program import Program
-from workbench.control.script import Script
 from workbench.errors import InputError, check_integer
+from workbench.experiments.strategy import Strategy, options_of
 from workbench.lm import LM
 from workbench.sampling.noise import address
-from workbench.sampling.stage import Sampler
 from workbench.sampling.stopping import FinishReason
 from workbench.text.prompt import Prompt
 from workbench.trace.records import Output
-
-Strategy = Controller | Script | Sampler | Mapping[str, Any] | None
-"""A program, a list of stages, options of `generate` (with `program`, of `run`), or none."""
 
 _LOGITS_AT_ONCE = 400_000
 _MOST_AT_ONCE = 250
@@ -37,7 +31,7 @@ def take_samples(
 ) -> Samples:
     """A run's answer is its first output, and each of `n` runs side by side has its own."""
     count, seed = check_integer("samples", count, minimum=1), check_integer("seed", seed, minimum=0)
-    given = {"trace": False, **options, **_options_of(strategy)}
+    given = {"trace": False, **options, **options_of(strategy)}
     if fixed := given.keys() & {"n", "seed"}:
         raise InputError(
             f"a strategy cannot set {' or '.join(sorted(fixed))}: pass samples= and seed="
@@ -54,16 +48,6 @@ def take_samples(
         samples.tokens += run.usage.sampled_tokens + run.usage.forced_tokens
         samples.seconds += run.usage.seconds
     return samples
-
-
-def _options_of(strategy: Strategy) -> Mapping[str, Any]:
-    if isinstance(strategy, Program) or (
-        isinstance(strategy, type) and issubclass(strategy, Program)
-    ):
-        return {"program": strategy}
-    if isinstance(strategy, Mapping):
-        return strategy
-    return {} if strategy is None else {"sampler": strategy}
 
 
 def _answer(output: Output | None, options: Mapping[str, Any]) -> str | None:

@@ -1,5 +1,6 @@
 """From a name or a transformers model to a runner that is known to reproduce it."""
 
+import json
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from typing import Any, Literal
 import torch
 
 from workbench.errors import InputError, ModelError, WorkbenchWarning, describe
+from workbench.fingerprint import fingerprint
 from workbench.model import architecture
 from workbench.model.architecture import UnsupportedError
 from workbench.model.fused import FusedRunner, is_llama_shaped
@@ -38,6 +40,8 @@ class Model:
     vocab: Vocabulary
     runner: Runner
     context_length: int
+    identity: object
+    """What to take the fingerprint of, to tell this model from any other."""
 
 
 def resolve_device(device: str | torch.device) -> torch.device:
@@ -105,7 +109,23 @@ def prepare(
     probe = ParityProbe(model)
     generation = getattr(model, "generation_config", None)
     vocab = Vocabulary.from_tokenizer(tokenizer, config, generation, size=probe.width)
-    return Model(name, vocab, _choose_runner(model, name, probe, choice), _context(config, name))
+    runner = _choose_runner(model, name, probe, choice)
+    return Model(name, vocab, runner, _context(config, name), (_digest(model), vocab))
+
+
+def _digest(model: Any) -> str:
+    """Of the weights, settings and hooks. A runner may not keep them, so it cannot wait."""
+    settings = model.config.to_diff_dict()
+    for name in ("_name_or_path", "transformers_version", "architectures", "dtype", "use_cache"):
+        settings.pop(name, None)
+    hooks = [
+        (name, hook)
+        for name, module in model.named_modules()
+        for hook in (*module._forward_pre_hooks.values(), *module._forward_hooks.values())
+        if not getattr(hook, "__module__", "").startswith("transformers.")
+    ]
+    described = json.dumps(settings, sort_keys=True, default=str)
+    return fingerprint((described, list(model.parameters()), hooks))
 
 
 def _choose_runner(model: Any, name: str, probe: ParityProbe, choice: RunnerChoice) -> Runner:

@@ -54,3 +54,9 @@ def read_configs(name: str) -> list[Any]:
     if exists("generation_config.json"):
         configs.append(GenerationConfig.from_pretrained(name))
     return configs
+
+
+def anchored(source: Source) -> Source:
+    """The source as a process with another working directory would have to name it."""
+    is_folder = isinstance(source, str | os.PathLike) and Path(source).is_dir()
+    return Path(source).resolve() if is_folder else source

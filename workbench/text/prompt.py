@@ -48,6 +48,23 @@ def encode_prompt(vocab: Vocabulary, prompt: Prompt) -> EncodedPrompt:
     return EncodedPrompt(vocab.check(tokens) or [first_token(vocab)], roles)
 
 
+def encode_with_fields(
+    vocab: Vocabulary, text: str, fields: Sequence[tuple[int, int]]
+) -> EncodedPrompt:
+    """Encode a string in which the spans `fields` are plain text, whatever they spell."""
+    usual, tokenizer = encode_prompt(vocab, text), vocab.tokenizer
+    markers = tokenizer.find_markers(text) if tokenizer and fields else []
+    own = [m for m in markers if not any(m[0] < end and start < m[1] for start, end in fields)]
+    if tokenizer is None or own == markers:
+        return usual
+    tokens = [t for t in tokenizer.encode("", add_special_tokens=True)[:1] if t == vocab.bos_id]
+    offset = 0
+    for start, end, marker in own:
+        tokens += [*vocab.encode(text[offset:start]), marker]
+        offset = end
+    return EncodedPrompt(tokens + vocab.encode(text[offset:]))
+
+
 def first_token(vocab: Vocabulary) -> int:
     """The token that an empty sequence starts from."""
     if vocab.bos_id is None:

@@ -87,6 +87,10 @@ class Vocabulary:
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
+    def __fingerprint__(self) -> object:
+        lengths = np.array([len(data) for data in self._bytes], dtype=np.int32)
+        return b"".join(self._bytes), lengths, self.eos_ids, self.bos_id, self.control_ids
+
     def __repr__(self) -> str:
         return f"<Vocabulary of {len(self):,} tokens>"
 

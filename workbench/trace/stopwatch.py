@@ -37,6 +37,11 @@ class Stopwatch:
         self._seconds[source] -= seconds
         self._seconds[target] += seconds
 
+    def add(self, seconds: float, phase: str) -> None:
+        """Count time that was spent on the run's behalf while the watch stood."""
+        self._seconds[phase] += seconds
+        self._total += seconds
+
     def total(self) -> float:
         self._switch(self._phase)
         return self._total

@@ -5,12 +5,13 @@ import json
 import os
 import warnings
 import zipfile
-from typing import Any
+from typing import BinaryIO
 
 from workbench.errors import FileError, WorkbenchWarning, describe
 from workbench.trace.run import Run
 from workbench.trace.storage import layout
 from workbench.trace.storage.atomic import as_path, write_atomically
+from workbench.trace.storage.manifest import check_version
 from workbench.trace.storage.values import Encoder, array_bytes, decode, read_array
 
 FORMAT = "controller-workbench run"
@@ -22,6 +23,11 @@ _FIRST_NAME = slice(30, 30 + len(_MANIFEST))
 
 
 def save(run: Run, path: str | os.PathLike[str]) -> None:
+    write_atomically(path, to_bytes(run))
+    _warn_of_unsaved_variables(run)
+
+
+def to_bytes(run: Run) -> bytes:
     plain, candidates = layout.flatten(run)
     members = {
         _MANIFEST: json.dumps({"format": FORMAT, "version": VERSION}).encode(),
@@ -32,8 +38,7 @@ def save(run: Run, path: str | os.PathLike[str]) -> None:
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, data in members.items():
             archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
-    write_atomically(path, buffer.getvalue())
-    _warn_of_unsaved_variables(run)
+    return buffer.getvalue()
 
 
 def _warn_of_unsaved_variables(run: Run) -> None:
@@ -64,6 +69,10 @@ def load(path: str | os.PathLike[str]) -> Run:
         raise FileError(f"cannot read {path}: {error.strerror}") from error
 
 
+def from_bytes(data: bytes, name: str) -> Run:
+    return _read(io.BytesIO(data), name)
+
+
 def _has_manifest(file: io.BufferedReader) -> bool:
     """For an archive that was unpacked and packed again in another order."""
     try:
@@ -72,23 +81,13 @@ def _has_manifest(file: io.BufferedReader) -> bool:
         return False
 
 
-def _read(file: io.BufferedReader, name: str) -> Run:
+def _read(file: BinaryIO, name: str) -> Run:
     try:
         with zipfile.ZipFile(file) as archive:
-            _check_version(json.loads(archive.read(_MANIFEST)), name)
+            check_version(json.loads(archive.read(_MANIFEST)), FORMAT, VERSION, name)
             plain = json.loads(archive.read("run.json"), object_hook=decode)
             return layout.build(plain, read_array(archive.read("candidates.npy")))
     except FileError:
         raise
     except Exception as error:  # zipfile, zlib, json and numpy each have errors of their own
         raise FileError(f"{name} is cut short or damaged ({describe(error):.200})") from error
-
-
-def _check_version(manifest: dict[str, Any], name: str) -> None:
-    if manifest["format"] != FORMAT:
-        raise FileError(f"{name} is not a run, but a {manifest['format']!r:.60}")
-    if manifest["version"] > VERSION:
-        raise FileError(
-            f"{name} has version {manifest['version']} of the format, and this workbench reads "
-            f"up to version {VERSION}: upgrade controller-workbench to open it"
-        )

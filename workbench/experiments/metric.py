@@ -1,0 +1,113 @@
+"""What a metric is, and what it is shown."""
+
+import numbers
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from workbench.errors import InputError, describe
+from workbench.experiments.sweeps.columns import check_column_name
+from workbench.trace.run import Run
+
+if TYPE_CHECKING:
+    from workbench.experiments.sweeps.prompts import Item
+
+
+@dataclass
+class Cell:
+    """What one strategy wrote for one prompt with one seed."""
+
+    text: str
+    prompt: str
+    row: dict[str, Any]
+    """The dataset's columns for this prompt."""
+    seed: int
+    strategy: str
+    model: str
+    values: dict[str, Any] = field(repr=False)
+    """Its row of the table: the grid's parameters, the measures, and earlier metrics."""
+    _item: "Item" = field(repr=False)
+    _load_run: Callable[[], Run] = field(repr=False)
+
+    @cached_property
+    def run(self) -> Run:
+        return self._load_run()
+
+
+@dataclass(frozen=True)
+class Metric:
+    """Measures together the cells that differ only in their seed, and gives a value for each."""
+
+    name: str
+    measure: Callable[[Sequence[Cell]], Iterable[Any]]
+    columns: tuple[str, ...] = ()
+    """The dataset's columns that it reads."""
+
+    def values(self, cells: Sequence[Cell]) -> list[float | str | None]:
+        try:
+            return [_checked(value) for value in self.measure(cells)]
+        except Exception as error:
+            cause = error if isinstance(error, InputError) else describe(error)
+            where = f"{cells[0].strategy!r} and the prompt {cells[0].prompt!r:.60}"
+            raise InputError(f"the metric {self.name!r} failed on {where}: {cause}") from error
+
+
+Metrics = Mapping[str, Metric | Callable[[Cell], Any]] | Iterable[Metric | Callable[[Cell], Any]]
+
+
+def _checked(value: object) -> float | str | None:
+    if getattr(value, "shape", None) == () and hasattr(value, "item"):
+        value = value.item()
+    if isinstance(value, numbers.Real | np.bool_):
+        return float(value)
+    if value is None or isinstance(value, str):
+        return value
+    raise InputError(f"it must give a number, a truth value, a string or None, not {value!r:.80}")
+
+
+def of_each(name: str, function: Callable[[Cell], Any], *columns: str) -> Metric:
+    return Metric(name, lambda cells: [function(cell) for cell in cells], columns)
+
+
+def read_metrics(
+    given: Metrics, parameters: Collection[str], rows: Sequence[Mapping[str, Any]]
+) -> dict[str, Metric]:
+    if isinstance(given, Metric) or callable(given):
+        given = [given]
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        raise InputError(f"metrics must be a dict of functions by name, not {given!r:.80}")
+    pairs = given.items() if isinstance(given, Mapping) else ((_name(one), one) for one in given)
+    metrics = {}
+    for name, one in pairs:
+        metric = _as_metric(name, one)
+        if name in metrics or name in parameters:
+            raise InputError(f"two columns would be called {name!r}; name the metrics in a dict")
+        for column in metric.columns:
+            if lacking := next((row for row in rows if column not in row), None):
+                raise InputError(
+                    f"the metric {name!r} reads the column {column!r}, "
+                    f"and the dataset has {list(lacking)}"
+                )
+        metrics[check_column_name(name, "a metric", may_replace=True)] = metric
+    return metrics
+
+
+def _name(metric: object) -> str:
+    name = metric.name if isinstance(metric, Metric) else getattr(metric, "__name__", "")
+    if callable(metric) and name in ("", "<lambda>"):
+        raise InputError('a metric without a name goes in a dict: {"name": function}')
+    return name
+
+
+def _as_metric(name: str, given: object) -> Metric:
+    if isinstance(given, Metric):
+        return Metric(name, given.measure, given.columns)
+    if not callable(given):
+        raise InputError(f"a metric is a function of a cell, or from wb.metrics, not {given!r:.80}")
+    public = getattr(given, "__qualname__", "").isidentifier()
+    if public and getattr(given, "__module__", None) == "workbench.experiments.metrics":
+        raise InputError(f"{name!r} makes a metric, so call it: wb.metrics.{_name(given)}(...)")
+    return of_each(name, given)

@@ -1,0 +1,203 @@
+"""Ready-made metrics, as `wb.metrics`. Words are what lies between whitespace."""
+
+import json
+import math
+import re
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from typing import Any
+
+from workbench.constraints.constraint import Constraint, check_constraint
+from workbench.errors import InputError, check_integer
+from workbench.experiments.metric import Cell, Metric, of_each
+from workbench.experiments.sweeps import measuring
+from workbench.lm import LM
+
+__all__ = [
+    "across_seeds",
+    "distinct",
+    "diversity",
+    "exact_match",
+    "extracted",
+    "last_number",
+    "logprob",
+    "perplexity",
+    "repetition",
+    "same_json",
+    "same_number",
+    "self_bleu",
+    "valid",
+    "words",
+]
+
+Extractor = str | Callable[[str], Any]
+"""A function of the text, or a pattern: its first match, or the first group of that."""
+
+_NUMBER = re.compile(r"(?:(?<!\w)-)?\d+(?:,\d{3}(?!\d))*(?:\.\d+)?", re.ASCII)
+
+
+def last_number(text: str) -> Fraction | None:
+    """The last number in a text, by value, so that 1,000 and 1000.0 are one answer."""
+    numbers = _NUMBER.findall(text)
+    return Fraction(numbers[-1].replace(",", "")) if numbers else None
+
+
+def _extractor(extract: Extractor) -> Callable[[str], str | None]:
+    if callable(extract):
+        return lambda text: None if (found := extract(text)) is None else str(found)
+    try:
+        pattern = re.compile(extract)
+    except (re.error, TypeError) as error:
+        raise InputError(f"{extract!r:.80} is neither a function nor a pattern: {error}") from error
+    return lambda text: match[min(1, pattern.groups)] if (match := pattern.search(text)) else None
+
+
+def _answer(cell: Cell, column: str) -> Any:
+    answer = cell.row[column]
+    if answer is None or (isinstance(answer, float) and math.isnan(answer)):
+        raise InputError(f"the column {column!r} has no value")
+    return answer
+
+
+def extracted(extract: Extractor) -> Metric:
+    """A column of text: the answer that is found in each cell, if any is."""
+    find = _extractor(extract)
+    return of_each("extracted", lambda cell: find(cell.text))
+
+
+def exact_match(
+    column: str = "answer", *, extract: Extractor = str, ignore_case: bool = False
+) -> Metric:
+    """Whether the text, or what is extracted, is the answer or one of a list of them.
+
+    Whitespace at either end does not count.
+    """
+    find = _extractor(extract)
+
+    def plain(text: object) -> str:
+        return str(text).strip().casefold() if ignore_case else str(text).strip()
+
+    def matches(cell: Cell) -> bool:
+        answer, found = _answer(cell, column), find(cell.text)
+        answers = answer if getattr(answer, "ndim", 0) or isinstance(answer, list) else [answer]
+        return found is not None and plain(found) in map(plain, answers)
+
+    return of_each("exact_match", matches, column)
+
+
+def same_number(column: str = "answer", *, extract: Extractor = str) -> Metric:
+    """Whether the last number in the text is the last in the answer, as GSM8K is scored."""
+    find = _extractor(extract)
+
+    def matches(cell: Cell) -> bool:
+        answer = _answer(cell, column)
+        expected = Fraction(str(answer)) if isinstance(answer, float) else last_number(str(answer))
+        if expected is None:
+            raise InputError(f"the answer {answer!r:.60} holds no number")
+        return last_number(find(cell.text) or "") == expected
+
+    return of_each("same_number", matches, column)
+
+
+def same_json(column: str = "answer", *, extract: Extractor = str) -> Metric:
+    """Whether the text is JSON with the answer's value, whatever its spacing and order of keys."""
+    find = _extractor(extract)
+
+    def canonical(text: str) -> str:  # as Python values, true would equal 1
+        return json.dumps(json.loads(text, parse_int=float), sort_keys=True)
+
+    def matches(cell: Cell) -> bool:
+        answer = _answer(cell, column)
+        expected = canonical(answer if isinstance(answer, str) else json.dumps(answer))
+        try:
+            return canonical(find(cell.text) or "") == expected
+        except ValueError:
+            return False
+
+    return of_each("same_json", matches, column)
+
+
+def valid(constraint: Constraint) -> Metric:
+    """Whether the text satisfies the constraint, whether or not it was written under it."""
+    check_constraint(constraint)
+    return of_each("valid", lambda cell: constraint.matches(cell.text))
+
+
+def words() -> Metric:
+    """The length in words, which unlike `tokens` compares across vocabularies."""
+    return of_each("words", lambda cell: len(cell.text.split()))
+
+
+def _judged(lm: LM, name: str, value: Callable[[float, int], float]) -> Metric:
+    if not isinstance(lm, LM):
+        raise InputError(f"expected a model from wb.load or wb.toy, not {lm!r:.80}")
+
+    def measure(cells: Sequence[Cell]) -> list[float]:
+        prompt = cells[0]._item.encode_for_another(lm.vocab).tokens
+        texts = [lm.vocab.encode(cell.text) for cell in cells]
+        scores = iter(lm.score(prompt, [t for t in texts if t]) if any(texts) else [])
+        return [value(next(scores) if text else 0.0, len(text)) for text in texts]
+
+    return Metric(name, measure)
+
+
+def logprob(lm: LM) -> Metric:
+    """The text's logprob after the prompt under a second model, in that model's own tokens."""
+    return _judged(lm, "judged_logprob", lambda total, _: total)
+
+
+def perplexity(lm: LM) -> Metric:
+    """The same as a perplexity."""
+    return _judged(lm, "judged_perplexity", measuring.perplexity)
+
+
+def _distinct_share(texts: Sequence[str], n: int) -> float:
+    """NaN where there is no n-gram."""
+    split = [text.split() for text in texts]
+    grams = [tuple(words[i : i + n]) for words in split for i in range(len(words) - n + 1)]
+    return len(set(grams)) / len(grams) if grams else math.nan
+
+
+def repetition(n: int = 2) -> Metric:
+    """The share of a text's word n-grams that repeat an earlier one (rep-n)."""
+    n = check_integer("n", n, minimum=1)
+    return of_each("repetition", lambda cell: 1 - _distinct_share([cell.text], n))
+
+
+def diversity() -> Metric:
+    """The product of 1 - rep-n for n = 2, 3 and 4 (Su et al., 2022), from 0 to 1."""
+    return of_each(
+        "diversity", lambda cell: math.prod(_distinct_share([cell.text], n) for n in (2, 3, 4))
+    )
+
+
+def across_seeds(function: Callable[[Sequence[Cell]], Any]) -> Metric:
+    """A metric of all that a strategy wrote for one prompt, such as pass@k. Each cell gets it."""
+    if not callable(function):
+        raise InputError(f"expected a function of a list of cells, not {function!r:.80}")
+    name = getattr(function, "__name__", "<lambda>").replace("<lambda>", "across_seeds")
+    return Metric(name, lambda cells: [function(cells)] * len(cells))
+
+
+def distinct(n: int = 2) -> Metric:
+    """The share of distinct word n-grams in the texts of all seeds for one prompt (distinct-n)."""
+    n = check_integer("n", n, minimum=1)
+    pooled = across_seeds(lambda cells: _distinct_share([cell.text for cell in cells], n))
+    return Metric(f"distinct_{n}", pooled.measure)
+
+
+def self_bleu() -> Metric:
+    """sacrebleu's BLEU of each text against those of the other seeds, from 0 to 100."""
+    from sacrebleu.metrics.bleu import BLEU
+
+    bleu = BLEU(effective_order=True)
+
+    def measure(cells: Sequence[Cell]) -> list[float]:
+        texts = [cell.text for cell in cells]
+        others = (texts[:i] + texts[i + 1 :] for i in range(len(texts)))
+        return [
+            bleu.sentence_score(text, rest).score if rest and text.strip() else math.nan
+            for text, rest in zip(texts, others, strict=True)
+        ]
+
+    return Metric("self_bleu", measure)

@@ -1,0 +1,192 @@
+"""What a sweep returns."""
+
+import html
+import os
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+from workbench.control.replay import Replays
+from workbench.errors import InputError, check_integer
+from workbench.experiments.export import to_csv, to_latex
+from workbench.experiments.metric import Metric, Metrics, read_metrics
+from workbench.experiments.sweeps.columns import MEASURES
+from workbench.fingerprint import fingerprint
+from workbench.trace import display
+from workbench.trace.run import Path, Run
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+    from workbench.experiments.sweeps.outline import Outline
+    from workbench.experiments.sweeps.plan import Plan
+    from workbench.experiments.sweeps.store import Store
+
+
+class Results:
+    """The cells of a sweep, with statistics and views of them."""
+
+    def __init__(self, outline: "Outline", store: "Store", plan: "Plan | None" = None) -> None:
+        from workbench.experiments.sweeps.table import build_table
+
+        self._outline, self._store, self._plan = outline, store, plan
+        table, self._cells = build_table(outline, store.cells())
+        self.table = table
+        """A row for each model, strategy, prompt and seed, in that order."""
+        ended = zip(self._cells, self.table["error"].isna(), strict=True)
+        self._basis = fingerprint(repr(list(ended)))
+        self._added: dict[str, None] = {}
+        self.parameters = list(dict.fromkeys(n for s in outline.strategies for n in s.parameters))
+        """The columns that hold the parameters of grids."""
+        self.missing = len(outline.keys) - len(self._cells)
+        """How many cells have not run, because the sweep was cut short."""
+        if (stored := store.load_metrics(self._basis)) is not None:
+            for name in stored:
+                self.table[name], self._added[str(name)] = stored[name], None
+
+    @classmethod
+    def load(cls, folder: str | os.PathLike[str], revision: int = -1) -> Self:
+        """Open the latest sweep in a folder, or an earlier one. It needs no model.
+
+        A sweep that is still running opens with the cells that it has so far.
+        """
+        from workbench.experiments.sweeps.folder import Folder
+
+        store = Folder(folder)
+        return cls(store.read_outline(revision), store)
+
+    @cached_property
+    def prompts(self) -> "pd.DataFrame":
+        """The dataset, indexed by `prompt_id`."""
+        import pandas as pd
+
+        return pd.DataFrame([item.row for item in self._outline.items]).rename_axis("prompt_id")
+
+    @property
+    def metrics(self) -> list[str]:
+        """The columns of numbers that have any value: your metrics, then the measures."""
+        columns = (self.table[name] for name in dict.fromkeys([*self._added, *MEASURES]))
+        return [str(one.name) for one in columns if one.dtype == float and one.notna().any()]
+
+    def run(self, row: int) -> Run:
+        """The run behind a row of the table."""
+        if check_integer("a row", row, minimum=0) >= len(self._cells):
+            raise InputError(f"the table has {len(self._cells):,} rows, so none is {row}")
+        cell = self._cells[row]
+        if (run := self._store.run(self._outline.keys[cell])) is None:
+            error = self.table["error"][row]
+            why = error if isinstance(error, str) else "its file is gone from the folder"
+            raise InputError(f"row {row} has no run: {why}")
+        if self._plan and run.traced and run.replayer is None:
+            lm = self._plan.models[self._outline.place(cell).model]
+            run.replayer = Replays(lm, self._plan.task(cell).job())
+        return run
+
+    def add_metrics(self, metrics: Metrics = (), /, **named: Any) -> Self:
+        """Add or replace columns, without generating. A folder keeps them."""
+        rows = [item.row for item in self._outline.items]
+        given = read_metrics(metrics, self.parameters, rows)
+        for error in self._measure(given | read_metrics(named, self.parameters, rows)):
+            raise error
+        return self
+
+    def _measure(self, metrics: dict[str, Metric]) -> list[InputError]:
+        """Add the metrics that work, and give the errors of the others."""
+        from workbench.experiments.sweeps.table import measure
+
+        errors = []
+        for name, metric in metrics.items():
+            try:
+                self.table[name] = measure(self.table, self._outline, metric, self.run)
+                self._added[name] = None
+            except InputError as error:
+                errors.append(error)
+        if len(errors) < len(metrics):
+            self._store.save_metrics(self.table[list(self._added)], self._basis)
+        return errors
+
+    def summary(self, *metrics: str, **options: Any) -> "pd.DataFrame":
+        """Each strategy's means, with confidence intervals whose unit is the prompt.
+
+        By default, of your metrics if there are any. Options: confidence, failed_as, seed.
+        """
+        from workbench.experiments.statistics.summary import summarise
+
+        if len(metrics) == 1 and isinstance(metrics[0], list | tuple):
+            metrics = tuple(metrics[0])
+        own = [name for name in self.metrics if name in self._added]
+        return summarise(self.table, metrics or own or self.metrics, **options)
+
+    def compare(
+        self, metric: str, baseline: str | tuple[str, str], **options: Any
+    ) -> "pd.DataFrame":
+        """Paired differences from a baseline, corrected for their number."""
+        from workbench.experiments.statistics.differences import compare
+
+        return compare(self.table, metric, baseline, **options)
+
+    def best_by_budget(self, metric: str, **options: Any) -> "pd.DataFrame":
+        """For each grid, the held-out score of the best of 1, 2, 3... settings tried."""
+        from workbench.experiments.statistics.tuning import best_by_budget
+
+        return best_by_budget(self.table, metric, **options)
+
+    def plot_pareto(self, x: str, y: str, **options: Any) -> "Figure":
+        """Each strategy by two metrics, with the Pareto front."""
+        return self._figure("pareto_figure", x, y, **options)
+
+    def plot_curves(self, metric: str, parameter: str | None = None, **options: Any) -> "Figure":
+        """A metric against the parameters of the grids."""
+        return self._figure("curves_figure", metric, parameter, **options)
+
+    def plot_differences(
+        self, metric: str, baseline: str | tuple[str, str], **options: Any
+    ) -> "Figure":
+        """`compare` as a forest plot."""
+        return self._figure("forest_figure", metric, baseline, **options)
+
+    def plot_budget(self, metric: str, **options: Any) -> "Figure":
+        """`best_by_budget` as curves."""
+        return self._figure("budget_figure", metric, **options)
+
+    def _figure(self, view: str, *arguments: Any, **options: Any) -> "Figure":
+        made: Figure = getattr(display.views(), view)(self, *arguments, **options)
+        return made
+
+    def explore(self, x: str | None = None, y: str | None = None) -> Any:
+        """A widget in which a click on a point or a row opens that run in the inspector."""
+        return display.views().Explorer(self, x=x, y=y)
+
+    def to_csv(self, path: Path) -> None:
+        """Write the table. No text in it becomes a formula in a spreadsheet."""
+        to_csv(self.table, path)
+
+    def to_latex(self, path: Path | None = None) -> str:
+        """The summary as a LaTeX table, which is also written to `path` if there is one."""
+        return to_latex(self.summary(), path)
+
+    def _heading(self) -> str:
+        outline, errors = self._outline, self.table["error"].dropna()
+        sizes = {"model": len(outline.models)} if len(outline.models) > 1 else {}
+        sizes |= {"strategy": len(outline.strategies)}
+        sizes |= {"prompt": len(outline.items), "seed": len(outline.seeds)}
+        text = f"{_count(len(self._cells), 'cell')} of "
+        text += " x ".join(_count(size, name) for name, size in sizes.items())
+        text += f"; {self.missing:,} not run yet" if self.missing else ""
+        if len(errors):
+            text += f"; {len(errors):,} failed, first row {errors.index[0]}: {errors.iloc[0]:.300}"
+        return text
+
+    def __repr__(self) -> str:
+        return f"<Results: {self._heading()}>"
+
+    def _repr_html_(self) -> str:
+        from workbench.experiments.sweeps.table import merge_intervals
+
+        table = merge_intervals(self.summary()).to_html() if self.metrics else ""
+        return f"<p>{html.escape(self._heading())}</p>{table}"
+
+
+def _count(number: int, noun: str) -> str:
+    plural = "strategies" if noun == "strategy" else f"{noun}s"
+    return f"{number:,} {noun if number == 1 else plural}"

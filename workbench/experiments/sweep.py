@@ -1,0 +1,64 @@
+"""`sweep`."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from workbench.control.options import check_flag
+from workbench.errors import check_integer
+from workbench.experiments.metric import Metrics, read_metrics
+from workbench.experiments.results import Results
+from workbench.experiments.strategy import Grid, PerPrompt, Strategy
+from workbench.lm import LM
+
+if TYPE_CHECKING:
+    from workbench.experiments.sweeps.prompts import Template
+
+
+def sweep(
+    lm: LM | Sequence[LM] | Mapping[str, LM],
+    prompts: Iterable[Any],
+    strategies: Mapping[str, Strategy | Grid | PerPrompt],
+    *,
+    seeds: Iterable[int] = (0,),
+    template: "Template | None" = None,
+    chat: bool = False,
+    metrics: Metrics = (),
+    folder: str | os.PathLike[str] | None = None,
+    retry_failed: bool = False,
+    client: Any = None,
+    batch_size: int = 128,
+    progress: bool = True,
+    **options: Any,
+) -> Results:
+    """Run every strategy on every prompt with every seed, on one model or on several.
+
+    prompts       a list of prompts or of dicts, a DataFrame, or a Hugging Face dataset
+    strategies    by name: stages, a constraint, a controller, a dict of `generate`'s options
+                  (with `program`, of `run`'s), None for plain sampling, a Grid or a PerPrompt
+    template      makes a row's prompt: "Q: {question}", messages like it, or a function of the row
+    chat          send each string as a user's message
+    metrics       by name, functions of a `Cell`, or those in `wb.metrics`
+    folder        keep the cells there as they end, and run only those that it lacks
+    retry_failed  also run again the cells that the folder has as failed
+    client        a Dask client, to run on its workers
+    batch_size    about how many sequences run at once
+    options       `generate`'s, for every strategy that does not give its own
+    """
+    # These bring pandas and pyarrow, which `import workbench` does without.
+    from workbench.experiments.sweeps import conduct, plan
+    from workbench.experiments.sweeps.prompts import read_items
+
+    models, variants = plan.read_models(lm), plan.read_variants(strategies, options)
+    vocab = next(iter(models.values())).vocab
+    items = read_items(prompts, template, vocab, chat=check_flag("chat", chat))
+    parameters = {name for variant in variants for name in variant.parameters}
+    return conduct.conduct(
+        plan.Plan(models, variants, items, plan.read_seeds(seeds), keyed=folder is not None),
+        read_metrics(metrics, parameters, [item.row for item in items]),
+        folder=folder,
+        client=client,
+        batch_size=check_integer("batch_size", batch_size, minimum=1),
+        retry_failed=check_flag("retry_failed", retry_failed),
+        progress=check_flag("progress", progress),
+    )

@@ -1,0 +1,1 @@
+"""Strategies by prompts by seeds: planning the cells, running them, and keeping them."""

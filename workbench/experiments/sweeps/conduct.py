@@ -1,0 +1,85 @@
+"""A sweep from its checked plan to its results."""
+
+import importlib
+import os
+import warnings
+from collections.abc import Generator
+from contextlib import closing, nullcontext
+from typing import Any
+
+from workbench.errors import InputError, WorkbenchWarning
+from workbench.experiments.metric import Metric
+from workbench.experiments.results import Results
+from workbench.experiments.sweeps.folder import Folder
+from workbench.experiments.sweeps.plan import Plan
+from workbench.experiments.sweeps.progress import progress_bar
+from workbench.experiments.sweeps.running import Tick, run_cells
+from workbench.experiments.sweeps.store import Store
+
+
+def conduct(
+    plan: Plan,
+    metrics: dict[str, Metric],
+    *,
+    folder: str | os.PathLike[str] | None,
+    client: Any,
+    batch_size: int,
+    retry_failed: bool,
+    progress: bool,
+) -> Results:
+    if client is not None:
+        cluster_module().check_client(client)
+    holding = nullcontext(Store()) if folder is None else Folder.writing(folder, plan.outline)
+    with holding as store:
+        errors = store.cells("error")["error"]
+        wanted = set(plan.outline.keys)
+        total = len(wanted)
+        wanted.difference_update(errors.index[errors.isna()] if retry_failed else errors.index)
+        try:
+            with (
+                progress_bar(len(wanted), total - len(wanted), shown=progress) as show,
+                closing(_ticks(plan, wanted, client, batch_size)) as ticks,
+            ):
+                for tick in ticks:
+                    store.add(tick.ended)
+                    show(tick)
+            store.flush()
+            results = Results(plan.outline, store, plan)
+            _add_metrics(results, metrics)
+        except BaseException as cause:
+            store.flush()
+            vars(cause)["results"] = Results(plan.outline, store, plan)
+            resume = "; the same call goes on from there" if folder else ""
+            cause.add_note(f"The cells that had ended are in sys.last_value.results{resume}.")
+            raise
+    return results
+
+
+def _ticks(
+    plan: Plan, wanted: set[str], client: Any, batch_size: int
+) -> Generator[Tick, None, None]:
+    for index, lm in enumerate(plan.models):
+        tasks, count = plan.tasks(index, wanted), len(wanted) // (len(plan.models) - index)
+        if client is None:
+            yield from run_cells(lm, tasks, batch_size)
+        else:
+            yield from cluster_module().run_on_cluster(client, lm, tasks, count, batch_size)
+
+
+def cluster_module() -> Any:
+    try:
+        return importlib.import_module("workbench.experiments.sweeps.cluster")
+    except ImportError as error:
+        raise InputError(
+            "a cluster needs Dask: pip install 'controller-workbench[cluster]'"
+        ) from error
+
+
+def _add_metrics(results: Results, metrics: dict[str, Metric]) -> None:
+    """A metric that fails must not cost the cells."""
+    for error in results._measure(metrics):
+        warnings.warn(
+            f"{error}. It is left out: mend it, and call results.add_metrics",
+            WorkbenchWarning,
+            stacklevel=4,
+        )

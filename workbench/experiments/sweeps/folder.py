@@ -1,0 +1,224 @@
+"""A sweep's folder. docs/sweeps.md describes the format.
+
+Files are only ever added, each by a rename, and a cell's run before its row. So whenever the
+process dies, every row in the folder is whole and has its run.
+"""
+
+import io
+import json
+import os
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+import filelock
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as parquet
+
+from workbench.errors import FileError, InputError, WorkbenchWarning, describe
+from workbench.experiments.sweeps.columns import MEASURES, TEXTS
+from workbench.experiments.sweeps.measuring import Outcome
+from workbench.experiments.sweeps.outline import ModelEntry, Outline, StrategyEntry
+from workbench.experiments.sweeps.prompts import Item
+from workbench.experiments.sweeps.store import Store
+from workbench.trace.run import Run
+from workbench.trace.storage import file
+from workbench.trace.storage.atomic import as_path, write_atomically
+from workbench.trace.storage.manifest import check_version
+from workbench.trace.storage.values import Encoder, decode
+
+FORMAT = "controller-workbench sweep"
+VERSION = 1
+
+_MANIFEST = "workbench-sweep.json"
+_SCHEMA = pa.schema(
+    [*((name, pa.string()) for name in ("key", *TEXTS)), *((n, pa.float64()) for n in MEASURES)]
+)
+_LEAST_WAIT, _MOST_WAIT, _MOST_PENDING = 0.25, 30.0, 2000
+
+
+class Folder(Store):
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = as_path(path).absolute()
+        self._revision = Path()
+        self._pending: list[dict[str, Any]] = []
+        self._parts = 0
+        self._opened = self._flushed = time.monotonic()
+
+    @classmethod
+    @contextmanager
+    def writing(cls, path: str | os.PathLike[str], outline: Outline) -> Iterator[Self]:
+        """Hold the folder for one sweep, making it if need be."""
+        folder = cls(path)
+        lock = filelock.FileLock(folder.path / ".lock", blocking=False)
+        try:
+            folder._create()
+            lock.acquire()
+        except filelock.Timeout:
+            raise FileError(f"another sweep is writing to {folder.path}") from None
+        except OSError as error:
+            raise FileError(f"cannot write to {folder.path}: {error.strerror}") from error
+        try:
+            for draft in folder.path.glob("*/.*.part"):  # left by a kill
+                draft.unlink()
+            folder._parts = max(map(_number, folder._numbered("cells", "parquet")), default=0)
+            folder._begin(outline)
+            yield folder
+        finally:
+            lock.release()
+
+    def _create(self) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        if not any(not entry.name.startswith(".") for entry in self.path.iterdir()):
+            manifest = json.dumps({"format": FORMAT, "version": VERSION})
+            write_atomically(self.path / _MANIFEST, manifest.encode())
+        self._check_manifest()
+        for name in ("sweeps", "cells", "runs"):
+            (self.path / name).mkdir(exist_ok=True)
+
+    def _check_manifest(self) -> None:
+        if not (self.path / _MANIFEST).is_file():
+            found = "is neither empty nor a sweep's" if self.path.exists() else "does not exist"
+            raise FileError(f"the folder {self.path} {found}")
+        with _reading(self.path / _MANIFEST) as data:
+            check_version(json.loads(data), FORMAT, VERSION, str(self.path))
+
+    def _numbered(self, folder: str, suffix: str) -> list[Path]:
+        found = (self.path / folder).glob(f"*.{suffix}")
+        return sorted((path for path in found if path.stem.isdecimal()), key=_number)
+
+    def _begin(self, outline: Outline) -> None:
+        """Record the outline, unless it is the latest already."""
+        data = json.dumps(Encoder()(_flatten(outline))).encode()
+        earlier = self._numbered("sweeps", "json")
+        if earlier and earlier[-1].read_bytes() == data:
+            self._revision = earlier[-1]
+            return
+        if earlier and (changes := outline.changes_since(self.read_outline(-1))):
+            more = f" and {len(changes) - 5} more" if len(changes) > 5 else ""
+            warnings.warn(
+                f"changed since the last sweep in {self.path}: {', '.join(changes[:5])}{more}. "
+                "The old cells stay in the folder, and out of these results",
+                WorkbenchWarning,
+                stacklevel=6,
+            )
+        number = _number(earlier[-1]) + 1 if earlier else 0
+        self._revision = self.path / "sweeps" / f"{number:04}.json"
+        write_atomically(self._revision, data)
+
+    def read_outline(self, revision: int) -> Outline:
+        """Also chooses the sweep that metrics are loaded from and saved to."""
+        self._check_manifest()
+        paths = self._numbered("sweeps", "json")
+        if not isinstance(revision, int) or not -len(paths) <= revision < len(paths):
+            raise InputError(f"{self.path} holds {len(paths)} sweeps, so none is {revision!r}")
+        self._revision = paths[revision]
+        with _reading(self._revision) as data:
+            return _build(json.loads(data, object_hook=decode))
+
+    def add(self, outcomes: list[Outcome]) -> None:
+        for key, values, run in outcomes:
+            if isinstance(run, Run):
+                run.save(self._run_path(key))
+            elif run:
+                write_atomically(self._run_path(key), run)
+            self._pending.append({"key": key, **values})
+        # A kill costs about a hundredth of the time so far, and a long sweep leaves few files.
+        now = time.monotonic()
+        wait = min(max(_LEAST_WAIT, (now - self._opened) / 100), _MOST_WAIT)
+        if now - self._flushed > wait or len(self._pending) >= _MOST_PENDING:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._pending:
+            target = self.path / "cells" / f"{self._parts + 1:06}.parquet"
+            _write_parquet(target, pa.Table.from_pylist(self._pending, _SCHEMA))
+            self._parts, self._pending, self._flushed = self._parts + 1, [], time.monotonic()
+
+    def cells(self, *columns: str) -> pd.DataFrame:
+        names = ["key", *(columns or (*TEXTS, *MEASURES))]
+        parts = [_SCHEMA.empty_table().select(names)]
+        for path in self._numbered("cells", "parquet"):
+            with _reading(path, "; delete it, and its cells are run again") as data:
+                parts.append(_parquet(data).read(names, use_threads=False))
+        rows: pd.DataFrame = pa.concat_tables(parts).to_pandas().set_index("key")
+        return rows[~rows.index.duplicated(keep="last")]  # a failed cell that was tried again
+
+    def _run_path(self, key: str) -> Path:
+        return self.path / "runs" / f"{key}.run"
+
+    def run(self, key: str) -> Run | None:
+        return file.load(self._run_path(key)) if self._run_path(key).exists() else None
+
+    def save_metrics(self, metrics: pd.DataFrame, basis: str) -> None:
+        table = pa.Table.from_pandas(metrics).replace_schema_metadata({"basis": basis})
+        _write_parquet(self._revision.with_suffix(".parquet"), table)
+
+    def load_metrics(self, basis: str) -> pd.DataFrame | None:
+        if not (path := self._revision.with_suffix(".parquet")).exists():
+            return None
+        with _reading(path, "; delete it, and add the metrics again") as data:
+            table = _parquet(data).read(use_threads=False)
+        metrics: pd.DataFrame = table.to_pandas()
+        if table.schema.metadata[b"basis"] == basis.encode():
+            return metrics
+        warnings.warn(
+            f"the folder has gained cells since {', '.join(metrics.columns)} were worked out, "
+            "so they are left out; add them again",
+            WorkbenchWarning,
+            stacklevel=5,
+        )
+        return None
+
+
+def _number(path: Path) -> int:
+    return int(path.stem)
+
+
+def _parquet(data: bytes) -> Any:
+    return parquet.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
+
+
+def _write_parquet(path: Path, table: Any) -> None:
+    buffer = io.BytesIO()
+    parquet.write_table(table, buffer, write_page_checksum=True)
+    write_atomically(path, buffer.getvalue())
+
+
+@contextmanager
+def _reading(path: Path, advice: str = "") -> Iterator[bytes]:
+    try:
+        yield path.read_bytes()
+    except FileError:
+        raise
+    except Exception as error:  # json and pyarrow each have errors of their own
+        raise FileError(
+            f"{path} is damaged or unreadable ({describe(error):.200}){advice}"
+        ) from error
+
+
+def _flatten(outline: Outline) -> dict[str, Any]:
+    return {
+        "models": [model._asdict() for model in outline.models],
+        "strategies": [strategy._asdict() for strategy in outline.strategies],
+        "prompts": [
+            {"prompt": item.prompt, "text": item.text, "row": item.row, "fields": item.fields}
+            for item in outline.items
+        ],
+        "seeds": outline.seeds,
+        "keys": outline.keys,
+    }
+
+
+def _build(plain: dict[str, Any]) -> Outline:
+    models = [ModelEntry(**model) for model in plain["models"]]
+    strategies = [StrategyEntry(**strategy) for strategy in plain["strategies"]]
+    items, seeds, keys = [Item(**item) for item in plain["prompts"]], plain["seeds"], plain["keys"]
+    fits = len(keys) == len(models) * len(strategies) * len(items) * len(seeds)
+    if not fits or not all(key.isalnum() for key in keys):  # they name files
+        raise ValueError("its keys do not fit its cells")
+    return Outline(models, strategies, items, seeds, keys)

@@ -1,0 +1,103 @@
+"""The row of a cell that has ended."""
+
+import contextlib
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from workbench.control.driver import Driver
+from workbench.engine.engine import Engine
+from workbench.engine.request import Request
+from workbench.errors import ModelError, WorkbenchError, describe
+from workbench.experiments.sweeps.columns import MEASURES
+from workbench.trace.run import Run
+
+
+class Outcome(NamedTuple):
+    key: str
+    values: dict[str, Any]
+    """For the columns `TEXTS` and `MEASURES`."""
+    run: Run | bytes | None
+    """From another process it comes as its file. A cell that could not begin has none."""
+
+
+def failure(key: str, error: BaseException | str, run: Run | None = None) -> Outcome:
+    known = isinstance(error, WorkbenchError | str)
+    message = describe(error) if isinstance(error, BaseException) and not known else str(error)
+    texts = {
+        "text": run.text if run and run.outputs else "",
+        "finish_reason": "error",
+        "error": message.encode(errors="backslashreplace").decode(),
+    }
+    return Outcome(key, texts | dict.fromkeys(MEASURES, math.nan), run)
+
+
+def outcomes(ended: Sequence[tuple[str, Driver]]) -> list[Outcome]:
+    """Forced tokens that end a text have had no pass yet. All of those are scored in one."""
+    owed = [_unscored(driver) for _, driver in ended]
+    for engine, request in filter(None, owed):
+        engine.submit(request)
+    for engine, request in filter(None, owed):
+        with contextlib.suppress(ModelError):  # its own cell reports it
+            engine.wait_for([request])
+    return [
+        _outcome(key, driver, debt[1] if debt else None)
+        for (key, driver), debt in zip(ended, owed, strict=True)
+    ]
+
+
+def _unscored(driver: Driver) -> tuple[Engine, Request] | None:
+    if driver.run is None or driver.run.error or not driver.run.outputs:
+        return None
+    path = driver.run.outputs[0].branch
+    branch = next(branch for branch in driver.shared.branches if branch.path == path)
+    links = branch.links[max(1, branch.marks[0].index) :]
+    nodes = [link.node for link in links if math.isnan(link.logprob)]
+    return (branch.engine, Request(score=nodes)) if nodes else None
+
+
+def _outcome(key: str, driver: Driver, late: Request | None) -> Outcome:
+    run = driver.run
+    assert run is not None
+    if run.error is not None:
+        return failure(key, run.error, run)
+    values: dict[str, Any] = {
+        **dict.fromkeys(MEASURES, math.nan),
+        "text": "",
+        "finish_reason": "pruned",
+        "error": None,
+        "tokens": 0,
+        "valid": math.nan if driver.job.settings.constraint is None else 0.0,
+        "forward_passes": driver.model_rounds,
+        "model_tokens": sum(map(len, driver.met.values())),
+        "seconds": run.usage.seconds,
+    }
+    try:
+        return Outcome(key, values | _of_answer(run, late) if run.outputs else values, run)
+    except Exception as error:  # the model, or a recognizer of the user's
+        return failure(key, error, run)
+
+
+def _of_answer(run: Run, late: Request | None) -> dict[str, Any]:
+    output = run.outputs[0]
+    logprobs = [logprob for logprob in output.logprobs if not math.isnan(logprob)]
+    logprobs += [score.logprob for score in late.scores()] if late else []
+    logprob, complete = math.fsum(logprobs), output.complete
+    path = run.path(output.last_record)
+    kept = [record.mask_kept for record in path if record.draw is not None]
+    return {
+        "text": output.text,
+        "finish_reason": output.finish_reason.value,
+        "tokens": len(output.tokens),
+        "logprob": logprob,
+        "perplexity": perplexity(logprob, len(logprobs)),
+        "valid": math.nan if complete is None else float(complete),
+        "mask_loss": 1 - math.fsum(kept) / len(kept) if kept else math.nan,
+    }
+
+
+def perplexity(logprob: float, tokens: int) -> float:
+    """NaN for an empty text."""
+    if not tokens:
+        return math.nan
+    return math.exp(-logprob / tokens) if -logprob / tokens < 700 else math.inf

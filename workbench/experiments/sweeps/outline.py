@@ -1,0 +1,64 @@
+"""Which cells a sweep has, as plain data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from workbench.experiments.sweeps.prompts import Item
+
+
+class ModelEntry(NamedTuple):
+    name: str
+    fingerprint: str
+
+
+class StrategyEntry(NamedTuple):
+    name: str
+    family: str
+    parameters: dict[str, Any]
+    fingerprint: str
+
+
+class Place(NamedTuple):
+    """A cell's index along each axis."""
+
+    model: int
+    strategy: int
+    prompt: int
+    seed: int
+
+
+@dataclass(frozen=True)
+class Outline:
+    """Cells are numbered by model, then strategy, prompt and seed."""
+
+    models: list[ModelEntry]
+    strategies: list[StrategyEntry]
+    items: list[Item]
+    seeds: list[int]
+    keys: list[str]
+    """By cell. In a folder, a digest of everything that decides what the cell writes."""
+
+    def place(self, cell: int) -> Place:
+        rest, seed = divmod(cell, len(self.seeds))
+        rest, prompt = divmod(rest, len(self.items))
+        return Place(*divmod(rest, len(self.strategies)), prompt, seed)
+
+    def changes_since(self, old: "Outline") -> list[str]:
+        """What has kept its name or its place, but is no longer the same."""
+        changes = [f"the model {name!r}" for name in _changed(old.models, self.models)]
+        digests = [{model.fingerprint for model in one.models} for one in (old, self)]
+        if not changes and digests[0].isdisjoint(digests[1]):
+            changes.append("the model")
+        changes += [f"the strategy {name!r}" for name in _changed(old.strategies, self.strategies)]
+        had, has = ({repr(item.prompt) for item in outline.items} for outline in (old, self))
+        if count := min(len(had - has), len(has - had)):
+            changes.append(f"{count} of the prompts")
+        return changes
+
+
+def _changed(
+    before: Sequence[ModelEntry | StrategyEntry], now: Sequence[ModelEntry | StrategyEntry]
+) -> list[str]:
+    known = {entry.name: entry.fingerprint for entry in before}
+    return [e.name for e in now if known.get(e.name, e.fingerprint) != e.fingerprint]

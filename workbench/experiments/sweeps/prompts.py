@@ -1,0 +1,151 @@
+"""From a dataset and a template to prompts."""
+
+import os
+import string
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pandas as pd
+
+from workbench.errors import InputError, describe
+from workbench.text.chat import Message
+from workbench.text.prompt import EncodedPrompt, Prompt, encode_prompt, encode_with_fields
+from workbench.text.vocabulary import Vocabulary
+
+Row = dict[str, Any]
+Template = str | Sequence[Message] | Callable[[Row], Prompt]
+Spans = tuple[tuple[int, int], ...]
+
+
+@dataclass(frozen=True)
+class Item:
+    """One prompt of a sweep."""
+
+    prompt: Any
+    text: str
+    """The prompt as the table shows it."""
+    row: Row
+    fields: Spans = ()
+    """The parts of a string that came from the dataset, and so stay plain text."""
+
+    def encode(self, vocab: Vocabulary) -> EncodedPrompt:
+        if isinstance(self.prompt, str):
+            return encode_with_fields(vocab, self.prompt, self.fields)
+        return encode_prompt(vocab, self.prompt)
+
+    @property
+    def is_tokens(self) -> bool:
+        return not isinstance(self.prompt, str) and not _is_messages(self.prompt)
+
+    def encode_for_another(self, vocab: Vocabulary) -> EncodedPrompt:
+        """For a model to which token ids may mean something else."""
+        return (replace(self, prompt=self.text) if self.is_tokens else self).encode(vocab)
+
+
+def read_items(
+    prompts: object, template: Template | None, vocab: Vocabulary, *, chat: bool
+) -> list[Item]:
+    items = []
+    for index, entry in enumerate(_entries(prompts)):
+        try:
+            prompt, row, fields = _fill(entry, template)
+            if chat and isinstance(prompt, str):
+                prompt, fields = [{"role": "user", "content": prompt}], ()
+            items.append(_item(prompt, row, fields, vocab))
+        except InputError as error:
+            raise InputError(f"prompt {index}: {error}") from error
+    if not items:
+        raise InputError("there are no prompts")
+    return items
+
+
+def _entries(prompts: Any) -> Iterable[Any]:
+    if isinstance(prompts, pd.DataFrame):
+        if prompts.columns.has_duplicates:
+            raise InputError(f"the dataset has columns of one name: {list(prompts.columns)}")
+        return prompts.rename(columns=str).to_dict("records")
+    if isinstance(prompts, str | bytes | os.PathLike):
+        raise InputError(
+            "prompts must be a list or a table. For one prompt, write [prompt]; "
+            "for a file, wb.read_dataset(path); for a bundled set, wb.load_dataset(name)"
+        )
+    if isinstance(prompts, Mapping):
+        raise InputError(
+            f"prompts must be a list or a table, and this is a dict of {list(prompts)!r:.80}: "
+            "choose one split, or make a DataFrame of the columns"
+        )
+    if isinstance(prompts, set | frozenset) or not isinstance(prompts, Iterable):
+        raise InputError(f"prompts must be a list or a table, not a {type(prompts).__name__}")
+    return prompts
+
+
+def _is_messages(value: object) -> bool:
+    return isinstance(value, list | tuple) and bool(value) and isinstance(value[0], Mapping)
+
+
+def _fill(entry: Any, template: Template | None) -> tuple[Any, Row, Spans]:
+    row = dict(entry) if isinstance(entry, Mapping) else {"prompt": entry}
+    if template is None and not isinstance(entry, Mapping):
+        return entry, row, ()
+    if template is None:
+        if "prompt" not in row:
+            example = f'template="{{{next(iter(row), "question")}}}"'
+            raise InputError(f"its columns are {list(row)}, and none is 'prompt'; pass {example}")
+        prompt = _field(row, "prompt")
+        return prompt, row, ((0, len(prompt)),) if isinstance(prompt, str) else ()
+    if isinstance(template, str):
+        text, fields = _format(template, row)
+        return text, row, fields
+    if callable(template):
+        try:
+            return template(dict(row)), row, ()
+        except Exception as error:
+            raise InputError(f"the template raised {describe(error)}") from error
+    if not _is_messages(template) or not all(_has_text(message) for message in template):
+        raise InputError("a template is a string, a list of messages, or a function of the row")
+    return [{**m, "content": _format(m["content"], row)[0]} for m in template], row, ()
+
+
+def _has_text(message: object) -> bool:
+    return isinstance(message, Mapping) and isinstance(message.get("content"), str)
+
+
+def _format(template: str, row: Row) -> tuple[str, Spans]:
+    """`str.format`, where all that stands between the braces may be the name of a column."""
+    formatter, text, fields = string.Formatter(), "", []
+    try:
+        for literal, name, spec, conversion in formatter.parse(template):
+            text += literal
+            if name is not None:
+                value = format(formatter.convert_field(_field(row, name), conversion), spec or "")
+                fields.append((len(text), len(text) + len(value)))
+                text += value
+    except (ValueError, TypeError) as error:
+        hint = "" if "has no value" in str(error) else "; a brace of its own is written {{ or }}"
+        raise InputError(f"the template cannot be filled: {error}{hint}") from error
+    if not fields:
+        raise InputError(f"the template names none of the columns {list(row)}")
+    return text, tuple(fields)
+
+
+def _field(row: Row, name: str) -> Any:
+    if name not in row:
+        raise InputError(f"there is no column {name!r} among {list(row)}")
+    if pd.api.types.is_scalar(row[name]) and pd.isna(row[name]):
+        raise InputError(f"the column {name!r} has no value")
+    return row[name]
+
+
+def _item(prompt: Any, row: Row, fields: Spans, vocab: Vocabulary) -> Item:
+    if hasattr(prompt, "tolist"):
+        prompt = prompt.tolist()
+    if isinstance(prompt, str):
+        return Item(prompt, prompt, row, fields)
+    tokens = encode_prompt(vocab, prompt).tokens
+    if not _is_messages(prompt):
+        return Item(tokens, vocab.decode(tokens), row)
+    turns = [(message["role"], message.get("content")) for message in prompt]
+    if len(turns) == 1 and turns[0][0] == "user":
+        return Item(prompt, str(turns[0][1]), row)
+    return Item(prompt, "\n".join(f"{role}: {content}" for role, content in turns), row)

@@ -1,0 +1,82 @@
+"""From an outline and the stored cells to the table, and metrics over it."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from workbench.errors import InputError
+from workbench.experiments.metric import Cell, Metric
+from workbench.experiments.sweeps.columns import MEASURES, TEXTS
+from workbench.experiments.sweeps.outline import Outline
+from workbench.trace.run import Run
+
+
+def build_table(outline: Outline, stored: pd.DataFrame) -> tuple[pd.DataFrame, list[int]]:
+    """The cells that have ended, and the number of each in the outline."""
+    found = stored.index.get_indexer(pd.Index(outline.keys))
+    cells: list[int] = (found >= 0).nonzero()[0].tolist()
+    places = [outline.place(cell) for cell in cells]
+    strategies = [outline.strategies[place.strategy] for place in places]
+    names = dict.fromkeys(name for one in outline.strategies for name in one.parameters)
+    values = stored.iloc[found[cells]].reset_index(drop=True)
+    columns = {
+        "model": _texts([outline.models[place.model].name for place in places]),
+        "strategy": _texts([one.name for one in strategies]),
+        "family": _texts([one.family for one in strategies]),
+        **{name: pd.Series([one.parameters.get(name) for one in strategies]) for name in names},
+        "prompt": _texts([outline.items[place.prompt].text for place in places]),
+        "prompt_id": pd.Series([place.prompt for place in places], dtype=int),
+        "seed": pd.Series([outline.seeds[place.seed] for place in places]),
+        **{name: _texts(values[name].tolist()) for name in TEXTS},
+        **{name: values[name].astype(float) for name in MEASURES},
+    }
+    return pd.DataFrame(columns), cells
+
+
+def _texts(values: list[Any]) -> "pd.Series":
+    """Of one type, whether the values come from memory or from a file, and if all are missing."""
+    known = [value if isinstance(value, str) else None for value in values]
+    return pd.Series(known, dtype=pd.Series([""]).dtype)
+
+
+def measure(
+    table: pd.DataFrame, outline: Outline, metric: Metric, load_run: Callable[[int], Run]
+) -> "pd.Series":
+    """The metric's column. A cell that failed is not shown to it, and has no value."""
+    by_row: dict[int, Any] = {}
+    good = table[table["error"].isna()]
+    for _, group in good.groupby(["model", "strategy", "prompt_id"], sort=False):
+        rows: Any = group.to_dict("index")
+        cells = [_cell(values, outline, partial(load_run, row)) for row, values in rows.items()]
+        by_row.update(zip(rows, metric.values(cells), strict=True))
+    column = [by_row.get(row) for row in table.index]
+    kinds = {type(value) for value in column if value is not None and value == value}
+    if len(kinds) > 1:
+        raise InputError(f"the metric {metric.name!r} gave both numbers and strings")
+    values = _texts(column) if kinds == {str} else pd.Series(column, dtype=float)
+    return values.set_axis(table.index)
+
+
+def _cell(values: dict[str, Any], outline: Outline, load_run: Callable[[], Run]) -> Cell:
+    item = outline.items[values["prompt_id"]]
+    seed, strategy, model = values["seed"], values["strategy"], values["model"]
+    return Cell(values["text"], item.text, item.row, seed, strategy, model, values, item, load_run)
+
+
+def merge_intervals(summary: pd.DataFrame) -> pd.DataFrame:
+    """A summary for reading: each mean and its bounds as one piece of text."""
+    shown = summary.copy()
+    for name in [name for name in summary if f"{name}_low" in summary]:
+        parts = zip(shown[name], shown.pop(f"{name}_low"), shown.pop(f"{name}_high"), strict=True)
+        shown[name] = [_estimate(*numbers) for numbers in parts]
+    return shown
+
+
+def _estimate(mean: float, low: float, high: float) -> str:
+    if math.isnan(mean):
+        return ""
+    style = ",.0f" if 1000 <= abs(mean) < 1e9 else ".3g"
+    return f"{mean:{style}}" + ("" if math.isnan(low) else f" [{low:{style}}, {high:{style}}]")

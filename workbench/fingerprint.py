@@ -1,0 +1,240 @@
+"""A digest of a Python value together with the code that it would run, the same in any process.
+
+A user's function counts with its bytecode, defaults, closure and the globals that it names, and
+so on through those. Comments and line numbers do not count. A library's function counts with its
+own bytecode alone, and the workbench's with its name, since its seeded outputs stay as they are.
+"""
+
+import copyreg
+import dataclasses
+import dis
+import functools
+import sys
+import sysconfig
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+import xxhash
+
+from workbench.errors import InputError
+
+_ATOMS = (type(None), bool, int, float, complex, str, type(...))
+_LOADS = ("LOAD_GLOBAL", "LOAD_NAME")
+_ADDING = {"add", "append", "appendleft", "extend", "insert", "put", "setdefault", "update"}
+_BOOKKEEPING = {
+    "__abstractmethods__",
+    "__annotate_func__",
+    "__annotations__",
+    "__annotations_cache__",
+    "__dataclass_fields__",
+    "__dataclass_params__",
+    "__dict__",
+    "__doc__",
+    "__firstlineno__",
+    "__module__",
+    "__orig_bases__",
+    "__parameters__",
+    "__repr__",
+    "__slotnames__",
+    "__static_attributes__",
+    "__weakref__",
+    "_abc_impl",
+}
+"""What Python itself keeps in a class, some of it only once the class has been used."""
+
+
+def fingerprint(value: object) -> str:
+    """32 hex digits. An object with a `__fingerprint__()` counts as what that returns."""
+    try:
+        return _Walk().digest(value).hex()
+    except RecursionError:
+        raise InputError(
+            f"{value!r:.80} refers to objects that are nested too deeply to tell whether they "
+            "have changed; give its class a __fingerprint__() that returns what matters"
+        ) from None
+
+
+@functools.cache
+def _is_installed(file: str) -> bool:
+    path = Path(file).resolve()
+    in_packages = bool({"site-packages", "dist-packages"} & set(path.parts))
+    return in_packages or path.is_relative_to(Path(sysconfig.get_path("stdlib")).resolve())
+
+
+def _is_ours(module: str | None) -> bool:
+    return (module or "").partition(".")[0] == "workbench"
+
+
+def is_users(module: str | None) -> bool:
+    """Whether the module of this name is a notebook, or a file that is not installed."""
+    if _is_ours(module) or (module or "").partition(".")[0] in sys.stdlib_module_names:
+        return False
+    file = getattr(sys.modules.get(module or ""), "__file__", None)
+    return module == "__main__" or file is None or not _is_installed(file)
+
+
+class _Walk:
+    def __init__(self) -> None:
+        self._known: dict[int, tuple[object, bytes]] = {}
+        self._open: dict[int, int] = {}
+
+    def digest(self, value: Any) -> bytes:
+        if type(value) in _ATOMS:
+            return xxhash.xxh3_128_digest(ascii(value).encode())
+        if id(value) in self._known:
+            return self._known[id(value)][1]
+        if id(value) in self._open:
+            return self.digest(f"back {len(self._open) - self._open[id(value)]}")
+        self._open[id(value)] = len(self._open)
+        hasher = xxhash.xxh3_128()
+        for part in self._parts(value):
+            hasher.update(part if isinstance(part, memoryview) else self.digest(part))
+        del self._open[id(value)]
+        self._known[id(value)] = value, hasher.digest()  # the value is kept, so its id is too
+        return hasher.digest()
+
+    def _parts(self, value: Any) -> Iterator[Any]:
+        kind = type(value)
+        if isinstance(value, type):
+            yield from _class_parts(value)
+        elif hasattr(kind, "__fingerprint__"):
+            yield from (kind, value.__fingerprint__())
+        elif kind in (bytes, bytearray):
+            yield from ("bytes", memoryview(value))
+        elif kind in (list, tuple):
+            yield from (kind.__name__, *value)
+        elif kind is dict:
+            yield from ("dict", *(part for item in list(value.items()) for part in item))
+        elif kind in (set, frozenset):
+            yield from ("set", memoryview(b"".join(sorted(map(self.digest, value)))))
+        elif isinstance(value, torch.Tensor) and not value.is_sparse:
+            flat = value.detach().contiguous().view(-1).view(torch.uint8)
+            yield from (str(value.dtype), *value.shape, flat.numpy(force=True).data)
+        elif kind is np.ndarray and not value.dtype.hasobject:
+            yield from (str(value.dtype), *value.shape, memoryview(value.tobytes()))
+        elif kind is FunctionType:
+            yield from _function_parts(value)
+        elif kind is MethodType:
+            yield from (value.__func__, value.__self__)
+        elif kind is CodeType:
+            yield from (value.co_code, value.co_consts, value.co_names, value.co_varnames)
+            yield value.co_exceptiontable
+        elif isinstance(value, ModuleType):
+            yield value.__name__
+        else:
+            yield from _object_parts(value)
+
+
+def _class_parts(kind: type) -> Iterator[Any]:
+    yield kind.__qualname__
+    if is_users(kind.__module__):
+        yield kind.__bases__
+        yield {name: part for name, part in sorted(vars(kind).items()) if name not in _BOOKKEEPING}
+    elif not _is_ours(kind.__module__):
+        yield [part.__code__ for part in vars(kind).values() if isinstance(part, FunctionType)]
+
+
+def _function_parts(function: FunctionType) -> Iterator[Any]:
+    code = function.__code__
+    yield function.__name__ if _is_ours(function.__module__) else code
+    codes = list(_nested(code))
+    rebound, added_to = _written(codes)
+    users = is_users(function.__globals__.get("__name__"))
+    reached = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+    values = {name: cell.cell_contents for name, cell in reached.items() if _is_filled(cell)}
+    if users:
+        yield function.__defaults__, function.__kwdefaults__
+        loads = (i for one in codes for i in dis.get_instructions(one) if i.opname in _LOADS)
+        known = function.__globals__
+        values |= {i.argval: known[i.argval] for i in loads if i.argval in known}
+    attributes = sorted({name for one in codes for name in one.co_names})
+    for name, value in values.items():
+        # A log, a counter or a cache changes by running the code, which is no change to the code.
+        if name in rebound or (name in added_to and isinstance(value, list | dict | set | deque)):
+            continue
+        yield name, value
+        yield from _used_of(value, attributes, set())
+
+
+def _used_of(module: object, attributes: list[str], seen: set[str]) -> Iterator[Any]:
+    """What code that names these attributes may take from a module of the user's."""
+    if isinstance(module, ModuleType) and is_users(module.__name__) and module.__name__ not in seen:
+        seen.add(module.__name__)
+        for value in [vars(module)[name] for name in attributes if name in vars(module)]:
+            yield value
+            yield from _used_of(value, attributes, seen)
+
+
+def _is_filled(cell: Any) -> bool:
+    try:
+        cell.cell_contents  # noqa: B018 (the only way to ask)
+    except ValueError:
+        return False
+    return True
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)
+
+
+def _written(codes: list[CodeType]) -> tuple[set[str], set[str]]:
+    """The outer names that the code assigns to, and those whose value it adds to."""
+    rebound, loaded, targets = set(), {}, set()
+    for code in codes:
+        for step in dis.get_instructions(code):
+            # `log.append` and `cache[key]` start in the source where their name does.
+            place = step.positions and (step.positions.lineno, step.positions.col_offset)
+            if step.opname == "STORE_GLOBAL" or (
+                step.opname == "STORE_DEREF" and step.argval in code.co_freevars
+            ):
+                rebound.add(step.argval)
+            elif step.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):
+                loaded[place] = step.argval
+            elif step.opname == "STORE_SUBSCR" or (
+                step.opname in ("LOAD_ATTR", "LOAD_METHOD") and step.argval in _ADDING
+            ):
+                targets.add(place)
+    return rebound, {loaded[place] for place in targets & loaded.keys()}
+
+
+def _object_parts(value: Any) -> Iterator[Any]:
+    kind: Any = type(value)
+    yield kind
+    if isinstance(value, property):
+        yield value.fget
+    elif isinstance(value, functools.cached_property):
+        yield value.func
+    elif "__wrapped__" in getattr(value, "__dict__", ()) or kind in (staticmethod, classmethod):
+        yield value.__wrapped__
+    elif _is_ours(kind.__module__) and dataclasses.is_dataclass(value):
+        yield [getattr(value, field.name) for field in dataclasses.fields(value)]
+    else:
+        yield from _pickled_parts(value)
+
+
+def _pickled_parts(value: Any) -> Iterator[Any]:
+    try:
+        reduce = copyreg.dispatch_table.get(type(value))
+        reduced: Any = reduce(value) if reduce else value.__reduce_ex__(4)
+    except Exception:  # a lock or an open file, of which the class is all that can be known
+        return
+    if isinstance(reduced, str):
+        yield reduced
+        return
+    arguments, state, items, pairs = [*reduced, None, None, None][1:5]
+    if isinstance(state, dict):
+        kind = type(value)
+        state = {
+            name: part
+            for name, part in state.items()
+            if not isinstance(getattr(kind, str(name), None), functools.cached_property)
+        }
+    yield from (arguments, state, list(items or ()), list(pairs or ()))
