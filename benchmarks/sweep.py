@@ -100,12 +100,14 @@ def scale(lm: wb.LM, rng: np.random.Generator) -> None:
         while not done.wait(0.25):
             memory.append(process.memory_info().rss / 2**20)
 
-    small = [seconds(with_workbench, lm, fresh_prompts(lm, rng, PROMPTS)) for _ in range(3)]
-    watcher = threading.Thread(target=watch, daemon=True)
-    watcher.start()
+    def small() -> float:
+        return sum(seconds(with_workbench, lm, fresh_prompts(lm, rng, PROMPTS)) for _ in range(5))
+
+    before = small()  # half before and half after, since the machine's speed drifts
+    threading.Thread(target=watch, daemon=True).start()
     large = seconds(with_workbench, lm, fresh_prompts(lm, rng, 10 * PROMPTS))
     done.set()
-    base = statistics.median(small)
+    base = (before + small()) / 10
     print(f"ten times the cells: {large:.1f} s against {base:.1f} s, {large / base:.1f}x")
     peaks = [f"{part.max():,.0f}" for part in np.array_split(np.array(memory), 5)]
     print(f"peak memory in each fifth of it: {', '.join(peaks)} MiB")
@@ -119,10 +121,10 @@ def main() -> None:
     arguments = parser.parse_args()
     lm, rng = wb.load(arguments.model, device="cpu"), np.random.default_rng(0)
     with_workbench(lm, fresh_prompts(lm, rng, 1))  # warm up
+    if arguments.only != "speed":  # first, or transformers' memory would be counted
+        scale(lm, rng)
     if arguments.only != "scale":
         speed(lm, arguments.model, arguments.repeats, rng)
-    if arguments.only != "speed":
-        scale(lm, rng)
 
 
 if __name__ == "__main__":

@@ -176,7 +176,7 @@ def test_a_run_can_be_branched(tmp_path):
 def test_the_bar_counts_cells_and_failures_and_estimates_the_time(capsys, monkeypatch):
     monkeypatch.setattr("workbench.experiments.sweeps.progress._SECONDS_BETWEEN_DRAWINGS", 0)
     toys.sweep(None, ["a", "!!!"], {"plain": None}, progress=True)
-    assert re.search(r"6 of 6 cells, 3 failed .* 100%, .* \d\d:\d\d left", capsys.readouterr().err)
+    assert re.search(r"6 of 6 cells, 3 failed; 100%, .* \d\d:\d\d left", capsys.readouterr().err)
 
 
 class Rows:

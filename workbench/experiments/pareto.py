@@ -8,6 +8,7 @@ import pandas as pd
 LOWER_IS_BETTER = frozenset(
     {
         "forward_passes",
+        "judged_perplexity",
         "mask_loss",
         "model_tokens",
         "perplexity",

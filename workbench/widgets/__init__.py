@@ -14,6 +14,7 @@ _HOMES = {
     "TokenLab": "labs.tokens",
     "budget_figure": "sweeps.budget",
     "curves_figure": "sweeps.curves",
+    "cell_bar": "live",
     "distance_figure": "distances",
     "figure": "figures",
     "forest_figure": "sweeps.forest",

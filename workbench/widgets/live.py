@@ -1,5 +1,6 @@
 """When and where a long run is shown while it is written."""
 
+import html
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -106,3 +107,25 @@ def progress(driver: Driver) -> Iterator[Callable[[], None]]:
             if widget is not None:
                 _output.clear()
                 widget.close()
+
+
+@contextmanager
+def cell_bar() -> Iterator[Callable[[float, str], None]]:
+    """A bar in the running cell, as HTML, since a widget would leave an error in the saved file."""
+    cell = _running_cell()
+    drawn = False
+
+    def draw(share: float, text: str) -> None:
+        nonlocal drawn
+        from IPython.display import HTML
+
+        if cell is not None:
+            bar = f'<progress value="{share:.3f}" style="width:16em"></progress>'
+            _output.show(cell, HTML(f"{bar} {html.escape(text)}"))
+            drawn = True
+
+    try:
+        yield draw
+    finally:
+        if drawn:
+            _output.clear()

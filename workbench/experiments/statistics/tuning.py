@@ -14,6 +14,7 @@ import pandas as pd
 from scipy import special
 
 from workbench.errors import InputError, check_integer
+from workbench.experiments.pareto import LOWER_IS_BETTER
 from workbench.experiments.statistics.cells import Cells, Floats, Metric, error_rate
 from workbench.experiments.statistics.intervals import NO_BOUNDS, interval, mean
 
@@ -27,7 +28,7 @@ def best_by_budget(
     table: pd.DataFrame,
     metric: str,
     *,
-    higher_is_better: bool = True,
+    higher_is_better: bool | None = None,
     confidence: float = 0.95,
     failed_as: float | None = None,
     seed: int = 0,
@@ -40,6 +41,8 @@ def best_by_budget(
     """
     cells, alpha = Cells(table, failed_as), error_rate(confidence)
     seed = check_integer("seed", seed, minimum=0)
+    if higher_is_better is None:
+        higher_is_better = metric not in LOWER_IS_BETTER
     if not isinstance(higher_is_better, bool | np.bool_):
         raise InputError(f"higher_is_better must be True or False, not {higher_is_better!r}")
     if "family" not in table:

@@ -1,12 +1,20 @@
 """The bar that a sweep shows."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from time import monotonic
+
+from tqdm import tqdm
 
 from workbench.experiments.sweeps.running import Tick
+from workbench.trace import display
 
 _SECONDS_BETWEEN_DRAWINGS = 0.5
-_FORMAT = "{desc} |{bar}| {percentage:3.0f}%, {elapsed} gone, {remaining} left"
+_TIMES = "{percentage:3.0f}%, {elapsed} gone, {remaining} left"
+
+Draw = Callable[[float, str], None]
+"""Takes the share that is done, and a line of text."""
 
 
 @contextmanager
@@ -15,28 +23,32 @@ def progress_bar(to_run: int, kept: int, *, shown: bool) -> Iterator[Callable[[T
     if not shown or not to_run:
         yield lambda _: None
         return
-    from tqdm.auto import tqdm
-
     ended = failed = 0
-
-    def count() -> str:
-        text = f"{kept + ended:,} of {kept + to_run:,} cells"
-        return f"{text}, {failed:,} failed" if failed else text
+    started = drawn = monotonic()
 
     def update(tick: Tick) -> None:
-        nonlocal ended, failed
+        nonlocal ended, failed, drawn
         ended += len(tick.ended)
         failed += sum(outcome.values["error"] is not None for outcome in tick.ended)
-        bar.set_description_str(count(), refresh=False)
-        bar.update(max(0.0, min(to_run, ended + tick.under_way) - bar.n))
+        if monotonic() - drawn >= _SECONDS_BETWEEN_DRAWINGS:
+            drawn, done = monotonic(), ended + tick.under_way
+            times = tqdm.format_meter(done, to_run, drawn - started, bar_format=_TIMES)
+            count = f"{kept + ended:,} of {kept + to_run:,} cells"
+            draw(
+                done / to_run,
+                f"{count}, {failed:,} failed; {times}" if failed else f"{count}; {times}",
+            )
 
-    with tqdm(
-        desc=count(),
-        total=to_run,
-        bar_format=_FORMAT,
-        smoothing=0,
-        mininterval=_SECONDS_BETWEEN_DRAWINGS,
-        miniters=0,
-        leave=False,
-    ) as bar:
+    with (display.views().cell_bar if "ipykernel" in sys.modules else _terminal_bar)() as draw:
         yield update
+
+
+@contextmanager
+def _terminal_bar() -> Iterator[Draw]:
+    with tqdm(total=1, bar_format="|{bar:20}| {desc}", leave=False) as bar:
+
+        def draw(share: float, text: str) -> None:
+            bar.n = share
+            bar.set_description_str(text)
+
+        yield draw

@@ -25,6 +25,7 @@ from workbench.trace.unsaved import Unsaved
 
 _DEEPEST = 100
 _LARGEST_INTEGER = 2**63
+_AS_THEY_ARE = (str, bool, type(None))
 
 _CLASSES: dict[str, type] = {
     "Choices": Choices,
@@ -66,9 +67,12 @@ class Encoder:
         self._open: set[int] = set()
 
     def __call__(self, value: Any) -> Any:
+        kind = type(value)
+        if kind in _AS_THEY_ARE or (kind is int and abs(value) < _LARGEST_INTEGER):
+            return value  # nearly every value of a run, so these go first
         if isinstance(value, np.generic) and value.dtype.kind in "biufc" and value.itemsize <= 16:
             value = value.item()
-        if value is None or isinstance(value, bool | str):
+        if isinstance(value, str):
             return value
         if isinstance(value, int):
             return int(value) if abs(value) < _LARGEST_INTEGER else _tagged("int", hex(value))
@@ -85,6 +89,8 @@ class Encoder:
     def _compound(self, value: Any) -> Any:
         if isinstance(value, list):
             return [self(item) for item in value]
+        if isinstance(value, bytes | bytearray):
+            return _tagged("bytes", _base64(bytes(value)))
         if isinstance(value, Mapping):
             if all(isinstance(key, str) and key != "$" for key in value):
                 return {key: self(item) for key, item in value.items()}
@@ -92,8 +98,6 @@ class Encoder:
         for kind in (tuple, set, frozenset):
             if isinstance(value, kind):
                 return _tagged(kind.__name__, [self(item) for item in value])
-        if isinstance(value, bytes | bytearray):
-            return _tagged("bytes", _base64(bytes(value)))
         if isinstance(value, complex):
             return _tagged("complex", repr(value))
         if type(value) is np.ndarray and not value.dtype.hasobject:
