@@ -24,6 +24,7 @@ dependencies:
   - pytorch-cpu>=2.6,<3
   - referencing>=0.30
   - sacrebleu>=2.4,<3
+  - safetensors>=0.4.3
   - scipy>=1.13,<2
   - tokenizers>=0.22
   - tqdm>=4.66,<5

@@ -14,6 +14,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
 CLAIMS = {
+    "06-engine.ipynb": ["12 passes", "'running', 'swapped']", "the same as alone: True"],
     "05-comparing.ipynb": ["under 30%: True", "over 85%: True", "<Explorer"],
     "04-conditioning.ipynb": ["truth: 5.9%, masking: 50.0%", "  0.829", "do not fit"],
     "03-inspector.ipynb": [

@@ -11,7 +11,7 @@ import workbench as wb
 from workbench.fingerprint import fingerprint
 
 SOURCE = """
-import dataclasses, functools, re, threading
+import dataclasses, functools, re, threading, types
 import numpy as np, torch
 import workbench as wb
 import helpers
@@ -21,6 +21,28 @@ PATTERN, LOCK, UNUSED = re.compile("a+"), threading.Lock(), 1
 @functools.cache
 def helper(n, scale=2):
     return n * scale if n < 9 else helper(n - 1)
+
+CONFIG, VIEW = {"calls": 0, "ban": 53}, types.MappingProxyType({"a": 59})
+
+class Wrapper:
+    def __init__(self, size):
+        functools.update_wrapper(self, helper)
+        self.size = size
+
+def clamping(t):
+    def clamp():
+        nonlocal t
+        t = max(t, 0)
+        return t
+    return clamp
+
+def counting():
+    CONFIG["calls"] += 1
+    return CONFIG["ban"]
+
+def tagged():
+    "A docstring."
+tagged.t = 61
 
 def closing(offset):
     return lambda: offset
@@ -40,12 +62,14 @@ class Mine(Base):
     def __post_init__(self):
         self.parts = [np.array([1, 17]), torch.tensor([19.0]), closing(23), wb.MinP(0.25)]
         self.more = [functools.partial(max, 29), wb.Regex("q"), wb.JsonSchema({"minimum": 37})]
+        self.kept = Wrapper(43), clamping(47), counting
         self.itself = self
     def step(self, seq):
         global CALLS  # a comment
         CALLS += 1
-        SEEN.append(CALLS)
-        CACHE[CALLS] = [word for word in "ab" if word in WORDS], PATTERN, LOCK, helpers.rate()
+        SEEN.append(closing(1))
+        seq.variables["x"] = VIEW, tagged
+        CACHE[0] = [word for word in "ab" if word in WORDS], PATTERN, LOCK, helpers.rate()
         return wb.Stop() if helper(LIMIT) > self.size else wb.Sample()
 
 value = Mine(4)
@@ -84,7 +108,7 @@ def after(old, new):
         (") > self", ") < self"),
         ("wb.Stop()", "wb.Sample()"),
         ("partial(max", "partial(min"),
-        *((str(number), "1") for number in (11, 13, 17, 19, 23, 29, 31, 37)),
+        *((str(number), "1") for number in (11, 13, 17, 19, 23, 29, 31, 37, 43, 47, 53, 59, 61)),
     ],
 )
 def test_what_changes_it(old, new):
@@ -95,6 +119,7 @@ def test_what_changes_it(old, new):
     ("old", "new"),
     [
         ("a comment", "another"),
+        ("A docstring", "More"),
         ("import helpers", "\n\nimport helpers"),
         ("(), 1", "(), 2"),
         ("41", "43"),
@@ -131,3 +156,19 @@ def test_a_class_can_say_what_counts():
             return self.name
 
     assert fingerprint(Judge("a", 1)) == fingerprint(Judge("a", 2)) != fingerprint(Judge("b", 1))
+
+
+@pytest.mark.parametrize(
+    "use",
+    ["import mine; return mine.f()", "from mine import f; return f()", "return getattr(held, 'f')"],
+)
+def test_a_helper_module_counts_however_it_is_reached(use, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    digests = set()
+    for body in ("1", "222"):
+        (tmp_path / "mine.py").write_text(f"def f(): return {body}")
+        monkeypatch.delitem(sys.modules, "mine", raising=False)
+        names = {"__name__": "__main__"}
+        exec(f"{'import mine as held' * ('held' in use)}\ndef stage(): {use}", names)
+        digests.add(fingerprint(names["stage"]))
+    assert len(digests) == 2

@@ -3,6 +3,7 @@
 import functools
 import json
 import warnings
+from pathlib import Path
 
 import tokenizers
 import torch
@@ -11,6 +12,7 @@ from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
 import workbench as wb
 
+HERE = Path(__file__).parent
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GPT2 = "openai-community/gpt2"
 

@@ -18,16 +18,20 @@ from workbench.constraints.schema.schema import JsonSchema
 from workbench.constraints.spans import Choices, Substring
 from workbench.constraints.state import ConstraintState
 from workbench.constraints.trie import token_trie
+from workbench.contexts.conversation import Conversation
 from workbench.control.actions import Action, Fork, Sample, Splice, Stop, Wait
 from workbench.control.choosing import Selection
 from workbench.control.controller import Controller
+from workbench.control.handle import Handle
 from workbench.control.odds import Odds
 from workbench.control.options import Limits
 from workbench.control.script import Generated, Script, ScriptSequence
 from workbench.control.tasks import gather
 from workbench.control.view import Label, SequenceView
 from workbench.control.writer import Writer
+from workbench.engine.policy import Policy
 from workbench.engine.sequence import Sequence
+from workbench.engine.ticket import Ticket
 from workbench.errors import (
     ConstraintError,
     ContextError,
@@ -40,6 +44,7 @@ from workbench.errors import (
     ModelError,
     ReplayError,
     SamplerError,
+    WaitError,
     WorkbenchError,
     WorkbenchWarning,
 )
@@ -54,7 +59,8 @@ from workbench.experiments.results import Results
 from workbench.experiments.strategy import Grid, PerPrompt
 from workbench.experiments.sweep import sweep
 from workbench.experiments.truth import Truth, enumerate_truth
-from workbench.lm import LM, from_transformers, load, toy
+from workbench.lm import LM
+from workbench.loaders import from_transformers, load, toy
 from workbench.sampling.catalogue import (
     DRY,
     XTC,
@@ -107,6 +113,7 @@ __all__ = [
     "ContextError",
     "Controller",
     "ControllerError",
+    "Conversation",
     "Detection",
     "DistributionError",
     "DynamicTemperature",
@@ -121,6 +128,7 @@ __all__ = [
     "Grammar",
     "Greedy",
     "Grid",
+    "Handle",
     "InputError",
     "IntegrityError",
     "JsonSchema",
@@ -137,6 +145,7 @@ __all__ = [
     "Output",
     "PLess",
     "PerPrompt",
+    "Policy",
     "PresencePenalty",
     "ProcessorStage",
     "Recognizer",
@@ -160,6 +169,7 @@ __all__ = [
     "StreamDecoder",
     "Substring",
     "Temperature",
+    "Ticket",
     "TokenSet",
     "TopH",
     "TopK",
@@ -172,6 +182,7 @@ __all__ = [
     "Verdict",
     "Vocabulary",
     "Wait",
+    "WaitError",
     "Watermark",
     "WorkbenchError",
     "WorkbenchWarning",

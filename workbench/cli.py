@@ -4,11 +4,13 @@ import argparse
 import runpy
 import signal
 import sys
+import traceback
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from workbench.errors import InputError, WorkbenchError
+from workbench.errors import InputError, WorkbenchError, WorkbenchWarning
 from workbench.experiments.results import Results
 from workbench.experiments.sweep import sweep
 
@@ -55,6 +57,7 @@ def _sweep(arguments: argparse.Namespace) -> int:
     given["folder"] = folder = arguments.folder or given.get("folder") or beside
     given |= {"retry_failed": True} if arguments.retry_failed else {}
     given |= {"progress": False} if arguments.quiet else {}
+    warnings.filterwarnings("error", "the metric ", WorkbenchWarning)  # the cells are safe by then
     if arguments.scheduler:
         with _connect(arguments.scheduler) as client:
             return _report(sweep(**given | {"client": client}), folder)
@@ -83,8 +86,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     try:
         return int(arguments.run(arguments))
-    except WorkbenchError as error:
+    except (WorkbenchError, WorkbenchWarning) as error:
         print(f"workbench: {error}", file=sys.stderr)
+        return _UNUSABLE
+    except Exception:  # in the user's file; Python's own status, 1, would say that a cell failed
+        traceback.print_exc()
         return _UNUSABLE
     except KeyboardInterrupt:
         print("workbench: interrupted; the same command goes on from here", file=sys.stderr)

@@ -44,6 +44,10 @@ class FileError(WorkbenchError):
     """A file cannot be read or written: it is missing, damaged, foreign or too new."""
 
 
+class WaitError(WorkbenchError, TimeoutError):
+    """A run has not ended within the time that its caller would wait. It goes on."""
+
+
 class DistributionError(WorkbenchError, AssertionError):
     """A strategy's samples do not fit the distribution that `assert_distribution` was given."""
 

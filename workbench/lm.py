@@ -1,50 +1,51 @@
-"""LM, the facade that `load` returns, and the three ways to get one."""
+"""LM, the facade that `load` returns."""
 
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from collections.abc import Sequence as SequenceOf
 from contextlib import contextmanager
-from dataclasses import replace
-from functools import partial
 from typing import Any, Self, Unpack
 
-import torch
-
+from workbench.contexts.conversation import Conversation, Overflow
 from workbench.control import choosing
 from workbench.control.choosing import Selection, SelectMode
 from workbench.control.controller import Controller
+from workbench.control.dispatcher import Dispatcher
 from workbench.control.driver import Body, Driver
+from workbench.control.handle import Handle
 from workbench.control.job import Job
-from workbench.control.options import RunOptions
+from workbench.control.options import RunOptions, check_flag
 from workbench.control.program import Program
 from workbench.control.replay import Replays
 from workbench.control.script import Script, check_program
 from workbench.control.stepper import Stepper
 from workbench.control.streaming import TextStream
-from workbench.engine.engine import STEP_TOKENS, Engine
+from workbench.engine.engine import Engine
 from workbench.engine.sequence import Sequence
-from workbench.errors import InputError, check_integer
-from workbench.model import loading
-from workbench.model.loading import Model, RunnerChoice
-from workbench.model.toy import ToyFunction, ToyRunner, toy_vocabulary
-from workbench.text import hub
+from workbench.errors import InputError
 from workbench.text.chat import Message
-from workbench.text.hub import Source
-from workbench.text.prompt import Prompt, encode_prompt
+from workbench.text.prompt import EncodedPrompt, encode_prompt
+from workbench.text.prompt import Prompt as PlainPrompt
 from workbench.text.vocabulary import Tokens
 from workbench.trace import display
 from workbench.trace.records import TokenRecord
-from workbench.trace.run import Run
+from workbench.trace.run import Path, Run
+
+Prompt = PlainPrompt | Sequence
 
 
 class LM:
-    """A model on an engine. A prompt is a string, token ids, or a list of chat messages."""
+    """A model on an engine. Any thread may call it, and calls at one time share its passes.
+
+    A prompt is a string, token ids, a list of chat messages, or one of its sequences.
+    """
 
     def __init__(self, engine: Engine, recipe: "Callable[[], LM] | None" = None) -> None:
         self.engine = engine
         self._recipe = recipe
         """Makes the same model in another process."""
         self.vocab = engine.vocab
+        self._dispatcher = Dispatcher()
         self.last_run: Run | None = None
         """The latest run, also if it failed or was interrupted."""
         self.show_progress = True
@@ -53,6 +54,8 @@ class LM:
     def __repr__(self) -> str:
         runner = self.engine.runner
         dtype = str(runner.dtype).removeprefix("torch.")
+        if self.engine.closed:
+            return f"<LM {self.engine.name}: closed>"
         return f"<LM {self.engine.name}: {runner.kind} runner, {dtype} on {runner.device}>"
 
     def __deepcopy__(self, memo: object) -> Self:
@@ -63,7 +66,30 @@ class LM:
 
     def sequence(self, prompt: Prompt = "") -> Sequence:
         """A sequence to fork, extend and rewind by hand."""
-        return Sequence(self.engine, encode_prompt(self.vocab, prompt).tokens)
+        encoded = self._encode(prompt)
+        return Sequence(self.engine, encoded.keys or encoded.tokens)
+
+    def conversation(
+        self, start: str | SequenceOf[Message] = (), *, overflow: Overflow = "error"
+    ) -> Conversation:
+        """A chat that keeps its messages. `start` is a system message's text, or messages.
+
+        When a reply would not fit, `overflow` "drop" or "shift" drops the oldest turns.
+        """
+        messages = [{"role": "system", "content": start}] if isinstance(start, str) else start
+        return Conversation(self, messages, overflow)
+
+    def save_snapshot(self, path: Path, saved: object) -> None:
+        """Write a sequence or a conversation, or a list or dict of them, with their KV."""
+        from workbench.contexts import snapshot
+
+        snapshot.save(self.engine, path, saved)
+
+    def load_snapshot(self, path: Path) -> Any:
+        """What `save_snapshot` was given, with nothing to compute again. It runs no code."""
+        from workbench.contexts import snapshot
+
+        return snapshot.load(self, path)
 
     def generate(self, prompt: Prompt = "", **options: Unpack[RunOptions]) -> Run:
         """Continue the prompt.
@@ -81,9 +107,10 @@ class LM:
         max_retries=20    how often a value that a JSON Schema's judge refuses is written again
         seed=None         without one, a fresh seed is drawn and kept in `run.seed`
         trace=True        False keeps the outputs and the usage alone
-        limits=Limits()   bounds on branches, and on actions that lead nowhere
+        limits=Limits()   bounds on branches, steps, prints and the trace
+        priority=0        the higher goes first when the engine is short of time or KV
         """
-        return self._drive(Replays(self, self._job(prompt, None, options)).driver())
+        return self._generate(prompt, None, options)
 
     def chat(self, messages: SequenceOf[Message], **options: Unpack[RunOptions]) -> Run:
         """Write the assistant's reply, or continue a final one. The options are `generate`'s."""
@@ -104,7 +131,49 @@ class LM:
         For a script they are the defaults of each `gen`.
         """
         check_program(program)
-        return self._drive(Replays(self, self._job(prompt, program, options)).driver())
+        return self._generate(prompt, program, options)
+
+    def submit(
+        self,
+        *arguments: Controller | Script | Prompt,
+        prompt: Prompt | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Handle:
+        """Start a run and return at once. The arguments are `generate`'s, or `run`'s."""
+        job = self._job_of("submit", arguments, prompt, options)
+        return self._dispatcher.submit(Replays(self, job).driver())
+
+    @property
+    def handles(self) -> list[Handle]:
+        """The submitted runs that have not ended."""
+        return self._dispatcher.handles
+
+    @property
+    def background(self) -> bool:
+        """Whether submitted runs go on by themselves. If not, `step` or waiting moves them."""
+        return not self._dispatcher.by_hand
+
+    @background.setter
+    def background(self, value: bool) -> None:
+        self._dispatcher.by_hand = not check_flag("background", value)
+
+    def step(self) -> bool:
+        """Take the submitted runs one pass further. Gives whether any has not ended yet."""
+        if self.background:
+            raise InputError("runs go on by themselves; to step them, set lm.background = False")
+        self._dispatcher.step()
+        return bool(self.handles)
+
+    def close(self) -> None:
+        """Cancel the submitted runs, and free the weights and the KV. Finished runs stay valid."""
+        self._dispatcher.cancel_all()
+        self.engine.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def debug(
         self,
@@ -118,14 +187,7 @@ class LM:
         The arguments are `generate`'s, or `run`'s. Running pauses after each token whose record
         satisfies `breakpoint`.
         """
-        given: list[Any] = [*arguments, *([] if prompt is None else [prompt])]
-        has_program = len(given) > 1 or any(isinstance(one, Program | type) for one in given)
-        program = given.pop(0) if has_program else None
-        if has_program:
-            check_program(program)
-        if len(given) > 1:
-            raise InputError("debug takes a prompt, or a controller and a prompt, and then options")
-        job = Job.of(encode_prompt(self.vocab, given[0] if given else ""), program, options)
+        job = self._job_of("debug", arguments, prompt, options)
         if not job.trace:
             raise InputError("the debugger shows the trace, so it cannot run with trace=False")
         return display.views().Debugger(Stepper(Replays(self, job)), self, breakpoint)
@@ -139,21 +201,16 @@ class LM:
         cancels the run.
         """
         job = self._job(prompt, None, options)
-        settings = job.settings
         if job.n != 1:
             raise InputError("stream writes one branch; for more, use generate")
-        # What has been streamed cannot be taken back, so text that might be is held to the end.
-        held = bool(settings.constraint and settings.constraint.judged and settings.max_retries)
-        settings = settings if held else replace(settings, max_retries=0)
-        driver = Replays(self, replace(job, settings=settings)).driver()
+        driver = Replays(self, job).driver()
 
         def pieces() -> Generator[str, None, None]:
-            text = TextStream(driver.roots[0], settings.stop)
+            text = TextStream(driver)
             with self._keeping(driver):
                 while driver.run is None:
                     driver.step()
-                    ended = driver.run is not None
-                    if (ended or not held) and (piece := text.read(ended=ended)):
+                    if piece := text.read():
                         yield piece
 
         return pieces()
@@ -183,16 +240,38 @@ class LM:
         )
         return chosen
 
-    def _job(self, prompt: Prompt, program: Controller | Script | None, options: RunOptions) -> Job:
+    def _encode(self, prompt: Prompt | EncodedPrompt) -> EncodedPrompt:
+        if isinstance(prompt, Sequence):
+            return prompt._as_prompt(self.engine)
+        return prompt if isinstance(prompt, EncodedPrompt) else encode_prompt(self.vocab, prompt)
+
+    def _job(self, prompt: Prompt | EncodedPrompt, program: Any, options: Mapping[str, Any]) -> Job:
         self.last_run = None  # or a call that is refused would seem to have made the one before
-        return Job.of(encode_prompt(self.vocab, prompt), program, options)
+        return Job.of(self._encode(prompt), program, options)
+
+    def _job_of(
+        self, call: str, arguments: Iterable[Any], prompt: Prompt | None, options: RunOptions
+    ) -> Job:
+        given: list[Any] = [*arguments, *([] if prompt is None else [prompt])]
+        has_program = len(given) > 1 or any(isinstance(one, Program | type) for one in given)
+        program = given.pop(0) if has_program else None
+        if has_program:
+            check_program(program)
+        if len(given) > 1:
+            raise InputError(f"{call} takes a prompt, or a controller and a prompt, then options")
+        return Job.of(self._encode(given[0] if given else ""), program, options)
+
+    def _generate(
+        self, prompt: Prompt | EncodedPrompt, program: Any, options: Mapping[str, Any]
+    ) -> Run:
+        return self._drive(Replays(self, self._job(prompt, program, options)).driver())
 
     def _replayer_for(self, run: Run, program: Any, options: Mapping[str, Any]) -> Replays:
         return Replays.of_loaded(self, run, program, options)
 
     def _ask(self, prompt: Prompt, body: Body) -> Any:
         """The body's result. It generates nothing, so it leaves `last_run` alone."""
-        job = Job.of(encode_prompt(self.vocab, prompt), None, {"trace": False})
+        job = Job.of(self._encode(prompt), None, {"trace": False})
         driver = Driver(self.engine, job, body=body)
         with driver.aborting():
             while driver.run is None:
@@ -227,73 +306,3 @@ class LM:
             return
         with display.views().progress(driver) as update:
             yield update
-
-
-def load(
-    source: Source,
-    *,
-    device: str | torch.device = "auto",
-    dtype: str | torch.dtype = "float32",
-    kv_tokens: int | None = None,
-    step_tokens: int = STEP_TOKENS,
-    runner: RunnerChoice = "auto",
-) -> LM:
-    """Load a causal language model from a hub id or a folder.
-
-    device       "auto" takes CUDA or MPS where there is one, and otherwise the CPU
-    dtype        float32 is exact, and on a CPU also the quickest; or bfloat16 or float16
-    kv_tokens    the size of the KV pool, by default from the free memory; taken only as used
-    step_tokens  the most tokens in one forward pass
-    runner       "fused", "packed" or "plain"; "auto" takes the quickest that is right
-    """
-    sizes: dict[str, Any] = {"kv_tokens": kv_tokens, "step_tokens": step_tokens}
-    recipe = partial(load, hub.anchored(source), device=device, dtype=dtype, runner=runner, **sizes)
-    device, dtype = loading.resolve_device(device), loading.resolve_dtype(dtype)
-    model = loading.prepare(*loading.read_model(source, dtype), device, dtype, runner)
-    return LM(Engine(model, **sizes), recipe)
-
-
-def from_transformers(
-    model: Any,
-    tokenizer: Any,
-    *,
-    device: str | torch.device | None = None,
-    dtype: str | torch.dtype | None = None,
-    kv_tokens: int | None = None,
-    step_tokens: int = STEP_TOKENS,
-    runner: RunnerChoice = "auto",
-) -> LM:
-    """Run a transformers model that is already loaded, and leave it as it was.
-
-    The options are `load`'s. By default the model runs where it is: in float32 on a CPU, and
-    elsewhere in its own type. After changing its weights or hooks, call this again.
-    """
-    if not isinstance(model, torch.nn.Module) or not hasattr(model, "config"):
-        raise InputError(f"expected a transformers model, not a {type(model).__name__}")
-    first = next(model.parameters())
-    device = loading.resolve_device(first.device if device is None else device)
-    dtype = loading.resolve_dtype(dtype or ("float32" if device.type == "cpu" else first.dtype))
-    prepared = loading.prepare(model, tokenizer, device, dtype, runner)
-    return LM(Engine(prepared, kv_tokens=kv_tokens, step_tokens=step_tokens))
-
-
-def toy(
-    tokens: Iterable[str | bytes],
-    predict: ToyFunction,
-    *,
-    context_length: int = 16_384,
-    kv_tokens: int | None = None,
-    step_tokens: int = STEP_TOKENS,
-) -> LM:
-    """A model given by a function from the whole text so far to the next token's probabilities.
-
-    `predict` returns a dict from token to probability, with "<eos>" for the end. Tokens left out
-    are impossible, and the rest are scaled to sum to 1. It must depend on the text alone, since
-    its answers are cached. Ids count up through `tokens`, then come "<eos>" and "<bos>".
-    """
-    vocab = toy_vocabulary(tokens)
-    length = check_integer("context_length", context_length, minimum=1)
-    model = Model("toy", vocab, ToyRunner(vocab, predict), length, (vocab, predict, length))
-    sizes: dict[str, Any] = {"kv_tokens": kv_tokens, "step_tokens": step_tokens}
-    recipe = partial(toy, list(vocab), predict, context_length=length, **sizes)
-    return LM(Engine(model, **sizes), recipe)

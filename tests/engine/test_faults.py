@@ -5,6 +5,7 @@ import sys
 
 import pytest
 import tiny
+import torch
 
 import workbench as wb
 
@@ -118,3 +119,18 @@ def test_a_call_from_inside_the_forward_pass_is_refused():
     with pytest.raises(wb.ModelError, match="inside its own forward pass"):
         lm.generate("b")
     assert lm.generate("a", max_tokens=2).text == "aa"
+
+
+def test_a_pool_that_cannot_grow_is_an_error_and_the_engine_goes_on(monkeypatch):
+    model = tiny.tiny_model()
+    lm, real = tiny.quiet_lm(model), torch.Tensor.new_empty
+
+    def scarce(tensor, rows, width):
+        return real(tensor, rows if rows <= 40 else 2**50, width)
+
+    expected = tokens(tiny.quiet_lm(model).generate(PROMPT[:8], **OPTIONS))
+    monkeypatch.setattr(torch.Tensor, "new_empty", scarce)
+    with pytest.raises(wb.ModelError, match="ran out of memory"):
+        lm.generate(PROMPT * 3, **OPTIONS)
+    lm.engine.check()
+    assert tokens(lm.generate(PROMPT[:8], **OPTIONS)) == expected

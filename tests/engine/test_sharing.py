@@ -29,5 +29,5 @@ def test_evictions_are_counted_and_a_sequence_eaten_token_by_token_is_one_entry(
     lm.engine.evict(1)
     sharing = lm.engine.sharing({"old": [0, 1, 2, 3, 0, 1]})
     assert (sharing.evicted, run.timings.evicted_tokens.sum()) == (4, 3)
-    assert sharing.evictions == [(3, False, (3, 0, 1)), (1, True, (2,))]
+    assert sharing.evictions == [(3, "full", None, (3, 0, 1)), (1, "asked", None, (2,))]
     assert sharing.sequences[0][:3] == ("old", 2, 6)

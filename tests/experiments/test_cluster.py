@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 from pathlib import Path
 
 import distributed
@@ -111,3 +112,12 @@ def test_a_cell_that_kills_every_worker_is_a_row(client):
     failed = table[table["error"].notna()]
     assert failed[["strategy", "prompt"]].to_numpy().tolist() == [["kills", "c"]]
     assert "died" in failed["error"].item()
+
+
+def test_a_helper_module_is_sent_as_it_now_is(client, monkeypatch):
+    helpers = type(os)("only_here")
+    monkeypatch.setitem(sys.modules, "only_here", helpers)
+    given = {"x": lambda logits, context: helpers.scale(logits)}
+    for factor in (1, 50):
+        exec(f"def scale(logits): return logits * {factor}", vars(helpers))
+        toys.assert_same(toys.sweep(given=given, client=client), toys.sweep(given=given))

@@ -8,6 +8,7 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import tiny
@@ -201,6 +202,12 @@ def test_version_1_opens_whole(tmp_path):
     ("source", "status", "message"),
     [
         (None, 2, "there is no file"),
+        ("nothing", 2, "NameError"),
+        (
+            "sweep = dict(lm=toys.toy(), prompts=['a'], strategies={'x': None}, metrics=[len])",
+            2,
+            "'len'",
+        ),
         ("x = 1", 2, "must set `sweep`"),
         ("sweep = dict(lm=toys.toy(), prompts=['!!!'], strategies={'x': None})", 1, "1 failed"),
         ("sweep = dict(lm=toys.toy(), prompts=['a'], strategies={'x': None})", 0, "perplexity"),
@@ -213,3 +220,47 @@ def test_the_command(source, status, message, tmp_path, capsys, monkeypatch):
         (tmp_path / "e.py").write_text(f"import toys\n{source}")
     assert cli.main(["sweep", str(tmp_path / "e.py"), "--folder", str(tmp_path / "o")]) == status
     assert message in "".join(capsys.readouterr())
+
+
+def test_a_strategy_that_counts_or_caches_has_not_changed(tmp_path):
+    class Counting:
+        def __init__(self):
+            self.seen = {}
+
+        def __call__(self, logits, context):
+            return logits * self.seen.setdefault(len(context.history), 1)
+
+    given = {"x": Counting()}
+    for seeds in (1, 2, 2):
+        toys.sweep(given=given, seeds=range(seeds), folder=tmp_path)
+    assert len(stored(tmp_path)) == 10
+
+
+def test_weights_and_hooks_that_change_under_a_loaded_model(tmp_path):
+    model, steering = tiny.tiny_model(), {"scale": 1}
+    model.model.norm.register_forward_hook(lambda _, __, output: output * steering["scale"])
+    arguments = (tiny.quiet_lm(model), [[5, 6]], {"x": None})
+    toys.sweep(*arguments, folder=tmp_path)
+    steering["scale"] = 2
+    with pytest.warns(wb.WorkbenchWarning, match="the model"):
+        toys.sweep(*arguments, folder=tmp_path)
+    model.model.norm.weight.data += 1
+    with pytest.raises(wb.ModelError, match="have changed"):
+        toys.sweep(*arguments, folder=tmp_path)
+
+
+def test_stored_metrics_stay_with_their_cells(tmp_path):
+    rows = pd.DataFrame({"prompt": ["a", "b"], "answer": [np.array(["ab", "c"], object)] * 2})
+    arguments = (None, rows, {"x": wb.Regex("ab"), "y": wb.Regex("b")})
+    toys.sweep(*arguments, folder=tmp_path, metrics={"old": lambda cell: 1})
+    one, other = wb.Results.load(tmp_path), wb.Results.load(tmp_path)
+    one.table = one.table.query("strategy == 'y'").reset_index(drop=True)
+    assert one.run(0).text == "b"
+    one.add_metrics(size=lambda cell: len(cell.run.text))
+    other.add_metrics(wb.metrics.exact_match())
+    toys.sweep(*arguments, folder=tmp_path, seeds=[9])
+    with pytest.warns(wb.WorkbenchWarning, match="left out"):
+        table = toys.sweep(*arguments, folder=tmp_path, metrics={"old": lambda cell: 1 / 0}).table
+    assert "old" not in table
+    assert list(table["size"].fillna(0)) == [0] * 6 + [1] * 6
+    assert list(table["exact_match"]) == [1] * 6 + [0] * 6

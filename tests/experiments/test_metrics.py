@@ -92,3 +92,24 @@ def test_text_stays_text_in_a_notebook():
     results = toys.sweep(given={"<b>x</b>": wb.PerPrompt(lambda row: row["<script>"]), "y": None})
     assert "<b>" not in results._repr_html_()
     assert "<script>" not in results._repr_html_()
+
+
+@pytest.mark.parametrize(
+    ("text", "number"),
+    [
+        ("$.50", 0.5),
+        ("-$5", -5),
+        ("\u22125", -5),
+        ("3-5", 5),
+        ("end.5", 5),
+        ("so...5", 5),
+        ("1,000.5.", 1000.5),
+    ],
+)
+def test_the_last_number(text, number):
+    assert wb.metrics.last_number(text) == number
+
+
+def test_answers_as_pandas_holds_them():
+    assert measured(wb.metrics.exact_match(), ["7"], answer=7.0) == [1]
+    assert measured(wb.metrics.exact_match(), ["b"], answer=("a", "b")) == [1]

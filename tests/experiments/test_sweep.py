@@ -10,7 +10,7 @@ import torch
 import toys
 
 import workbench as wb
-from controllers import BeamSearch
+from controllers import BeamSearch, RejectionSampling
 from workbench.experiments.sweeps import running
 
 
@@ -269,3 +269,20 @@ def test_bad_input_is_refused_before_anything_runs(changes, message, tmp_path):
     with pytest.raises(wb.WorkbenchError, match=message):
         wb.sweep(**arguments, folder=tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_giving_up_is_neither_valid_nor_likely():
+    options = {"constraint": wb.Regex("[ab]{2,4}"), "max_tokens": 4, "seeds": range(8)}
+    results = toys.sweep(given={"few tries": RejectionSampling(4, 2)}, **options)
+    table = results.table
+    dead = table["finish_reason"] == "dead_end"
+    assert 0 < dead.sum() < len(table)
+    assert list(table["valid"]) == list(~dead)
+    assert list(table["logprob"].isna()) == list(dead)
+    assert results.summary("logprob")["logprob_missing"].item() == dead.sum()
+
+
+def test_stages_may_come_from_an_iterator():
+    greedy = toys.sweep(given={"x": wb.Greedy()})
+    toys.assert_same(toys.sweep(given={"x": None}, sampler=iter([wb.Greedy()])), greedy)
+    toys.assert_same(toys.sweep(given={"x": {"sampler": iter([wb.Greedy()])}}), greedy)

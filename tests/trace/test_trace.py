@@ -73,7 +73,7 @@ def test_following_the_parents_gives_each_output():
 
 def test_each_phase_gets_its_own_time_and_they_add_up(monkeypatch):
     now = [0.0]
-    for module in (stopwatch, sys.modules["workbench.engine.engine"]):
+    for module in (stopwatch, sys.modules["workbench.engine.step"]):
         monkeypatch.setattr(module, "perf_counter", lambda: now[0])
 
     def taking(seconds, result):

@@ -16,7 +16,7 @@ from workbench.constraints.state import ConstraintState
 from workbench.control.shared import Shared
 from workbench.control.tasks import Task
 from workbench.engine.engine import Engine
-from workbench.engine.tree import Node
+from workbench.engine.tree import Key, Node
 from workbench.errors import ControllerError, InputError, LimitError
 from workbench.sampling.funnel import Memory
 from workbench.sampling.noise import address
@@ -99,8 +99,8 @@ class Branch:
         """Where a stop string starts that is still among the tokens."""
         self.draws = self._forks = self._stalled = self._longest = self._seen = 0
         self._writer: Task | None = None
-        for token in prompt.tokens:
-            self.push(token, TokenKind.PROMPT)
+        for token, key in zip(prompt.tokens, prompt.keys or prompt.tokens, strict=True):
+            self.push(token, TokenKind.PROMPT, key)
         self.marks.append(self.here())
         shared.usage.prompt_tokens += len(prompt.tokens)
         shared.branches.append(self)
@@ -200,14 +200,14 @@ class Branch:
             self.shared.tape.check(record)
         return record
 
-    def push(self, token: int, kind: TokenKind) -> Link:
+    def push(self, token: int, kind: TokenKind, key: Key | None = None) -> Link:
         if self.links and len(self.data) < self.links[-1].end:
             raise InputError(
                 "the sequence cannot go on: a stop string split its last token, and the "
                 "vocabulary cannot spell the part before it; rewind, or pass keep_stop=True"
             )
         index, piece = len(self.tokens), self.vocab.text_bytes[token]
-        node = self.engine.tree.child(self.tip, token)
+        node = self.engine.tree.child(self.tip, token if key is None else key)
         link = Link(node, len(self.data) + len(piece), self.record(token, kind), self.memory)
         self.links.append(link)
         self.tokens.append(token)

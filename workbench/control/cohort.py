@@ -1,6 +1,20 @@
 """Many runs at once, whose requests share the engines' passes."""
 
+from collections.abc import Iterable
+
 from workbench.control.driver import Driver
+from workbench.engine.engine import Engine
+from workbench.engine.request import Request
+
+
+def step_engines(drivers: Iterable[Driver]) -> None:
+    """One pass on each engine that any of the runs waits for."""
+    waiting: dict[Engine, list[Request]] = {}
+    for driver in drivers:
+        for engine, requests in driver.open_requests().items():
+            waiting.setdefault(engine, []).extend(requests)
+    for engine, requests in waiting.items():
+        engine.share_step(requests)
 
 
 class Cohort:
@@ -10,17 +24,14 @@ class Cohort:
         self.drivers: list[Driver] = []
 
     def step(self) -> list[Driver]:
-        """One pass on each engine that is waited for. Gives the runs that have ended."""
+        """Gives the runs that have ended."""
         for driver in self.drivers:
             with driver.containing():
-                if driver.run is None and not driver.in_round:
-                    driver.begin_round()
-        for engine in {engine: None for driver in self.drivers for engine in driver.waits_for}:
-            engine.advance()
+                driver.begin_if_ready()
+        step_engines(self.drivers)
         for driver in self.drivers:
             with driver.containing():
-                if driver.in_round and not driver.waits_for:
-                    driver.end_round()
+                driver.end_if_ready()
         ended = [driver for driver in self.drivers if driver.run is not None]
         self.drivers = [driver for driver in self.drivers if driver.run is None]
         return ended

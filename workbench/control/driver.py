@@ -1,5 +1,6 @@
 """The driver: runs a run's coroutines in fixed rounds, above the engines that serve them."""
 
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -15,14 +16,18 @@ from workbench.control.tasks import ModelCall, gather
 from workbench.control.variables import unwatched
 from workbench.engine.engine import Engine
 from workbench.engine.request import Request
+from workbench.engine.ticket import Ticket
 from workbench.engine.tree import Node
 from workbench.errors import WorkbenchError, describe
 from workbench.sampling.stopping import FinishReason
+from workbench.text.decoder import to_text
 from workbench.trace.environment import versions
-from workbench.trace.records import StepRecord
+from workbench.trace.records import QueueRecord, StepRecord
 from workbench.trace.run import Replayer, Run
 
 Body = Callable[[Branch], Awaitable[Any]]
+
+_NAME_TOKENS = 10
 
 
 class Driver:
@@ -55,9 +60,12 @@ class Driver:
         self._alone = False
         """Whether it steps the engines itself, and so has its watch going during their passes."""
         self._requests: dict[Engine, list[Request]] = {}
+        self._name = _name_of(job, engine)
+        self._tickets: dict[Engine, Ticket] = {}
+        self.ticket = self._ticket_on(engine)
         self.met: dict[Engine, set[Node]] = {}
         """The nodes whose KV the run has used."""
-        self.in_round = False
+        self._in_round = False
         self.width = 0
         """How many requests the latest round made."""
         self.model_rounds = 0
@@ -69,15 +77,17 @@ class Driver:
     def step(self) -> None:
         """One round: every task acts, the engines serve them in one batch, and tokens are drawn."""
         self._alone = True
-        self.begin_round()
-        if self.in_round:
+        self.begin_if_ready()
+        if self._in_round:
             with self.shared.stopwatch.phase("scheduling"):
                 for engine, requests in self._requests.items():
                     engine.wait_for(requests)
-            self.end_round()
+            self.end_if_ready()
 
-    def begin_round(self) -> None:
+    def begin_if_ready(self) -> None:
         """Let every task act, and queue their requests. If there are none, the run ends."""
+        if self._in_round or self.run is not None:
+            return
         shared, watch = self.shared, self.shared.stopwatch
         with watch.phase("scheduling"):
             if not self._started:
@@ -90,20 +100,21 @@ class Driver:
         if not calls:
             self._finish(FinishReason.STOP, None)
 
-    @property
-    def waits_for(self) -> list[Engine]:
-        """The engines that have to step before the round can end."""
+    def open_requests(self) -> dict[Engine, list[Request]]:
+        """What the round still waits for."""
         if self._failure():
-            return []
-        pending = self._requests.items()
-        return [engine for engine, requests in pending if not all(r.done for r in requests)]
+            return {}
+        pending = ((e, [r for r in own if not r.done]) for e, own in list(self._requests.items()))
+        return {engine: requests for engine, requests in pending if requests}
 
     def _failure(self) -> WorkbenchError | None:
-        errors = (request.error for requests in self._requests.values() for request in requests)
+        errors = (request.error for own in list(self._requests.values()) for request in own)
         return next(filter(None, errors), None)
 
-    def end_round(self) -> None:
-        """Draw the tokens."""
+    def end_if_ready(self) -> None:
+        """Once the round's requests are done, draw the tokens."""
+        if not self._in_round or self.open_requests():
+            return
         shared, watch = self.shared, self.shared.stopwatch
         if failure := self._failure():
             raise failure
@@ -124,15 +135,38 @@ class Driver:
             tape.diverge(tape.target, "it ended before that")
 
     def _submit(self, calls: list[ModelCall[Any]]) -> None:
-        self.in_round = bool(calls)
+        self._in_round = bool(calls)
+        if calls:
+            self.shared.count_round()
         for call in calls:
             if call.before_pass:
                 call.before_pass()
-            for request in call.requests:
-                self._requests.setdefault(call.engine, []).append(request)
-                call.engine.submit(request)
+            if call.requests:
+                self._requests.setdefault(call.engine, []).extend(call.requests)
+        for engine, requests in self._requests.items():
+            ticket = self._ticket_on(engine)
+            ticket.sequences = len(requests)
+            ticket.tokens = max(request.tip.position for request in requests) + 1
+            for request in requests:
+                request.ticket = ticket
+                engine.submit(request)
         self.width = sum(map(len, self._requests.values()))
         self.model_rounds += len(self._requests)
+
+    def _ticket_on(self, engine: Engine) -> Ticket:
+        if engine not in self._tickets:
+            self._tickets[engine] = Ticket(self._name, self.job.priority)
+            engine.tickets[self._tickets[engine]] = None
+        return self._tickets[engine]
+
+    def _queue_record(self, requests: list[Request]) -> QueueRecord | None:
+        tally: Counter[str] = Counter()
+        for ticket in self._tickets.values():
+            if ticket.tally:
+                taken, ticket.tally = ticket.tally, Counter()
+                tally.update(dict(taken))
+        queues = next((r.passes[-1].queues for r in reversed(requests) if r.passes), (1, 0, 0))
+        return QueueRecord(*queues, **tally) if tally or queues != (1, 0, 0) else None
 
     def _meet(self) -> int:
         """Note the nodes on the way to the served requests, and say how many are new."""
@@ -149,7 +183,7 @@ class Driver:
         """Add the round's requests to the usage, and describe the round."""
         newly_met = self._meet()
         requests = [request for own in self._requests.values() for request in own]
-        self._requests, self.in_round = {}, False
+        self._requests, self._in_round = {}, False
         usage, watch = self.shared.usage, self.shared.stopwatch
         passes = {one for request in requests for one in request.passes}
         computed = sum(request.computed_tokens for request in requests)
@@ -166,7 +200,7 @@ class Driver:
         overlapped, self.shared.overlapped_seconds = self.shared.overlapped_seconds, 0.0
         evicted = sum(one.evicted_tokens for one in passes)
         counts = len(requests), len(passes), computed, reused
-        return StepRecord(*counts, watch.lap(), overlapped, evicted)
+        return StepRecord(*counts, watch.lap(), overlapped, evicted, self._queue_record(requests))
 
     @property
     def progress(self) -> float | None:
@@ -207,11 +241,12 @@ class Driver:
     def _withdraw(self) -> None:
         for engine, requests in self._requests.items():
             engine.cancel(requests)
+        for engine, ticket in self._tickets.items():
+            engine.tickets.pop(ticket, None)
 
     def _abort(self, cause: BaseException) -> None:
         if self.run is not None:
             return
-        self._withdraw()
         if self._started:
             self.shared.tasks.cancel([self.shared.tasks.root])
         if not isinstance(cause, Exception):
@@ -223,6 +258,7 @@ class Driver:
     def _finish(self, reason: FinishReason, error: str | None) -> None:
         shared = self.shared
         shared.ended = True
+        self._withdraw()
         with shared.stopwatch.phase("recording"):
             run = self._assemble(reason)
         step = self._account()
@@ -249,7 +285,7 @@ class Driver:
             b.output(b.marks[0], FinishReason.STOP if b.pruned else b.finish or reason, b.text_end)
             for b in branches
         ]
-        runner = engine.runner
+        runner, approximate = engine.runner, bool(job.prompt.keys)
         dtype = str(runner.dtype).removeprefix("torch.")
         hardware = {"runner": runner.kind, "dtype": dtype, "device": str(runner.device)}
         run = Run(
@@ -259,10 +295,10 @@ class Driver:
             pruned=[output for output in outputs if output.pruned],
             usage=replace(shared.usage, seconds=shared.stopwatch.total()),
             variables=unwatched(shared.variables),
-            prompt=job.prompt,
+            prompt=replace(job.prompt, keys=()),
             program=job.program_name,
             settings=job.describe(),
-            environment=hardware | versions(),
+            environment=hardware | versions() | ({"prompt_kv": "shifted"} if approximate else {}),
             traced=job.trace,
             origin=self.origin,
         )
@@ -271,5 +307,13 @@ class Driver:
             recorder.settle_backtracking(end for end in ends if end is not None)
             run.records, run.step_records = list(recorder.tokens), list(recorder.steps)
             run.printed, run.actions = list(recorder.printed), list(recorder.actions)
-            run.effects, run.replayer = list(recorder.effects), self._replayer
+            run.effects = list(recorder.effects)
+            run.replayer = None if approximate else self._replayer
         return run
+
+
+def _name_of(job: Job, engine: Engine) -> str:
+    """For the queues: the program, and the end of the prompt."""
+    text = to_text(engine.vocab.join(job.prompt.tokens[-_NAME_TOKENS:]))
+    more = "…" if len(job.prompt.tokens) > _NAME_TOKENS else ""
+    return f"{job.program_name or 'generate'}({more + text!r})"

@@ -1,8 +1,10 @@
 """What a run is asked to do. With the model, it fixes everything that the run writes."""
 
+import math
 import secrets
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
+from numbers import Real
 from typing import Any, Self
 
 from workbench.control.branch import Branch
@@ -25,6 +27,7 @@ class Job:
     seed: int
     trace: bool
     limits: Limits
+    priority: float
 
     @classmethod
     def of(
@@ -37,8 +40,13 @@ class Job:
         if not isinstance(limits, Limits):
             raise InputError(f"limits must be a wb.Limits, not {limits!r:.80}")
         trace = check_flag("trace", options.get("trace", True))
+        priority = options.get("priority", 0)
+        if isinstance(priority, bool) or not (
+            isinstance(priority, Real) and math.isfinite(priority)
+        ):
+            raise InputError(f"priority must be a number, not {priority!r:.80}")
         pristine = None if program is None else copy_of(program)
-        return cls(prompt, pristine, settings, count, seed, trace, limits)
+        return cls(prompt, pristine, settings, count, seed, trace, limits, float(priority))
 
     async def body(self, branch: Branch) -> None:
         """What runs on each of the `n` branches that start from the prompt."""

@@ -9,7 +9,7 @@ from typing import Any, Literal, Self, TypedDict, get_args
 import numpy as np
 
 from workbench.constraints.constraint import Constraint, check_constraint
-from workbench.errors import InputError, check_integer
+from workbench.errors import InputError, LimitError, check_integer
 from workbench.sampling.stage import Sampler, Stage, as_stages
 from workbench.sampling.stopping import StopRule, StopRules
 
@@ -26,10 +26,23 @@ class Limits:
     """Branches in one run, without those that were pruned."""
     stalled_actions: int = 5_000
     """Actions in a row by which a branch gets no longer than it has been before."""
+    steps: int = 1_000_000
+    """Rounds, in each of which every branch can ask the model once."""
+    printed_characters: int = 1_000_000
+    """What the program prints."""
+    trace_records: int = 1_000_000
+    """The tokens and actions in the trace."""
 
     def __post_init__(self) -> None:
-        check_integer("Limits.branches", self.branches, minimum=1)
-        check_integer("Limits.stalled_actions", self.stalled_actions, minimum=1)
+        for name, value in vars(self).items():
+            check_integer(f"Limits.{name}", value, minimum=1)
+
+    def check(self, name: str, count: int, what: str) -> None:
+        if count > (limit := getattr(self, name)):
+            raise LimitError(
+                f"the run has gone past {limit:,} {what}. If that is no mistake, "
+                f"pass limits=wb.Limits({name}=...)"
+            )
 
 
 class GenOptions(TypedDict, total=False):
@@ -54,6 +67,7 @@ class RunOptions(GenOptions, total=False):
     seed: int | None
     trace: bool
     limits: Limits
+    priority: float
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,7 @@ class Shared:
         self.tasks = TaskSet(dict.keys(self.variables), after_turn=self.file_prints)
         self.prints: list[str] = []
         """What the current task has printed since it last acted."""
+        self._printed = self._rounds = 0
         self.quiet = False
         """Whether prints go to the trace alone."""
         self.ended = self.discarded = self.in_effect = False
@@ -43,6 +44,15 @@ class Shared:
                 "forking without end, pass limits=wb.Limits(branches=...)"
             )
 
+    def count_round(self) -> None:
+        self._rounds += 1
+        self.limits.check("steps", self._rounds, "steps")
+        if recorder := self.recorder:
+            size = len(recorder.tokens) + len(recorder.actions) + len(recorder.effects)
+            self.limits.check(
+                "trace_records", size, "records in its trace (trace=False keeps none)"
+            )
+
     def refuse_in_effect(self, what: str) -> None:
         if self.in_effect:
             raise ControllerError(
@@ -52,6 +62,8 @@ class Shared:
 
     def hear(self, text: str) -> bool:
         """Keep what the current task prints. Says whether to print it too: a replay does not."""
+        self._printed += len(text)
+        self.limits.check("printed_characters", self._printed, "printed characters")
         self.prints.append(text)
         step = len(self.recorder.steps) if self.recorder else 0
         return not (

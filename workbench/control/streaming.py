@@ -1,21 +1,30 @@
-"""The text of a branch in pieces, as soon as each is certain."""
+"""The text of a run's first output in pieces, as soon as each is certain."""
 
-from workbench.control.branch import Branch
-from workbench.sampling.stopping import StopRules
+from workbench.control.driver import Driver
 from workbench.text.decoder import StreamDecoder
 
 
 class TextStream:
-    """Holds back a partial character, and whatever may yet turn out to be a stop string."""
+    """Holds back a partial character, and whatever may yet turn out to be a stop string.
 
-    def __init__(self, branch: Branch, stop: StopRules) -> None:
-        self._branch, self._stop = branch, stop
-        self._start = self._sent = branch.marks[0].offset
+    What has been streamed cannot be taken back, so text that might be is held to the end: that of
+    a program, and that of a constraint whose judge may have a value written again.
+    """
+
+    def __init__(self, driver: Driver) -> None:
+        settings = driver.job.settings
+        may_retry = settings.constraint and settings.constraint.judged and settings.max_retries
+        self._driver, self._held = driver, bool(may_retry or driver.job.program is not None)
+        self._branch, self._stop = driver.roots[0], settings.stop
+        self._start = self._sent = self._branch.marks[0].offset
         self._decoder = StreamDecoder()
 
-    def read(self, *, ended: bool) -> str:
-        data = self._branch.data
-        if ended:
+    def read(self) -> str:
+        """What is new. Call it after each step, the last one too."""
+        data, run = self._branch.data, self._driver.run
+        if self._held:
+            return run.text if run and run.outputs else ""
+        if run:
             return self._decoder.push(bytes(data[self._sent :])) + self._decoder.flush()
         # A stop string that has just been drawn is cut only in the next round.
         span = self._stop.find(data, self._start, self._sent)

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable, Sequence
 import numpy as np
 from cachetools import LRUCache
 
-from workbench.engine.scheduler import Work
 from workbench.engine.tree import Node, PrefixTree
 from workbench.errors import IntegrityError
 from workbench.model.runner import SCRATCH_SLOT, Batch, Indices, Span
@@ -14,49 +13,57 @@ _PATH_CACHE_BYTES = 16 << 20
 _BYTES_AN_ENTRY = 1024
 
 
-class BatchBuilder:
+class Paths:
+    """The slots on the way to a resident node, which stay the same while it is resident.
+
+    Keeping recent ones spares a decoding step the walk to the root.
+    """
+
     def __init__(self, tree: PrefixTree) -> None:
         self._tree = tree
-        # A path's slots stay the same while its last node is resident. Keeping recent ones
-        # spares a decoding step the walk to the root.
-        self._paths: LRUCache[Node, Indices] = LRUCache(
+        self._known: LRUCache[Node, Indices] = LRUCache(
             _PATH_CACHE_BYTES, getsizeof=lambda path: path.nbytes + _BYTES_AN_ENTRY
         )
 
-    def build(self, work: Sequence[Work], wanted: Collection[Node]) -> tuple[Batch, list[Node]]:
-        """Assign slots and lay the work out. Also gives the node of each row of logits."""
-        nodes: list[Node] = []
-        slots, spans = [], []
-        for _, own in work:
-            slots += [self._tree.assign(n) if n.slot is None else SCRATCH_SLOT for n in own]
-            spans.append(Span(slice(len(nodes), len(nodes) + len(own)), self._path(own[-1])))
-            nodes += own
-        outputs = [row for row, node in enumerate(nodes) if node in wanted]
-        batch = Batch(
-            tokens=np.array([node.key for node in nodes], dtype=np.int64),
-            positions=np.array([node.position for node in nodes], dtype=np.int64),
-            slots=np.array(slots, dtype=np.int64),
-            spans=spans,
-            outputs=np.array(outputs, dtype=np.int64),
-        )
-        return batch, [nodes[row] for row in outputs]
-
-    def _path(self, tip: Node) -> Indices:
+    def to(self, tip: Node) -> Indices:
         node, slots = tip, []
-        while node is not self._tree.root and node not in self._paths:
+        while node is not self._tree.root and node not in self._known:
             slots.append(node.slot)
             node = node.parent
         path = np.array(slots[::-1], dtype=np.int64)
         if node is not self._tree.root:
-            path = np.concatenate([self._paths[node], path])
-        self._paths[tip] = path
+            path = np.concatenate([self._known[node], path])
+        self._known[tip] = path
         return path
 
     def forget(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
-            self._paths.pop(node, None)
+            self._known.pop(node, None)
 
     def check(self) -> None:
-        for node, path in list(self._paths.items()):
-            if not np.array_equal(path, BatchBuilder(self._tree)._path(node) if node.slot else []):
+        for node, path in list(self._known.items()):
+            if not np.array_equal(path, Paths(self._tree).to(node) if node.slot else []):
                 raise IntegrityError("it is not true that remembered paths match the tree")
+
+
+def build_batch(
+    paths: Paths, rows: Sequence[Sequence[Node]], fresh: Collection[Node], wanted: Collection[Node]
+) -> tuple[Batch, list[Node]]:
+    """Lay out the rows of each span. Also gives the node of each row of logits.
+
+    All have slots, but only the `fresh` ones are to have their KV written.
+    """
+    nodes: list[Node] = []
+    spans = []
+    for own in rows:
+        spans.append(Span(slice(len(nodes), len(nodes) + len(own)), paths.to(own[-1])))
+        nodes += own
+    outputs = [row for row, node in enumerate(nodes) if node in wanted]
+    batch = Batch(
+        tokens=np.array([node.token for node in nodes], dtype=np.int64),
+        positions=np.array([node.position for node in nodes], dtype=np.int64),
+        slots=np.array([n.slot if n in fresh else SCRATCH_SLOT for n in nodes], dtype=np.int64),
+        spans=spans,
+        outputs=np.array(outputs, dtype=np.int64),
+    )
+    return batch, [nodes[row] for row in outputs]

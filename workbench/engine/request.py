@@ -1,11 +1,13 @@
 """The one thing that an engine is asked: the logits at some positions of one path."""
 
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 
+from workbench.engine.ticket import Ticket
 from workbench.engine.tree import Node
 from workbench.errors import InputError, WorkbenchError
 from workbench.sampling.prediction import Prediction
@@ -21,7 +23,7 @@ class Score(NamedTuple):
     candidates: Candidates
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Pass:
     """What one call of `Engine.step` ran."""
 
@@ -29,8 +31,10 @@ class Pass:
     computed_tokens: int
     forward_seconds: float
     evicted_tokens: int
-    served: int = 0
+    served: int
     """How many requests it brought on. Several can share one sequence."""
+    queues: tuple[int, int, int]
+    """How many runs were running, waiting and swapped."""
 
 
 class Request:
@@ -39,16 +43,21 @@ class Request:
     A score is reduced as soon as its row is computed, so a long text holds no rows of logits.
     """
 
-    def __init__(self, predict: Sequence[Node] = (), score: Sequence[Node] = ()) -> None:
+    def __init__(
+        self, predict: Sequence[Node] = (), score: Sequence[Node] = (), ticket: Ticket | None = None
+    ) -> None:
+        self.ticket, self.thread = ticket or Ticket(), threading.get_ident()
         self._predict, self._score = predict, score
         self._predictions: dict[Node, Prediction] = {}
-        self._scores = {node: node.score for node in score if node.score is not None}
+        self._scores = {node: known for node in score if (known := node.score) is not None}
         self.wanted: dict[Node, Node | None] = dict.fromkeys(predict)
         """The nodes whose logits are still missing, each with the child to score, if any."""
         self.wanted.update((node.parent, node) for node in score if node not in self._scores)
         self.keeps = frozenset(predict)
         self.tip = max([*predict, *(node.parent for node in score)], key=lambda n: n.position)
         """The last node whose logits are used."""
+        if ticket is None:
+            self.ticket.sequences, self.ticket.tokens = 1, self.tip.position + 1
         self.error: WorkbenchError | None = None
         self.suspect = False
         """Whether it was in a pass that failed. It then runs alone, to show whose fault it was."""
@@ -64,11 +73,10 @@ class Request:
         if node in self.keeps:
             self._predictions[node] = prediction
         if (child := self.wanted[node]) is not None:
-            if child.score is None:
-                assert isinstance(child.key, int)
-                candidates = Candidates.of_model(prediction, child.key, vocab)
-                child.score = Score(prediction.logprob(child.key), prediction.entropy, candidates)
-            self._scores[child] = child.score
+            if (score := child.score) is None:
+                candidates = Candidates.of_model(prediction, child.token, vocab)
+                score = Score(prediction.logprob(child.token), prediction.entropy, candidates)
+            self._scores[child] = child.score = score
         del self.wanted[node]
 
     def _check_done(self) -> None:

@@ -1,67 +1,119 @@
-"""Which tokens run in the next step, and what is evicted to make room for them."""
+"""Which tokens run in the next step, and what gives way to make room for them.
 
-from collections.abc import Sequence
+Requests are taken in the policy's order for as long as their paths fit in the pool together, and
+those are *admitted*. The first always is, so the engine always gets on. Room comes first from KV
+that no request needs, and then from the requests that were not admitted, the last one first.
+"""
+
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from workbench.engine.cache import Cache
+from workbench.engine.policy import Policy
 from workbench.engine.request import Request
-from workbench.engine.tree import Node, PrefixTree
+from workbench.engine.ticket import Ticket
+from workbench.engine.tree import Node
+from workbench.errors import InputError, describe
+from workbench.model.runner import is_out_of_memory
 
 
 class Work(NamedTuple):
     request: Request
     nodes: list[Node]
     """The nodes to run for it, by position. Those that an earlier request runs are left out."""
+    placed: list[Node]
+    """The nodes that get a slot, by position: to be computed, or copied from host memory."""
+
+
+def in_order(policy: Policy, requests: Iterable[Request]) -> dict[Ticket, list[Request]]:
+    by_ticket: dict[Ticket, list[Request]] = {}
+    for request in requests:
+        by_ticket.setdefault(request.ticket, []).append(request)
+    try:
+        tickets = list(policy.order(list(by_ticket)))
+        if len(tickets) == len(by_ticket) and set(tickets) == by_ticket.keys():
+            return {ticket: by_ticket[ticket] for ticket in tickets}
+    except Exception as error:
+        raise InputError(f"{type(policy).__name__}.order raised {describe(error)}") from error
+    raise InputError(f"{type(policy).__name__}.order must return each of its tickets once")
 
 
 def schedule(
-    tree: PrefixTree, requests: Sequence[Request], budget: int
-) -> tuple[list[Work], list[Node]]:
-    """Up to `budget` tokens, first come first served; and the nodes evicted for them.
+    cache: Cache, policy: Policy, requests: Sequence[Request], budget: int, *, alone: bool
+) -> list[Work]:
+    """Up to `budget` tokens of the requests in order, or of the first `alone`, with room made."""
+    tree = cache.tree
+    admitted, spared = _admit(requests, tree.capacity)
+    work = _select(requests[: 1 if alone else admitted], budget)
+    needed = sum(len(item.placed) for item in work)
+    if needed > tree.free:
+        cache.evict(needed - tree.free, "full", keep=[request.tip for request in requests])
+    preempted: set[Ticket] = set()
+    for request in reversed(requests[admitted:]):
+        if needed <= tree.free:
+            break
+        if nodes := tree.own_end(request.tip, spared):
+            request.ticket.preemptions += request.ticket not in preempted
+            preempted.add(request.ticket)
+            _preempt(cache, policy, request.ticket, nodes)
+    return work
 
-    Only the first request may evict what a waiting one needs. It therefore always gets on,
-    and the others do not push each other out.
-    """
-    work = _select(requests, budget, room=tree.capacity)
-    if _slots_needed(work) <= tree.free:
-        return work, []
-    tips = [request.tip for request in requests]
-    evicted = tree.evict(_slots_needed(work) - tree.free, keep=resident_ends(tips))
-    evicted += tree.evict(_slots_needed(work[:1]) - tree.free, keep=resident_ends(tips[:1]))
-    return _select(requests, budget, room=tree.free), evicted
+
+def _admit(requests: Sequence[Request], capacity: int) -> tuple[int, set[Node]]:
+    """How many requests fit; and unless all do, the nodes on their paths."""
+    held: set[Node] = set()
+    if sum(request.tip.position + 1 for request in requests) <= capacity:
+        return len(requests), held
+    for count, request in enumerate(requests):
+        own, node = [], request.tip
+        while node.position >= 0 and node not in held:
+            own.append(node)
+            node = node.parent
+        if len(held) + len(own) > capacity:
+            return count, held
+        held.update(own)
+    return len(requests), held
 
 
-def _select(requests: Sequence[Request], budget: int, room: int) -> list[Work]:
+def _select(requests: Sequence[Request], budget: int) -> list[Work]:
     work: list[Work] = []
-    planned: set[Node] = set()
+    has_slot: set[Node] = set()
+    runs: set[Node] = set()
     for request in requests:
         missing = []
         node = max(request.wanted, key=lambda node: node.position)
-        while node.slot is None and node not in planned:
+        while node.slot is None and node not in has_slot:
             missing.append(node)
             node = node.parent
-        # Logits are not stored with the KV, so a resident node runs again when they are wanted.
-        again = [node for node in request.wanted if node.slot is not None and node not in planned]
-        again = sorted(again, key=lambda node: node.position)[:budget]
-        fresh = missing[::-1][: min(budget - len(again), room)]
-        if again or fresh:
-            work.append(Work(request, again + fresh))
-            planned.update(again, fresh)
-        budget, room = budget - len(again) - len(fresh), room - len(fresh)
-        if not budget or len(fresh) < len(missing):
+        # Logits are not stored with the KV, so a node that has KV runs again when they are wanted.
+        again = (n for n in request.wanted if n.position <= node.position and n not in runs)
+        nodes, placed = sorted(again, key=lambda node: node.position)[:budget], []
+        for node in reversed(missing):
+            if len(nodes) == budget:
+                break
+            placed.append(node)
+            if node.host_kv is None or node in request.wanted:
+                nodes.append(node)
+        if nodes:
+            work.append(Work(request, nodes, placed))
+            has_slot.update(placed)
+            runs.update(nodes)
+        if not (budget := budget - len(nodes)):
             break
     return work
 
 
-def _slots_needed(work: Sequence[Work]) -> int:
-    return sum(node.slot is None for item in work for node in item.nodes)
-
-
-def resident_ends(tips: Sequence[Node]) -> set[Node]:
-    """A set that holds the last resident node of each tip's path."""
-    seen: set[Node] = set()
-    for node in tips:
-        while node.slot is None and node not in seen:
-            seen.add(node)
-            node = node.parent
-        seen.add(node)
-    return seen
+def _preempt(cache: Cache, policy: Policy, ticket: Ticket, nodes: list[Node]) -> None:
+    try:
+        wants_swap = policy.swaps(ticket, len(nodes))
+    except Exception as error:
+        raise InputError(f"{type(policy).__name__}.swaps raised {describe(error)}") from error
+    swapped = False
+    try:
+        swapped = wants_swap and cache.copy_to_host(nodes)
+    except Exception as error:  # with no host memory it is computed again, as the log then says
+        if not is_out_of_memory(error):
+            raise
+    cache.free(nodes, "swapped" if swapped else "preempted", ticket.name)
+    ticket.state = "swapped" if swapped else "waiting"
+    ticket.tally.update(preempted_tokens=len(nodes), swapped_tokens=len(nodes) * swapped)

@@ -1,46 +1,56 @@
 """Sequences by hand: the lowest of the three levels."""
 
+from collections.abc import Sequence as SequenceOf
 from typing import Self
 
 import torch
 
 from workbench.engine.engine import Engine
 from workbench.engine.request import Request
+from workbench.engine.tree import Key, Shifted
 from workbench.errors import InputError, check_integer
-from workbench.text.prompt import first_token
+from workbench.text.prompt import EncodedPrompt, first_token
 from workbench.text.vocabulary import Tokens
 
 
 class Sequence:
-    """A path in the engine's prefix tree. Only `logprobs` and `request` involve the model."""
+    """A path in the engine's prefix tree. Until logits or KV are asked for, no model runs."""
 
-    def __init__(self, engine: Engine, tokens: list[int]) -> None:
-        engine.check_length(len(tokens), "the prompt")
+    def __init__(self, engine: Engine, keys: SequenceOf[Key]) -> None:
+        engine.check_length(len(keys), "the prompt")
         self._engine = engine
-        self._tokens = list(tokens)
-        self._node = engine.tree.extend(engine.tree.root, tokens)
+        self._node = engine.tree.extend(engine.tree.root, keys)
 
     @property
     def tokens(self) -> list[int]:
         """Every token, the prompt's included."""
-        return list(self._tokens)
+        return [node.token for node in self._node.path()]
 
     @property
     def text(self) -> str:
         """The whole text. Control tokens add nothing to it."""
         vocab = self._engine.vocab
-        return vocab.sequence_text(vocab.join(self._tokens))
+        return vocab.sequence_text(vocab.join(self.tokens))
+
+    @property
+    def approximate(self) -> bool:
+        """Whether some of its KV was shifted, and so is not what its tokens alone would give."""
+        return any(isinstance(node.key, Shifted) for node in self._node.path())
 
     def __len__(self) -> int:
-        return len(self._tokens)
+        return self._node.position + 1
 
     def __repr__(self) -> str:
-        return f"<Sequence of {len(self)} tokens: {self.text!r}>"
+        mark = ", approximate" if self.approximate else ""
+        return f"<Sequence of {len(self)} tokens{mark}: {self.text!r}>"
+
+    def __fingerprint__(self) -> object:
+        return self._engine, self.tokens, self.approximate
 
     def fork(self) -> Self:
         """An independent sequence at the same node. No KV is copied."""
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _tokens=list(self._tokens))
+        vars(twin).update(vars(self))
         return twin
 
     __copy__ = fork
@@ -52,8 +62,7 @@ class Sequence:
         """Add plain text or token ids."""
         tokens = self._engine.vocab.to_tokens(content)
         self._engine.check_length(len(self) + len(tokens), "the longer sequence")
-        node = self._engine.tree.extend(self._node, tokens)
-        self._node, self._tokens = node, self._tokens + tokens
+        self._node = self._engine.tree.extend(self._node, tokens)
 
     def rewind(self, count: int) -> None:
         """Drop the last `count` tokens, which may reach into the prompt."""
@@ -61,10 +70,36 @@ class Sequence:
         node = self._node
         while node.position >= length:
             node = node.parent
-        self._node, self._tokens = node, self._tokens[:length]
+        self._node = node
+
+    def drop(self, start: int, end: int, *, shift: bool = False) -> None:
+        """Take out `tokens[start:end]`. What follows is computed again, when it is next needed.
+
+        With `shift`, its KV is instead moved to the new positions. That needs no pass, but the KV
+        still reflects the tokens that are gone, so the sequence becomes `approximate`.
+        """
+        start, end = check_integer("start", start, minimum=0), check_integer("end", end, minimum=0)
+        if not start <= end <= len(self):
+            raise InputError(f"{start} to {end} is no span of a sequence of {len(self)} tokens")
+        if start == end:
+            return
+        engine, path = self._engine, self._node.path()
+        keys: list[Key] = [node.token for node in path[end:]]
+        if shift:
+            engine.runner.check_shifts()
+        if shift and (moved := path[end:-1]):  # the last token has to run anyway, for its logits
+            kv = engine.runner.shift(engine.read(moved)[0], start - end)
+            keys[:-1] = [Shifted(n.token, row) for n, row in zip(moved, kv, strict=True)]
+        self._node = engine.tree.extend(path[start].parent, keys)
+
+    def _as_prompt(self, engine: Engine) -> EncodedPrompt:
+        if engine is not self._engine:
+            raise InputError("the sequence belongs to another model; pass its .tokens or .text")
+        keys = tuple(node.key for node in self._node.path()) if self.approximate else ()
+        return EncodedPrompt(self.tokens or [first_token(engine.vocab)], keys=keys)
 
     def _request(self) -> Request:
-        if self._tokens:
+        if len(self):
             return Request([self._node])
         return Request([self._engine.tree.child(self._node, first_token(self._engine.vocab))])
 

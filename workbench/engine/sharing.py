@@ -2,21 +2,26 @@
 
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from workbench.engine.ticket import State, Ticket
 from workbench.engine.tree import Node, PrefixTree
 
 _EVICTIONS_KEPT, _KEYS_KEPT = 5, 24
+
+Cause = Literal["asked", "full", "swapped", "preempted"]
+"""On request; unused in a full pool; or preempted, with its KV in host memory or lost."""
 
 
 class Eviction(NamedTuple):
     """Tokens in a row whose KV was freed."""
 
     tokens: int
-    asked: bool
-    """Whether `Engine.evict` was called. If not, the pool was full."""
+    cause: Cause
+    owner: str | None
+    """The name of the run that was preempted, if one was."""
     keys: tuple[Hashable, ...]
     """The first of them."""
 
@@ -28,16 +33,40 @@ class EvictionLog:
         self._next: weakref.ref[Node] | None = None
         """The parent of the last node that went."""
 
-    def add(self, nodes: Sequence[Node], *, asked: bool) -> None:
+    def add(self, nodes: Sequence[Node], cause: Cause, owner: str | None) -> None:
         """A full pool eats a sequence from its end, a token a step, which makes one entry."""
         self.total += len(nodes)
         for node in nodes:
-            last = Eviction(0, asked, ())
-            if self._next and self._next() is node and self.latest[-1].asked == asked:
+            last = Eviction(0, cause, owner, ())
+            if (
+                self._next
+                and self._next() is node
+                and self.latest
+                and self.latest[-1].cause == cause
+            ):
                 last = self.latest.pop()
-            keys = (node.key, *last.keys[: _KEYS_KEPT - 1])
-            self.latest.append(Eviction(last.tokens + 1, asked, keys))
+            keys = (node.token, *last.keys[: _KEYS_KEPT - 1])
+            self.latest.append(Eviction(last.tokens + 1, cause, owner, keys))
             self._next = weakref.ref(node.parent)
+
+
+class QueueEntry(NamedTuple):
+    name: str
+    priority: float
+    state: State
+    sequences: int
+    tokens: int
+    """The length of the longest."""
+    waited_steps: int
+    """The passes since it was last in one."""
+    preemptions: int
+
+
+def describe_queue(tickets: Iterable[Ticket]) -> list[QueueEntry]:
+    return [
+        QueueEntry(t.name, t.priority, t.state, t.sequences, t.tokens, t.idle_steps, t.preemptions)
+        for t in sorted(tickets, key=lambda ticket: (-ticket.priority, ticket.number))
+    ]
 
 
 class Holder(NamedTuple):
@@ -64,11 +93,15 @@ class Stretch:
 class Sharing:
     capacity: int
     used: int
+    swapped: int
+    """The tokens whose KV is in host memory."""
     bytes_per_token: int
     evicted: int
     """Since the model was loaded."""
     evictions: list[Eviction]
     """The latest, in order."""
+    queue: list[QueueEntry]
+    """The runs that have not ended, by priority and then by arrival."""
     sequences: list[Holder]
     """Those that share a prefix are neighbours."""
     stretches: list[Stretch]
@@ -106,10 +139,10 @@ def lay_out(
         if isinstance(item := waiting.pop(), Stretch):  # all below it is laid out
             item.end = len(sequences)
             continue
-        node, stretch = item, Stretch(item.position, [item.key], len(sequences))
+        node, stretch = item, Stretch(item.position, [item.token], len(sequences))
         while len(children[node]) == 1 and node not in ends:
             (node,) = children[node].values()
-            stretch.keys.append(node.key)
+            stretch.keys.append(node.token)
         length = node.position + 1
         leaf = [] if children[node] else [Holder(None, length, length, node.last_used)]
         sequences += ends.get(node, leaf)

@@ -6,10 +6,14 @@ sequence refers to it, so neither an idle sequence nor a dropped one costs pool 
 """
 
 import heapq
+import threading
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
+
+import torch
 
 from workbench.errors import IntegrityError
 from workbench.model.runner import SCRATCH_SLOT
@@ -18,11 +22,27 @@ if TYPE_CHECKING:
     from workbench.engine.request import Score
 
 
+@dataclass(frozen=True, eq=False)
+class Shifted:
+    """The key of a token whose KV was moved from another position.
+
+    It equals no other key, so no exact prefix ever finds its node, or any node after that one.
+    The KV cannot be computed again, so the key keeps it in host memory.
+    """
+
+    token: int
+    kv: torch.Tensor
+
+
+Key = int | Shifted
+
+
 class Node:
     """A token after a given prefix. Two equal prefixes are the same node."""
 
     __slots__ = (
         "__weakref__",
+        "host_kv",
         "key",
         "last_used",
         "parent",
@@ -30,11 +50,15 @@ class Node:
         "resident_children",
         "score",
         "slot",
+        "token",
     )
 
-    def __init__(self, parent: "Node | None", key: Hashable) -> None:
+    def __init__(self, parent: "Node | None", key: Key) -> None:
         self.parent: Node = parent or self  # the root alone has no parent
         self.key = key
+        self.token = key.token if isinstance(key, Shifted) else key
+        self.host_kv = key.kv if isinstance(key, Shifted) else None
+        """Its KV in host memory, from which it gets a slot without being computed."""
         self.position: int = parent.position + 1 if parent else -1
         self.slot: int | None = None
         self.resident_children = 0
@@ -42,21 +66,41 @@ class Node:
         self.score: Score | None = None
         """How the model rated this token, once that has been asked."""
 
+    def path(self) -> "list[Node]":
+        """From the first token to this one."""
+        nodes, node = [], self
+        while node.position >= 0:
+            nodes.append(node)
+            node = node.parent
+        return nodes[::-1]
+
+
+def resident_ends(tips: Iterable[Node]) -> set[Node]:
+    """A set that holds the last resident node of each tip's path."""
+    seen: set[Node] = set()
+    for node in tips:
+        while node.slot is None and node not in seen:
+            seen.add(node)
+            node = node.parent
+        seen.add(node)
+    return seen
+
 
 class PrefixTree:
-    """Owns the slots 1 to `capacity`."""
+    """Owns the slots 1 to `capacity`. Any thread may add nodes; the rest needs the engine."""
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
-        self.root = Node(None, None)
+        self.root = Node(None, -1)
         self.root.slot = SCRATCH_SLOT
-        self._nodes: WeakValueDictionary[tuple[Node, Hashable], Node] = WeakValueDictionary()
+        self._nodes: WeakValueDictionary[tuple[Node, Key], Node] = WeakValueDictionary()
         self._resident: dict[int, Node] = {}
         self._leaves: dict[Node, None] = {}
         self._freed: list[int] = []  # a heap: low slots go first, which keeps the pool small
         self._highest_slot = 0
         self._unwritten: list[Node] = []
         self._clock = 0
+        self._growing = threading.RLock()
 
     @property
     def used(self) -> int:
@@ -69,13 +113,18 @@ class PrefixTree:
     def resident(self) -> list[Node]:
         return list(self._resident.values())
 
-    def child(self, parent: Node, key: Hashable) -> Node:
-        node = self._nodes.get((parent, key))
-        if node is None:
-            node = self._nodes[parent, key] = Node(parent, key)
+    def child(self, parent: Node, key: Key) -> Node:
+        with self._growing:
+            node = self._nodes.get((parent, key))
+            if node is None:
+                node = self._nodes[parent, key] = Node(parent, key)
         return node
 
-    def extend(self, node: Node, keys: Iterable[Hashable]) -> Node:
+    def nodes(self) -> list[Node]:
+        with self._growing:
+            return list(self._nodes.values())
+
+    def extend(self, node: Node, keys: Iterable[Key]) -> Node:
         for key in keys:
             node = self.child(node, key)
         return node
@@ -103,9 +152,10 @@ class PrefixTree:
         self._leaves.pop(node.parent, None)
         node.parent.resident_children += 1
 
-    def commit(self) -> None:
-        """The slots assigned so far now hold their KV."""
-        self._unwritten = []
+    def commit(self) -> list[Node]:
+        """The slots assigned so far now hold their KV. Gives their nodes."""
+        written, self._unwritten = self._unwritten, []
+        return written
 
     def evict(
         self, count: int, keep: Collection[Node] = (), among: Collection[Node] | None = None
@@ -121,20 +171,33 @@ class PrefixTree:
         heap = [(node.last_used, node.slot, node) for node in self._leaves if may_go(node)]
         heapq.heapify(heap)
         while heap and len(evicted) < count:
-            _, slot, node = heapq.heappop(heap)
-            assert slot is not None
-            node.slot = node.score = None
-            del self._resident[slot], self._leaves[node]
-            heapq.heappush(self._freed, slot)
+            node = heapq.heappop(heap)[2]
+            self.unlink(node)
             evicted.append(node)
-            parent = node.parent
-            parent.resident_children -= 1
-            parent.last_used = max(parent.last_used, node.last_used)
-            if not parent.resident_children and parent is not self.root:
-                self._leaves[parent] = None
-                if may_go(parent):
-                    heapq.heappush(heap, (parent.last_used, parent.slot, parent))
+            if node.parent in self._leaves and may_go(node.parent):
+                heapq.heappush(heap, (node.parent.last_used, node.parent.slot, node.parent))
         return evicted
+
+    def unlink(self, leaf: Node) -> None:
+        slot, parent = leaf.slot, leaf.parent
+        assert slot is not None
+        leaf.slot = leaf.score = None
+        del self._resident[slot], self._leaves[leaf]
+        heapq.heappush(self._freed, slot)
+        parent.resident_children -= 1
+        parent.last_used = max(parent.last_used, leaf.last_used)
+        if not parent.resident_children and parent is not self.root:
+            self._leaves[parent] = None
+
+    def own_end(self, tip: Node, spared: Collection[Node]) -> list[Node]:
+        """The resident nodes on a path that lead to no other, from the last one up."""
+        node, nodes = tip, list[Node]()
+        while node.slot is None:
+            node = node.parent
+        while node.slot and node not in spared and node.resident_children == bool(nodes):
+            nodes.append(node)
+            node = node.parent
+        return nodes
 
     def repair(self) -> None:
         """Recover from an interruption at any point, this method's own included.
@@ -143,7 +206,7 @@ class PrefixTree:
         """
         for node in self._unwritten:
             node.slot = None
-        nodes = sorted(self._nodes.values(), key=lambda node: node.position)
+        nodes = sorted(self.nodes(), key=lambda node: node.position)
         self._resident, self._leaves = {}, {}
         for node in [self.root, *nodes]:
             node.resident_children = 0
@@ -154,7 +217,7 @@ class PrefixTree:
 
     def check(self) -> None:
         """Raise an IntegrityError that names the first broken invariant."""
-        resident = [node for node in self._nodes.values() if node.slot is not None]
+        resident = [node for node in self.nodes() if node.slot is not None]
         children = Counter(node.parent for node in resident)
         slots = sorted([*(node.slot or 0 for node in resident), *self._freed])
         invariants = {

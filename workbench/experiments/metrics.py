@@ -12,6 +12,7 @@ from workbench.errors import InputError, check_integer
 from workbench.experiments.metric import Cell, Metric, of_each
 from workbench.experiments.sweeps import measuring
 from workbench.lm import LM
+from workbench.trace.unsaved import Unsaved
 
 __all__ = [
     "across_seeds",
@@ -33,13 +34,17 @@ __all__ = [
 Extractor = str | Callable[[str], Any]
 """A function of the text, or a pattern: its first match, or the first group of that."""
 
-_NUMBER = re.compile(r"(?:(?<!\w)-)?\d+(?:,\d{3}(?!\d))*(?:\.\d+)?", re.ASCII)
+_NUMBER = re.compile(
+    r"(?:(?<!\w)([-\u2212])[$€£]?)?(\d+(?:,\d{3}(?!\d))*(?:\.\d+)?|(?<![\w.])\.\d+)", re.ASCII
+)
 
 
 def last_number(text: str) -> Fraction | None:
     """The last number in a text, by value, so that 1,000 and 1000.0 are one answer."""
-    numbers = _NUMBER.findall(text)
-    return Fraction(numbers[-1].replace(",", "")) if numbers else None
+    if not (numbers := _NUMBER.findall(text)):
+        return None
+    minus, digits = numbers[-1]
+    return Fraction(digits.replace(",", "")) * (-1 if minus else 1)
 
 
 def _extractor(extract: Extractor) -> Callable[[str], str | None]:
@@ -56,7 +61,10 @@ def _answer(cell: Cell, column: str) -> Any:
     answer = cell.row[column]
     if answer is None or (isinstance(answer, float) and math.isnan(answer)):
         raise InputError(f"the column {column!r} has no value")
-    return answer
+    if isinstance(answer, Unsaved):
+        raise InputError(f"the folder could not keep the answer {answer.description}")
+    # pandas makes floats of whole numbers as soon as one in their column is missing or is not.
+    return int(answer) if isinstance(answer, float) and answer.is_integer() else answer
 
 
 def extracted(extract: Extractor) -> Metric:
@@ -79,7 +87,7 @@ def exact_match(
 
     def matches(cell: Cell) -> bool:
         answer, found = _answer(cell, column), find(cell.text)
-        answers = answer if getattr(answer, "ndim", 0) or isinstance(answer, list) else [answer]
+        answers = answer if isinstance(answer, list | tuple | set | frozenset) else [answer]
         return found is not None and plain(found) in map(plain, answers)
 
     return of_each("exact_match", matches, column)

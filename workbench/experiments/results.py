@@ -2,6 +2,7 @@
 
 import html
 import os
+from collections.abc import Collection
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -22,27 +23,36 @@ if TYPE_CHECKING:
     from workbench.experiments.sweeps.plan import Plan
     from workbench.experiments.sweeps.store import Store
 
+_PLACE = ("model", "strategy", "prompt_id", "seed")
+
 
 class Results:
     """The cells of a sweep, with statistics and views of them."""
 
-    def __init__(self, outline: "Outline", store: "Store", plan: "Plan | None" = None) -> None:
+    def __init__(
+        self,
+        outline: "Outline",
+        store: "Store",
+        plan: "Plan | None" = None,
+        *,
+        without: Collection[str] = (),
+    ) -> None:
+        """`without` names stored metrics that are about to be worked out anew."""
         from workbench.experiments.sweeps.table import build_table
 
         self._outline, self._store, self._plan = outline, store, plan
-        table, self._cells = build_table(outline, store.cells())
+        table, cells = build_table(outline, store.cells())
         self.table = table
         """A row for each model, strategy, prompt and seed, in that order."""
-        ended = zip(self._cells, self.table["error"].isna(), strict=True)
-        self._basis = fingerprint(repr(list(ended)))
+        self._basis = fingerprint(repr(list(zip(cells, table["error"].isna(), strict=True))))
         self._added: dict[str, None] = {}
         self.parameters = list(dict.fromkeys(n for s in outline.strategies for n in s.parameters))
         """The columns that hold the parameters of grids."""
-        self.missing = len(outline.keys) - len(self._cells)
+        self.missing = len(outline.keys) - len(cells)
         """How many cells have not run, because the sweep was cut short."""
-        if (stored := store.load_metrics(self._basis)) is not None:
+        if (stored := store.load_metrics(self._basis, without)) is not None:
             for name in stored:
-                self.table[name], self._added[str(name)] = stored[name], None
+                table[name], self._added[str(name)] = stored[name].reindex(cells).array, None
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str], revision: int = -1) -> Self:
@@ -70,9 +80,9 @@ class Results:
 
     def run(self, row: int) -> Run:
         """The run behind a row of the table."""
-        if check_integer("a row", row, minimum=0) >= len(self._cells):
-            raise InputError(f"the table has {len(self._cells):,} rows, so none is {row}")
-        cell = self._cells[row]
+        if check_integer("a row", row, minimum=0) not in self.table.index:
+            raise InputError(f"the table has {len(self.table):,} rows, and none is {row}")
+        cell = self._cell(*(self.table[name][row] for name in _PLACE))
         if (run := self._store.run(self._outline.keys[cell])) is None:
             error = self.table["error"][row]
             why = error if isinstance(error, str) else "its file is gone from the folder"
@@ -82,27 +92,32 @@ class Results:
             run.replayer = Replays(lm, self._plan.task(cell).job())
         return run
 
+    def _cell(self, model: str, strategy: str, prompt: int, seed: int) -> int:
+        """A row is known by its labels, since the table may have been sorted or filtered."""
+        return self._outline.cell(model, strategy, int(prompt), int(seed))
+
     def add_metrics(self, metrics: Metrics = (), /, **named: Any) -> Self:
         """Add or replace columns, without generating. A folder keeps them."""
         rows = [item.row for item in self._outline.items]
         given = read_metrics(metrics, self.parameters, rows)
-        for error in self._measure(given | read_metrics(named, self.parameters, rows)):
+        for error in self._measure(given | read_metrics(named, self.parameters, rows)).values():
             raise error
         return self
 
-    def _measure(self, metrics: dict[str, Metric]) -> list[InputError]:
+    def _measure(self, metrics: dict[str, Metric]) -> dict[str, InputError]:
         """Add the metrics that work, and give the errors of the others."""
         from workbench.experiments.sweeps.table import measure
 
-        errors = []
+        errors = {}
         for name, metric in metrics.items():
             try:
                 self.table[name] = measure(self.table, self._outline, metric, self.run)
                 self._added[name] = None
             except InputError as error:
-                errors.append(error)
-        if len(errors) < len(metrics):
-            self._store.save_metrics(self.table[list(self._added)], self._basis)
+                errors[name] = error
+        if added := [name for name in metrics if name not in errors]:
+            cells = list(map(self._cell, *(self.table[name] for name in _PLACE)))
+            self._store.save_metrics(self.table[added].set_axis(cells), self._basis)
         return errors
 
     def summary(self, *metrics: str, **options: Any) -> "pd.DataFrame":
@@ -124,6 +139,14 @@ class Results:
         from workbench.experiments.statistics.differences import compare
 
         return compare(self.table, metric, baseline, **options)
+
+    def compare_tuned(
+        self, metric: str, baseline: str | tuple[str, str], **options: Any
+    ) -> "pd.DataFrame":
+        """`compare` between grids, each tuned with the same `budget` on other prompts."""
+        from workbench.experiments.statistics.tuned import compare_tuned
+
+        return compare_tuned(self.table, metric, baseline, **options)
 
     def best_by_budget(self, metric: str, **options: Any) -> "pd.DataFrame":
         """For each grid, the held-out score of the best of 1, 2, 3... settings tried."""
@@ -170,7 +193,7 @@ class Results:
         sizes = {"model": len(outline.models)} if len(outline.models) > 1 else {}
         sizes |= {"strategy": len(outline.strategies)}
         sizes |= {"prompt": len(outline.items), "seed": len(outline.seeds)}
-        text = f"{_count(len(self._cells), 'cell')} of "
+        text = f"{_count(len(self.table), 'cell')} of "
         text += " x ".join(_count(size, name) for name, size in sizes.items())
         text += f"; {self.missing:,} not run yet" if self.missing else ""
         if len(errors):

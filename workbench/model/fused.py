@@ -45,6 +45,19 @@ class FusedRunner(PooledRunner):
         self._norm = _Norm(body.norm)
         self._head = _join(model.lm_head)
 
+    def check_shifts(self) -> None:
+        pass
+
+    def shift(self, rows: torch.Tensor, distance: int) -> torch.Tensor:
+        """A key is turned by an angle proportional to its position, so turns add up."""
+        angles = self._rotary.inv_freq.cpu().double() * distance
+        cos, sin = angles.cos().float(), angles.sin().float()
+        # [token, layer, key or value, head, half, frequency]
+        kv = rows.float().view(len(rows), len(self._blocks), 2, -1, 2, len(angles)).clone()
+        first, second = kv[:, :, 0].unbind(-2)
+        kv[:, :, 0] = torch.stack([first * cos - second * sin, second * cos + first * sin], -2)
+        return kv.view(rows.shape).to(rows.dtype)
+
     def _logits(
         self,
         tokens: torch.Tensor,

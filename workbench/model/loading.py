@@ -1,6 +1,5 @@
 """From a name or a transformers model to a runner that is known to reproduce it."""
 
-import json
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,10 +10,10 @@ from typing import Any, Literal
 import torch
 
 from workbench.errors import InputError, ModelError, WorkbenchWarning, describe
-from workbench.fingerprint import fingerprint
 from workbench.model import architecture
 from workbench.model.architecture import UnsupportedError
 from workbench.model.fused import FusedRunner, is_llama_shaped
+from workbench.model.identity import Identity, identify
 from workbench.model.packed import PackedRunner
 from workbench.model.plain import PlainRunner
 from workbench.model.probe import NARROW_WINDOW, ParityProbe
@@ -40,8 +39,7 @@ class Model:
     vocab: Vocabulary
     runner: Runner
     context_length: int
-    identity: object
-    """What to take the fingerprint of, to tell this model from any other."""
+    identity: Identity
 
 
 def resolve_device(device: str | torch.device) -> torch.device:
@@ -101,7 +99,7 @@ def prepare(
     if choice not in ("auto", *_RUNNERS):
         raise InputError(f"runner must be one of auto, {', '.join(_RUNNERS)}, not {choice!r}")
     architecture.check_decoder(model.config)
-    model = architecture.private_copy(model, device, dtype)
+    original, model = model, architecture.private_copy(model, device, dtype)
     config = model.config.get_text_config()
     if getattr(config, "attn_logit_softcapping", None):
         model.set_attn_implementation("eager")  # transformers' default attention skips the cap
@@ -110,22 +108,9 @@ def prepare(
     generation = getattr(model, "generation_config", None)
     vocab = Vocabulary.from_tokenizer(tokenizer, config, generation, size=probe.width)
     runner = _choose_runner(model, name, probe, choice)
-    return Model(name, vocab, runner, _context(config, name), (_digest(model), vocab))
-
-
-def _digest(model: Any) -> str:
-    """Of the weights, settings and hooks. A runner may not keep them, so it cannot wait."""
-    settings = model.config.to_diff_dict()
-    for name in ("_name_or_path", "transformers_version", "architectures", "dtype", "use_cache"):
-        settings.pop(name, None)
-    hooks = [
-        (name, hook)
-        for name, module in model.named_modules()
-        for hook in (*module._forward_pre_hooks.values(), *module._forward_hooks.values())
-        if not getattr(hook, "__module__", "").startswith("transformers.")
-    ]
-    described = json.dumps(settings, sort_keys=True, default=str)
-    return fingerprint((described, list(model.parameters()), hooks))
+    return Model(
+        name, vocab, runner, _context(config, name), identify(model, original, probe.last_logits)
+    )
 
 
 def _choose_runner(model: Any, name: str, probe: ParityProbe, choice: RunnerChoice) -> Runner:

@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from cachetools import LRUCache
 
-from workbench.model.runner import Batch, Forward, Indices, Runner, TokenStore
+from workbench.model.runner import Batch, Forward, Indices, TokenRunner
 
 _CACHE_ARGUMENTS = ("past_key_values", "cache", "cache_params")
 _CACHES_KEPT = 16
 
 
-class PlainRunner(Runner):
+class PlainRunner(TokenRunner):
     """Right for any causal model, since it assumes nothing about what the model keeps.
 
     A recurrent state cannot be rewound or shared, so a path runs from its start. The exception,
@@ -24,7 +24,7 @@ class PlainRunner(Runner):
     def __init__(self, model: Any, *, continues: bool) -> None:
         self.device, self.dtype = model.device, model.dtype
         self._model = model
-        self._store = TokenStore()
+        super().__init__()
         arguments = inspect.signature(model.forward).parameters
         self._selects_logits = "logits_to_keep" in arguments
         known = [name for name in _CACHE_ARGUMENTS if name in arguments]
@@ -33,7 +33,7 @@ class PlainRunner(Runner):
 
     def forward(self, batch: Batch) -> Forward:
         rows, computed = [], []
-        for path, positions in self._store.paths(batch):
+        for path, positions in self._paths(batch):
             if len(positions):
                 logits, count = self._run(path, positions)
                 rows.append(logits.float().cpu())

@@ -1,5 +1,9 @@
 """The memory that holds keys and values."""
 
+import ctypes
+import gc
+import sys
+
 import psutil
 import torch
 
@@ -33,6 +37,24 @@ class KVPool:
                 grown[: len(table)] = table
             table = self._tables[layer] = grown
         return table.index_copy_(0, slots, kv)
+
+    def read_all(self, slots: torch.Tensor) -> torch.Tensor:
+        """The slots' rows, with the layers side by side."""
+        return torch.cat([table[slots] for table in self._tables.values()], dim=1)
+
+    def write_all(self, slots: torch.Tensor, highest: int, rows: torch.Tensor) -> None:
+        widths = [table.shape[1] for table in self._tables.values()]
+        for layer, kv in enumerate(rows.split(widths, dim=1)):
+            self.write(layer, slots, highest, kv)
+
+
+def return_memory(device: torch.device) -> None:
+    """Give the system what has been freed, which allocators would keep for later."""
+    gc.collect()
+    if device.type in ("cuda", "mps"):
+        getattr(torch, device.type).empty_cache()
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def default_capacity(bytes_per_token: int, device: torch.device) -> int:

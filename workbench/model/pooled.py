@@ -7,7 +7,7 @@ import torch
 
 from workbench.model.attention import PoolAttention
 from workbench.model.pool import KVPool
-from workbench.model.runner import Batch, Forward, Runner
+from workbench.model.runner import Batch, Forward, Indices, Runner
 
 
 class PooledRunner(Runner):
@@ -23,6 +23,14 @@ class PooledRunner(Runner):
 
     def reserve(self, slots: int) -> None:
         self._pool.most_slots = slots
+
+    def read(self, slots: Indices) -> torch.Tensor:
+        return self._pool.read_all(torch.from_numpy(slots).to(self.device)).cpu()
+
+    def write(self, slots: Indices, rows: torch.Tensor) -> None:
+        with torch.inference_mode():
+            places = torch.from_numpy(slots).to(self.device)
+            self._pool.write_all(places, int(slots.max()), rows.to(self.device))
 
     def forward(self, batch: Batch) -> Forward:
         with torch.inference_mode():

@@ -46,6 +46,12 @@ class ParityProbe:
                 f"{type(model).__name__} is not causal: its logits depend on later tokens"
             )
 
+    @property
+    def last_logits(self) -> torch.Tensor:
+        """transformers' own, at the end of the second path."""
+        logits: torch.Tensor = self._expected[1, -1]
+        return logits
+
     def _possible(self, logits: torch.Tensor) -> torch.Tensor:
         """Without the ids that a model rules out with a huge negative logit."""
         return logits[..., (self._expected > -1e4).all(0).all(0)]

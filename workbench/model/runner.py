@@ -2,10 +2,13 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+
+from workbench.errors import InputError, ModelError
 
 Indices = NDArray[np.int64]
 
@@ -63,6 +66,26 @@ class Runner(ABC):
     def forward(self, batch: Batch) -> Forward:
         """Run the batch. It writes `batch.slots` alone, so a failed call spoils nothing else."""
 
+    @abstractmethod
+    def read(self, slots: Indices) -> torch.Tensor:
+        """A copy in host memory of what the slots hold, [slots, width]."""
+
+    @abstractmethod
+    def write(self, slots: Indices, rows: torch.Tensor) -> None:
+        """Store what `read` gave, in these slots or any others."""
+
+    def check_shifts(self) -> None:
+        """Raise an InputError unless `shift` works."""
+        raise InputError(
+            f"the {self.kind} runner cannot shift KV: that takes rotary positions, on the fused "
+            "runner (Llama, Mistral, Qwen2, Qwen3). Without shift, the rest is computed again"
+        )
+
+    def shift(self, rows: torch.Tensor, distance: int) -> torch.Tensor:
+        """What `read` gave, as if its tokens stood `distance` positions later."""
+        self.check_shifts()
+        return rows
+
     @property
     def bytes_per_token(self) -> int:
         """The KV memory that one slot takes."""
@@ -72,17 +95,43 @@ class Runner(ABC):
         """Promise that no slot will be above `slots`."""
 
 
-class TokenStore:
-    """Slots that hold token ids, for runners that work from a whole path and not from KV."""
+class ClosedRunner(Runner):
+    """Stands in for a runner whose memory has been freed."""
+
+    def __init__(self, old: Runner) -> None:
+        self.kind, self.device, self.dtype = old.kind, old.device, old.dtype
+
+    def _refuse(self, *_: Any, **__: Any) -> Any:
+        raise ModelError("the model has been closed; load it again")
+
+    forward = read = write = check_shifts = _refuse
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """On a CPU, torch says so only in the message."""
+    if isinstance(error, MemoryError | torch.OutOfMemoryError):
+        return True
+    phrases = ("can't allocate memory", "not enough memory", "out of memory", "bad_alloc")
+    return isinstance(error, RuntimeError) and any(phrase in str(error) for phrase in phrases)
+
+
+class TokenRunner(Runner):
+    """Works from a whole path and not from KV, so its slots hold token ids."""
 
     def __init__(self) -> None:
         self._tokens: Indices = np.zeros(0, dtype=np.int64)
 
-    def paths(self, batch: Batch) -> list[tuple[Indices, Indices]]:
-        """Store the batch. For each span: its path's tokens, and the positions wanted."""
-        if (highest := int(batch.slots.max())) >= len(self._tokens):
+    def read(self, slots: Indices) -> torch.Tensor:
+        return torch.from_numpy(self._tokens[slots, None])
+
+    def write(self, slots: Indices, rows: torch.Tensor) -> None:
+        if (highest := int(slots.max())) >= len(self._tokens):
             self._tokens = np.resize(self._tokens, 2 * highest + 1)
-        self._tokens[batch.slots] = batch.tokens
+        self._tokens[slots] = rows[:, 0].numpy()
+
+    def _paths(self, batch: Batch) -> list[tuple[Indices, Indices]]:
+        """Store the batch. For each span: its path's tokens, and the positions wanted."""
+        self.write(batch.slots, torch.from_numpy(batch.tokens[:, None]))
         wanted = np.zeros(len(batch.tokens), dtype=np.bool_)
         wanted[batch.outputs] = True
         return [

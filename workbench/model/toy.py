@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from workbench.errors import InputError, ModelError, check_number, describe
-from workbench.model.runner import Batch, Forward, Runner, TokenStore
+from workbench.model.runner import Batch, Forward, TokenRunner
 from workbench.text.decoder import to_bytes, to_text
 from workbench.text.vocabulary import Vocabulary
 
@@ -40,7 +40,7 @@ def toy_vocabulary(tokens: Iterable[str | bytes]) -> Vocabulary:
     return Vocabulary(spellings, eos_ids=[eos], bos_id=bos, control_ids=[eos, bos])
 
 
-class ToyRunner(Runner):
+class ToyRunner(TokenRunner):
     kind = "toy"
 
     def __init__(self, vocab: Vocabulary, predict: ToyFunction) -> None:
@@ -48,12 +48,15 @@ class ToyRunner(Runner):
             raise InputError(f"a toy needs a function from text to a dict, not {predict!r:.80}")
         self._vocab, self._predict = vocab, predict
         self._id_of: dict[object, int] = {data: token for token, data in enumerate(vocab)}
-        self._store = TokenStore()
+        super().__init__()
+
+    def check_shifts(self) -> None:
+        """A toy knows no positions, so its slots can move as they are."""
 
     def forward(self, batch: Batch) -> Forward:
         texts = [
             to_text(self._vocab.join(path[: position + 1].tolist()))
-            for path, positions in self._store.paths(batch)
+            for path, positions in self._paths(batch)
             for position in positions
         ]
         logits = np.full((len(texts), len(self._vocab)), -np.inf, dtype=np.float32)

@@ -18,6 +18,8 @@ class EncodedPrompt:
     tokens: list[int]
     roles: tuple[str, ...] = ()
     """For messages, the role of each turn. The last turn is open."""
+    keys: tuple[Any, ...] = ()
+    """Where the tokens do not say all about the KV: what the prefix tree knows each by."""
 
 
 def encode_prompt(vocab: Vocabulary, prompt: Prompt) -> EncodedPrompt:

@@ -137,6 +137,22 @@ class PhaseSeconds(Mapping[str, float]):
         return repr(dict(self))
 
 
+class QueueRecord(NamedTuple):
+    """The engine's queues at a step, in runs, and what happened to this run while it waited."""
+
+    running: int = 1
+    waiting: int = 0
+    swapped: int = 0
+    waited_steps: int = 0
+    """The passes that went by without it."""
+    preempted_tokens: int = 0
+    """The tokens whose KV it had to give up."""
+    swapped_tokens: int = 0
+    """Those of them that went to host memory. The others are computed again."""
+    restored_tokens: int = 0
+    """The tokens whose KV came from host memory."""
+
+
 @dataclass(slots=True)
 class StepRecord:
     """One round of the run: every branch acts, the model runs, and the tokens are drawn."""
@@ -154,6 +170,8 @@ class StepRecord:
     """Spent on masks by another thread during the pass, and so not a part of the wall time."""
     evicted_tokens: int = 0
     """The tokens whose KV was freed to make room for the step."""
+    queue: QueueRecord | None = None
+    """None if the run had the engine to itself, and room."""
 
     @property
     def wall_seconds(self) -> float:

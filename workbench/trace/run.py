@@ -78,6 +78,11 @@ class Run:
         return self._first_output.value
 
     @property
+    def approximate(self) -> bool:
+        """Whether the prompt's KV had been shifted, so that its tokens alone give other logits."""
+        return self.environment.get("prompt_kv") == "shifted"
+
+    @property
     def _first_output(self) -> Output:
         if not self.outputs:
             raise InputError("every branch was pruned, so there is no output; see run.pruned")
@@ -151,7 +156,12 @@ class Run:
         """Whether the run has a trace, and its model and program are at hand."""
         return self.replayer is not None and self.replayer.host is not None
 
+    def _refuse_approximate(self) -> None:
+        if self.approximate:
+            raise ReplayError("this takes a replay, and the run does not keep its shifted KV")
+
     def _replayer(self) -> Replayer:
+        self._refuse_approximate()
         if self.replayer is None or not self.can_replay:
             program = f", {self.program}(...)" if self.program else ""
             raise ReplayError(
@@ -167,6 +177,7 @@ class Run:
         """
         if not hasattr(lm, "_replayer_for"):
             raise InputError(f"lm must be a model from wb.load or wb.toy, not {lm!r:.80}")
+        self._refuse_approximate()
         self.replayer = lm._replayer_for(self, program, options)
         return self
 
@@ -202,9 +213,8 @@ class Run:
         return {**vars(self), "replayer": None}
 
     def __repr__(self) -> str:
-        return summary.describe_run(
-            self.model, self.usage, self.outputs, self.variables, self.error
-        )
+        model = f"{self.model} (approximate)" if self.approximate else self.model
+        return summary.describe_run(model, self.usage, self.outputs, self.variables, self.error)
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
         return {"text/plain": repr(self), "text/html": display.views().snapshot_html(self)}

@@ -7,7 +7,15 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from workbench.trace.candidates import Candidate, Candidates
-from workbench.trace.records import PHASES, BranchPath, Event, StepRecord, TokenKind, TokenRecord
+from workbench.trace.records import (
+    PHASES,
+    BranchPath,
+    Event,
+    QueueRecord,
+    StepRecord,
+    TokenKind,
+    TokenRecord,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -101,4 +109,7 @@ def step_table(steps: Sequence[StepRecord]) -> "pd.DataFrame":
         table[phase] = pd.Series([step.seconds[phase] for step in steps], dtype=float)
     table["wall"] = pd.Series([step.wall_seconds for step in steps], dtype=float)
     table["overlapped_mask"] = pd.Series([step.overlapped_seconds for step in steps], dtype=float)
+    queues = [step.queue or QueueRecord() for step in steps]
+    for name in QueueRecord._fields:
+        table[name] = pd.Series([getattr(queue, name) for queue in queues], dtype=int)
     return pd.DataFrame(table).rename_axis("step")

@@ -26,7 +26,7 @@ def summarise(
     A mean is over seeds first, so every distinct prompt weighs the same. Failed cells are left out,
     or score `failed_as`. Bounds are NaN where the scores say nothing of their spread: there is one
     prompt, one is infinite, or all are equal and the metric is not 0/1. They are formulas, so
-    `seed` does not change them.
+    `seed` does not change them. If cells that did not fail lack a value, `m_missing` counts them.
     """
     cells, alpha = Cells(table, failed_as), error_rate(confidence)
     check_integer("seed", seed, minimum=0)
@@ -50,5 +50,10 @@ def summarise(
             record += [mean(scores), *interval(scores, alpha, binary=metric.binary)]
         records.append(record)
     frame = pd.DataFrame(records, index=cells.index, columns=columns)
+    for name, metric in measured.items():
+        lacking = np.isnan(metric.values) & ~cells.failed
+        if lacking.any():
+            counts = [int(lacking[rows].sum()) for rows in cells.rows]
+            frame.insert(list(frame).index(f"{name}_high") + 1, f"{name}_missing", counts)
     frame.attrs = {"confidence": confidence}
     return frame

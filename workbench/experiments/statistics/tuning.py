@@ -41,13 +41,10 @@ def best_by_budget(
     """
     cells, alpha = Cells(table, failed_as), error_rate(confidence)
     seed = check_integer("seed", seed, minimum=0)
-    if higher_is_better is None:
-        higher_is_better = metric not in LOWER_IS_BETTER
-    if not isinstance(higher_is_better, bool | np.bool_):
-        raise InputError(f"higher_is_better must be True or False, not {higher_is_better!r}")
+    sign = direction(metric, higher_is_better)
     if "family" not in table:
         raise InputError("the table lacks the column 'family'")
-    measured, sign = cells.metric(metric), 1 if higher_is_better else -1
+    measured = cells.metric(metric)
     if len(infinite := table["strategy"][np.isinf(measured.values)]):
         raise InputError(
             f"{metric!r} is infinite in a cell of {infinite.iloc[0]!r}, so it has no expected "
@@ -62,8 +59,17 @@ def best_by_budget(
         records += [(*key, budget, *point, len(scores)) for budget, point in enumerate(curve, 1)]
     columns = [*labels, "budget", "score", "low", "high", "tuned_score", "prompts"]
     frame = pd.DataFrame(records, columns=columns)
-    frame.attrs = {"metric": metric, "higher_is_better": higher_is_better, "confidence": confidence}
+    frame.attrs = {"metric": metric, "higher_is_better": sign > 0, "confidence": confidence}
     return frame
+
+
+def direction(metric: str, higher_is_better: bool | None) -> int:
+    """1 if higher is better, and -1 if lower is."""
+    if higher_is_better is None:
+        return -1 if str(metric) in LOWER_IS_BETTER else 1
+    if not isinstance(higher_is_better, bool | np.bool_):
+        raise InputError(f"higher_is_better must be True or False, not {higher_is_better!r}")
+    return 1 if higher_is_better else -1
 
 
 def _scores(cells: Cells, metric: Metric, settings: list[int]) -> Floats:
@@ -83,7 +89,7 @@ def _curve(
     if not prompts:
         return [(math.nan, *NO_BOUNDS, math.nan)] * settings
     means = scores.mean(axis=0)
-    tuned = means @ _chances(sign * means)
+    tuned = means @ chances(sign * means)
     if prompts == 1:  # nothing can be held out, but a budget of one involves no choice
         return [(math.nan if b else tuned[0], *NO_BOUNDS, tuned[b]) for b in range(settings)]
 
@@ -109,13 +115,13 @@ def _cross_validate(scores: Floats, sign: int, rng: np.random.Generator) -> tupl
         fold_of, held_out = rng.permutation(len(scores)) % folds, np.empty_like(scores)
         for fold in range(folds):
             held = fold_of == fold
-            held_out[held] = scores[held] @ _chances(sign * scores[~held].mean(axis=0))
+            held_out[held] = scores[held] @ chances(sign * scores[~held].mean(axis=0))
         total += held_out
         by_repeat.append(held_out.mean(axis=0))
     return total / _REPEATS, np.array(by_repeat)
 
 
-def _chances(merits: Floats) -> Floats:
+def chances(merits: Floats) -> Floats:
     """[settings, budgets]: the chance that a setting is the best of those tried. Ties share it."""
     ordered, among_worst = np.sort(merits), _among_worst(len(merits))
     worse, no_better = ordered.searchsorted(merits, "left"), ordered.searchsorted(merits, "right")

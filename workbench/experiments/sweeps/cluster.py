@@ -6,7 +6,7 @@ import pickle
 import sys
 import threading
 from collections.abc import Callable, Generator, Iterable
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -107,7 +107,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _model, (self._digests[value], value._recipe)
         if isinstance(value, Vocabulary) and value is self._lm.vocab:
             return getattr, (self._lm, "vocab")
-        if isinstance(value, type | FunctionType) and is_users(name := value.__module__):
+        code = isinstance(value, type | FunctionType | ModuleType)
+        if code and is_users(name := getattr(value, "__module__", value.__name__)):
             known = cloudpickle.list_registry_pickle_by_value()
             if name in sys.modules and name not in known:
                 cloudpickle.register_pickle_by_value(sys.modules[name])
@@ -142,7 +143,12 @@ def _model(digest: str, recipe: Callable[[], LM]) -> LM:
 
 
 def _run_chunk(work: bytes, batch_size: int) -> list[Outcome]:
-    lm, tasks = pickle.loads(work)
+    try:
+        lm, tasks = pickle.loads(work)
+    except WorkbenchError:
+        raise
+    except Exception as error:
+        raise InputError(f"a worker cannot load the strategies. {describe(error)}") from error
     return [
         outcome._replace(run=file.to_bytes(outcome.run))
         if isinstance(outcome.run, Run)

@@ -44,11 +44,13 @@ def conduct(
                     store.add(tick.ended)
                     show(tick)
             store.flush()
-            results = Results(plan.outline, store, plan)
+            plan.excuse_drift()
+            results = Results(plan.outline, store, plan, without=metrics)
             _add_metrics(results, metrics)
         except BaseException as cause:
             store.flush()
-            vars(cause)["results"] = Results(plan.outline, store, plan)
+            plan.excuse_drift()
+            vars(cause)["results"] = Results(plan.outline, store, plan, without=metrics)
             resume = "; the same call goes on from there" if folder else ""
             cause.add_note(f"The cells that had ended are in sys.last_value.results{resume}.")
             raise
@@ -77,7 +79,7 @@ def cluster_module() -> Any:
 
 def _add_metrics(results: Results, metrics: dict[str, Metric]) -> None:
     """A metric that fails must not cost the cells."""
-    for error in results._measure(metrics):
+    for error in results._measure(metrics).values():
         warnings.warn(
             f"{error}. It is left out: mend it, and call results.add_metrics",
             WorkbenchWarning,

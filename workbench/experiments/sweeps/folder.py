@@ -9,7 +9,7 @@ import json
 import os
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
@@ -38,6 +38,7 @@ _MANIFEST = "workbench-sweep.json"
 _SCHEMA = pa.schema(
     [*((name, pa.string()) for name in ("key", *TEXTS)), *((n, pa.float64()) for n in MEASURES)]
 )
+_CELL = "__cell__"
 _LEAST_WAIT, _MOST_WAIT, _MOST_PENDING = 0.25, 30.0, 2000
 
 
@@ -93,7 +94,8 @@ class Folder(Store):
 
     def _begin(self, outline: Outline) -> None:
         """Record the outline, unless it is the latest already."""
-        data = json.dumps(Encoder()(_flatten(outline))).encode()
+        encode = Encoder()
+        data = json.dumps(encode(_flatten(outline))).encode()
         earlier = self._numbered("sweeps", "json")
         if earlier and earlier[-1].read_bytes() == data:
             self._revision = earlier[-1]
@@ -106,9 +108,21 @@ class Folder(Store):
                 WorkbenchWarning,
                 stacklevel=6,
             )
+        if encode.unsaved:
+            warnings.warn(
+                f"the dataset has values that are not plain data, such as {encode.unsaved[0]:.60}; "
+                "the folder keeps only descriptions of them",
+                WorkbenchWarning,
+                stacklevel=6,
+            )
         number = _number(earlier[-1]) + 1 if earlier else 0
         self._revision = self.path / "sweeps" / f"{number:04}.json"
         write_atomically(self._revision, data)
+        same = (
+            path.with_suffix(".parquet") for path in reversed(earlier) if path.read_bytes() == data
+        )
+        if metrics := next(filter(Path.exists, same), None):
+            write_atomically(self._revision.with_suffix(".parquet"), metrics.read_bytes())
 
     def read_outline(self, revision: int) -> Outline:
         """Also chooses the sweep that metrics are loaded from and saved to."""
@@ -155,16 +169,26 @@ class Folder(Store):
         return file.load(self._run_path(key)) if self._run_path(key).exists() else None
 
     def save_metrics(self, metrics: pd.DataFrame, basis: str) -> None:
-        table = pa.Table.from_pandas(metrics).replace_schema_metadata({"basis": basis})
-        _write_parquet(self._revision.with_suffix(".parquet"), table)
+        if (stored := self._stored_metrics()) and stored[1] == basis:
+            order = list(dict.fromkeys([*stored[0], *metrics]))
+            others = stored[0].drop(columns=metrics.columns, errors="ignore")
+            metrics = others.join(metrics, how="outer")[order]
+        table = pa.Table.from_pandas(metrics.rename_axis(_CELL).reset_index(), preserve_index=False)
+        path = self._revision.with_suffix(".parquet")
+        _write_parquet(path, table.replace_schema_metadata({"basis": basis}))
 
-    def load_metrics(self, basis: str) -> pd.DataFrame | None:
+    def _stored_metrics(self) -> tuple[pd.DataFrame, str] | None:
         if not (path := self._revision.with_suffix(".parquet")).exists():
             return None
         with _reading(path, "; delete it, and add the metrics again") as data:
             table = _parquet(data).read(use_threads=False)
-        metrics: pd.DataFrame = table.to_pandas()
-        if table.schema.metadata[b"basis"] == basis.encode():
+            return table.to_pandas().set_index(_CELL), table.schema.metadata[b"basis"].decode()
+
+    def load_metrics(self, basis: str, without: Collection[str]) -> pd.DataFrame | None:
+        if (stored := self._stored_metrics()) is None:
+            return None
+        metrics = stored[0].drop(columns=list(without), errors="ignore")
+        if stored[1] == basis or metrics.columns.empty:
             return metrics
         warnings.warn(
             f"the folder has gained cells since {', '.join(metrics.columns)} were worked out, "

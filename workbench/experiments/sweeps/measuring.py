@@ -10,6 +10,7 @@ from workbench.engine.engine import Engine
 from workbench.engine.request import Request
 from workbench.errors import ModelError, WorkbenchError, describe
 from workbench.experiments.sweeps.columns import MEASURES
+from workbench.sampling.stopping import FinishReason
 from workbench.trace.run import Run
 
 
@@ -80,9 +81,18 @@ def _outcome(key: str, driver: Driver, late: Request | None) -> Outcome:
 
 def _of_answer(run: Run, late: Request | None) -> dict[str, Any]:
     output = run.outputs[0]
+    if output.finish_reason == FinishReason.DEAD_END:  # giving up early must not score well
+        return {
+            "text": output.text,
+            "finish_reason": "dead_end",
+            "tokens": len(output.tokens),
+            "valid": 0.0,
+        }
     logprobs = [logprob for logprob in output.logprobs if not math.isnan(logprob)]
     logprobs += [score.logprob for score in late.scores()] if late else []
     logprob, complete = math.fsum(logprobs), output.complete
+    if complete is None and (constraint := run.settings["constraint"]) is not None:
+        complete = constraint.matches(output.data)
     path = run.path(output.last_record)
     kept = [record.mask_kept for record in path if record.draw is not None]
     return {

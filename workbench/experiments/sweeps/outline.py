@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from workbench.experiments.sweeps.prompts import Item
@@ -43,6 +44,20 @@ class Outline:
         rest, seed = divmod(cell, len(self.seeds))
         rest, prompt = divmod(rest, len(self.items))
         return Place(*divmod(rest, len(self.strategies)), prompt, seed)
+
+    def cell(self, model: str, strategy: str, prompt: int, seed: int) -> int:
+        models, strategies, seeds = self._indices
+        row = (models[model] * len(strategies) + strategies[strategy]) * len(self.items) + prompt
+        return row * len(seeds) + seeds[seed]
+
+    @cached_property
+    def _indices(self) -> list[dict[Any, int]]:
+        axes: list[list[Any]] = [
+            [m.name for m in self.models],
+            [s.name for s in self.strategies],
+            self.seeds,
+        ]
+        return [{label: index for index, label in enumerate(axis)} for axis in axes]
 
     def changes_since(self, old: "Outline") -> list[str]:
         """What has kept its name or its place, but is no longer the same."""

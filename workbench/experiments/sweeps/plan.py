@@ -1,10 +1,13 @@
 """What a sweep is asked to do, checked before any of it runs."""
 
+import contextlib
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+from cachetools import LRUCache
 
 from workbench.control.job import Job
 from workbench.control.script import check_program
@@ -19,6 +22,14 @@ from workbench.text.prompt import EncodedPrompt
 from workbench.trace.storage.values import describe_value
 
 _SET_BY_THE_SWEEP = {"n": "for more samples, give more seeds", "seed": "pass seeds=[...]"}
+
+_drifted: LRUCache[str, str] = LRUCache(maxsize=100_000)
+"""Code that keeps a count or a cache has another fingerprint once it has run. This has the old."""
+
+
+def _steady(value: object) -> str:
+    digest = fingerprint(value)
+    return _drifted.get(digest, digest)
 
 
 @dataclass(frozen=True)
@@ -47,7 +58,7 @@ class Variant:
             job = self.job(EncodedPrompt([]), row, 0)
         except Exception as error:  # its cells will fail in the same way
             return fingerprint(describe(error))
-        return fingerprint((job.program, job.settings, job.trace, job.limits))
+        return _steady((job.program, job.settings, job.trace, job.limits, self.parameters))
 
 
 class Task(NamedTuple):
@@ -74,14 +85,14 @@ class Plan:
         keyed: bool,
     ) -> None:
         """Only a `keyed` plan, whose cells are to be recognised later, takes fingerprints."""
+        for lm in models.values():
+            lm.engine.check_open()
         self.models, self.variants = list(models.values()), variants
         if any(item.is_tokens for item in items):
             for other in self.models[1:]:
                 self.models[0].vocab.check_same(other.vocab)
         self._prompts = [_encode_all(items, lm) for lm in self.models]
-        entries = [
-            ModelEntry(name, fingerprint(lm) if keyed else "") for name, lm in models.items()
-        ]
+        entries = [ModelEntry(name, _steady(lm) if keyed else "") for name, lm in models.items()]
         by_row = [_digests(variant, items) if keyed else [] for variant in variants]
         strategies = [
             StrategyEntry(v.name, v.family, v.parameters, _overall(v, digests) if keyed else "")
@@ -90,6 +101,23 @@ class Plan:
         count = len(entries) * len(variants) * len(items) * len(seeds)
         keys = self._keys(entries, by_row, seeds) if keyed else map(str, range(count))
         self.outline = Outline(entries, strategies, items, seeds, list(keys))
+        self._digests = self._all_digests() if keyed else []
+
+    def _all_digests(self) -> list[str]:
+        digests = [_steady(lm) for lm in self.models]
+        for variant in self.variants:
+            by_row = _digests(variant, self.outline.items)
+            digests += [_overall(variant, by_row), *by_row]
+        return digests
+
+    def excuse_drift(self) -> None:
+        """What has changed by being run is to count as it did before."""
+        with contextlib.suppress(WorkbenchError):  # then the next sweep says what is wrong
+            for before, now in zip(
+                self._digests, self._digests and self._all_digests(), strict=True
+            ):
+                if now != before:
+                    _drifted[now] = before
 
     def _keys(
         self, models: list[ModelEntry], by_row: list[list[str]], seeds: list[int]
@@ -140,7 +168,7 @@ def _digests(variant: Variant, items: Sequence[Item]) -> list[str]:
 
 def _overall(variant: Variant, digests: list[str]) -> str:
     if isinstance(variant.strategy, PerPrompt):
-        return fingerprint((variant.strategy, sorted(variant.defaults.items())))
+        return _steady((variant.strategy, sorted(variant.defaults.items())))
     return digests[0]
 
 
@@ -173,6 +201,7 @@ def read_variants(given: object, defaults: Mapping[str, Any]) -> list[Variant]:
             f'strategies must be a dict by name, such as {{"min-p": [wb.MinP(0.1)]}}, '
             f"not {given!r:.80}"
         )
+    defaults = _reusable(defaults)
     Variant("", "", {}, None, defaults).job(EncodedPrompt([]), {}, 0)
     variants = []
     for family, strategy in given.items():
@@ -191,12 +220,17 @@ def _variant(
     shown = {check_column_name(name, "a parameter"): _plain(v) for name, v in parameters.items()}
     pairs = (f"{n}={v:.10g}" if isinstance(v, float) else f"{n}={v}" for n, v in shown.items())
     name = f"{family} ({', '.join(pairs)})" if shown else family
-    if isinstance(strategy, Iterator):  # it is read once for each cell
-        strategy = list(strategy)
-    variant = Variant(name, family, shown, strategy, defaults)
+    variant = Variant(name, family, shown, _reusable(strategy), defaults)
     if not isinstance(strategy, PerPrompt):
         variant.job(EncodedPrompt([]), {}, 0)
     return variant
+
+
+def _reusable(value: Any) -> Any:
+    """Stages and stop rules are read once for each cell, which an iterator cannot be."""
+    if isinstance(value, Mapping):
+        return {name: _reusable(option) for name, option in value.items()}
+    return list(value) if isinstance(value, Iterator) else value
 
 
 def _plain(value: object) -> object:

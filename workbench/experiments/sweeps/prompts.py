@@ -1,11 +1,13 @@
 """From a dataset and a template to prompts."""
 
 import os
+import re
 import string
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from workbench.errors import InputError, describe
@@ -84,8 +86,19 @@ def _is_messages(value: object) -> bool:
     return isinstance(value, list | tuple) and bool(value) and isinstance(value[0], Mapping)
 
 
+def _listed(value: Any) -> Any:
+    """pandas holds a list in a cell as an array of objects, which a folder could not store."""
+    if isinstance(value, Mapping):
+        return {name: _listed(part) for name, part in value.items()}
+    if isinstance(value, np.ndarray) and value.ndim:
+        return [_listed(part) for part in value.tolist()]
+    return None if value is pd.NA or value is pd.NaT else value
+
+
 def _fill(entry: Any, template: Template | None) -> tuple[Any, Row, Spans]:
-    row = dict(entry) if isinstance(entry, Mapping) else {"prompt": entry}
+    if isinstance(entry, pd.DataFrame):
+        raise InputError("it is a table; a Hugging Face dataset needs .with_format(None)")
+    row: Row = _listed(entry) if isinstance(entry, Mapping) else {"prompt": entry}
     if template is None and not isinstance(entry, Mapping):
         return entry, row, ()
     if template is None:
@@ -122,7 +135,8 @@ def _format(template: str, row: Row) -> tuple[str, Spans]:
                 fields.append((len(text), len(text) + len(value)))
                 text += value
     except (ValueError, TypeError) as error:
-        hint = "" if "has no value" in str(error) else "; a brace of its own is written {{ or }}"
+        named = isinstance(error, InputError) and bool(re.fullmatch(r"[\w -]+", name or ""))
+        hint = "" if named else "; a brace of its own is written {{ or }}"
         raise InputError(f"the template cannot be filled: {error}{hint}") from error
     if not fields:
         raise InputError(f"the template names none of the columns {list(row)}")

@@ -1,5 +1,6 @@
 """Where a sweep's cells are kept."""
 
+from collections.abc import Collection
 from typing import Any
 
 import pandas as pd
@@ -32,7 +33,7 @@ class Store:
         return file.from_bytes(run, "the worker's run") if isinstance(run, bytes) else run
 
     def save_metrics(self, metrics: pd.DataFrame, basis: str) -> None:
-        """`basis` tells which cells they were worked out from."""
+        """Add columns that are indexed by cell. `basis` tells which cells had ended."""
 
-    def load_metrics(self, basis: str) -> pd.DataFrame | None:
+    def load_metrics(self, basis: str, without: Collection[str]) -> pd.DataFrame | None:
         return None

@@ -11,7 +11,10 @@ from workbench.errors import FileError, InputError
 def as_path(path: str | os.PathLike[str]) -> Path:
     if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in str(path):
         raise InputError(f"expected the path of a file, not {path!r:.80}")
-    return Path(path).expanduser()
+    try:
+        return Path(path).expanduser()
+    except RuntimeError:
+        raise InputError(f"{os.fspath(path)} is in the home folder of no known user") from None
 
 
 def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:

@@ -19,6 +19,7 @@ from workbench.trace.records import (
     MaskSource,
     Output,
     PhaseSeconds,
+    QueueRecord,
     StageRecord,
     StepRecord,
     TokenKind,
@@ -62,6 +63,7 @@ _STEP: Fields = {
         "batch_size forward_passes computed_tokens reused_tokens overlapped_seconds evicted_tokens"
     ),
     "seconds": PhaseSeconds,
+    "queue": lambda queue: queue and QueueRecord(*queue),
 }
 _EVENT = _as_is("step branch text after")
 _TABLES: dict[str, tuple[Callable[..., Any], Fields]] = {
@@ -112,7 +114,8 @@ def flatten(run: Run) -> tuple[Plain, np.ndarray]:
 
 
 def build(plain: Plain, candidates: np.ndarray) -> Run:
-    tables = {}
+    tables, steps = {}, plain["step_records"]
+    steps.setdefault("queue", [None] * len(steps["seconds"]))  # the column is optional
     for table, (kind, fields) in _TABLES.items():
         columns = [_values(plain[table][name], convert) for name, convert in fields.items()]
         rows = zip(*columns, strict=True)

@@ -7,14 +7,14 @@ own bytecode alone, and the workbench's with its name, since its seeded outputs 
 
 import copyreg
 import dataclasses
-import dis
 import functools
+import importlib.util
 import sys
 import sysconfig
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, MappingView
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -22,10 +22,9 @@ import torch
 import xxhash
 
 from workbench.errors import InputError
+from workbench.fingerprint.uses import Uses
 
 _ATOMS = (type(None), bool, int, float, complex, str, type(...))
-_LOADS = ("LOAD_GLOBAL", "LOAD_NAME")
-_ADDING = {"add", "append", "appendleft", "extend", "insert", "put", "setdefault", "update"}
 _BOOKKEEPING = {
     "__abstractmethods__",
     "__annotate_func__",
@@ -59,6 +58,13 @@ def fingerprint(value: object) -> str:
         ) from None
 
 
+def bytes_of(tensor: torch.Tensor) -> memoryview:
+    """On the CPU, with no copy."""
+    if not tensor.numel():
+        return memoryview(b"")
+    return tensor.detach().contiguous().view(-1).view(torch.uint8).numpy(force=True).data
+
+
 @functools.cache
 def _is_installed(file: str) -> bool:
     path = Path(file).resolve()
@@ -72,10 +78,12 @@ def _is_ours(module: str | None) -> bool:
 
 def is_users(module: str | None) -> bool:
     """Whether the module of this name is a notebook, or a file that is not installed."""
-    if _is_ours(module) or (module or "").partition(".")[0] in sys.stdlib_module_names:
+    package = (module or "").partition(".")[0]
+    if _is_ours(package) or package in sys.stdlib_module_names:
         return False
-    file = getattr(sys.modules.get(module or ""), "__file__", None)
-    return module == "__main__" or file is None or not _is_installed(file)
+    found = sys.modules.get(package)
+    file = getattr(found, "__file__", None) or next(iter(getattr(found, "__path__", ())), None)
+    return package == "__main__" or file is None or not _is_installed(file)
 
 
 class _Walk:
@@ -113,8 +121,7 @@ class _Walk:
         elif kind in (set, frozenset):
             yield from ("set", memoryview(b"".join(sorted(map(self.digest, value)))))
         elif isinstance(value, torch.Tensor) and not value.is_sparse:
-            flat = value.detach().contiguous().view(-1).view(torch.uint8)
-            yield from (str(value.dtype), *value.shape, flat.numpy(force=True).data)
+            yield from (str(value.dtype), *value.shape, bytes_of(value))
         elif kind is np.ndarray and not value.dtype.hasobject:
             yield from (str(value.dtype), *value.shape, memoryview(value.tobytes()))
         elif kind is FunctionType:
@@ -126,6 +133,11 @@ class _Walk:
             yield value.co_exceptiontable
         elif isinstance(value, ModuleType):
             yield value.__name__
+            if is_users(value.__name__):
+                yield {n: part for n, part in list(vars(value).items()) if not n.startswith("__")}
+        elif isinstance(value, MappingProxyType | MappingView):
+            view: Any = value.items() if isinstance(value, MappingProxyType) else value
+            yield list(view)
         else:
             yield from _object_parts(value)
 
@@ -141,33 +153,48 @@ def _class_parts(kind: type) -> Iterator[Any]:
 
 def _function_parts(function: FunctionType) -> Iterator[Any]:
     code = function.__code__
+    if function.__doc__ and code.co_consts[:1] == (function.__doc__,):
+        code = code.replace(co_consts=(None, *code.co_consts[1:]))
     yield function.__name__ if _is_ours(function.__module__) else code
-    codes = list(_nested(code))
-    rebound, added_to = _written(codes)
-    users = is_users(function.__globals__.get("__name__"))
+    uses = Uses(code)
     reached = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
     values = {name: cell.cell_contents for name, cell in reached.items() if _is_filled(cell)}
-    if users:
-        yield function.__defaults__, function.__kwdefaults__
-        loads = (i for one in codes for i in dis.get_instructions(one) if i.opname in _LOADS)
+    if is_users(function.__globals__.get("__name__")):
+        yield function.__defaults__, function.__kwdefaults__, vars(function)
         known = function.__globals__
-        values |= {i.argval: known[i.argval] for i in loads if i.argval in known}
-    attributes = sorted({name for one in codes for name in one.co_names})
+        values |= {name: known[name] for name in uses.globals if name in known}
+        yield [_imported(*wanted, known.get("__package__")) for wanted in uses.imports]
     for name, value in values.items():
-        # A log, a counter or a cache changes by running the code, which is no change to the code.
-        if name in rebound or (name in added_to and isinstance(value, list | dict | set | deque)):
-            continue
-        yield name, value
-        yield from _used_of(value, attributes, set())
+        # A log or a counter changes by running the code, and has no bearing on what it does.
+        logs = name not in uses.read and isinstance(value, int | float | list | dict | set | deque)
+        if isinstance(value, ModuleType) and name not in uses.whole:
+            yield name, list(_used_of(value, uses.attributes, set()))
+        elif not logs:
+            yield name, value
 
 
-def _used_of(module: object, attributes: list[str], seen: set[str]) -> Iterator[Any]:
-    """What code that names these attributes may take from a module of the user's."""
-    if isinstance(module, ModuleType) and is_users(module.__name__) and module.__name__ not in seen:
+def _imported(name: str, level: int, package: str | None) -> ModuleType | None:
+    """A module of the user's that a function imports when it runs."""
+    try:
+        name = importlib.util.resolve_name("." * level + name, package)
+        spec = importlib.util.find_spec(name.partition(".")[0])
+        place = spec and (spec.origin or next(iter(spec.submodule_search_locations or ()), None))
+        if place and Path(place).exists() and not _is_installed(place) and not _is_ours(name):
+            return importlib.import_module(name)
+    except Exception:  # the function will fail in the same way, and say so
+        pass
+    return None
+
+
+def _used_of(module: ModuleType, attributes: list[str], seen: set[str]) -> Iterator[Any]:
+    """What code that names these attributes may take from a module."""
+    yield module.__name__
+    if is_users(module.__name__) and module.__name__ not in seen:
         seen.add(module.__name__)
         for value in [vars(module)[name] for name in attributes if name in vars(module)]:
-            yield value
-            yield from _used_of(value, attributes, seen)
+            yield from (
+                _used_of(value, attributes, seen) if isinstance(value, ModuleType) else [value]
+            )
 
 
 def _is_filled(cell: Any) -> bool:
@@ -178,33 +205,6 @@ def _is_filled(cell: Any) -> bool:
     return True
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested(constant)
-
-
-def _written(codes: list[CodeType]) -> tuple[set[str], set[str]]:
-    """The outer names that the code assigns to, and those whose value it adds to."""
-    rebound, loaded, targets = set(), {}, set()
-    for code in codes:
-        for step in dis.get_instructions(code):
-            # `log.append` and `cache[key]` start in the source where their name does.
-            place = step.positions and (step.positions.lineno, step.positions.col_offset)
-            if step.opname == "STORE_GLOBAL" or (
-                step.opname == "STORE_DEREF" and step.argval in code.co_freevars
-            ):
-                rebound.add(step.argval)
-            elif step.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):
-                loaded[place] = step.argval
-            elif step.opname == "STORE_SUBSCR" or (
-                step.opname in ("LOAD_ATTR", "LOAD_METHOD") and step.argval in _ADDING
-            ):
-                targets.add(place)
-    return rebound, {loaded[place] for place in targets & loaded.keys()}
-
-
 def _object_parts(value: Any) -> Iterator[Any]:
     kind: Any = type(value)
     yield kind
@@ -212,7 +212,7 @@ def _object_parts(value: Any) -> Iterator[Any]:
         yield value.fget
     elif isinstance(value, functools.cached_property):
         yield value.func
-    elif "__wrapped__" in getattr(value, "__dict__", ()) or kind in (staticmethod, classmethod):
+    elif kind in (staticmethod, classmethod, type(_is_installed)):  # the last is functools.cache's
         yield value.__wrapped__
     elif _is_ours(kind.__module__) and dataclasses.is_dataclass(value):
         yield [getattr(value, field.name) for field in dataclasses.fields(value)]

@@ -1,0 +1,163 @@
+"""Dropping a span, exactly or by shifting; and conversations."""
+
+import pytest
+import tiny
+import torch
+import transformers
+
+import workbench as wb
+
+TOKENS = list(range(10, 40))
+KEPT = TOKENS[:4] + TOKENS[14:]
+REPLY = {"max_tokens": 4, "seed": 0, "constraint": wb.Regex("[a-z]+")}
+
+
+def shifted_by_transformers(model):
+    """transformers' own cache, cut, with its keys turned by its own rotary code."""
+    cache = transformers.DynamicCache()
+    with torch.no_grad():
+        model(torch.tensor([TOKENS[:-1]]), past_key_values=cache)
+        rotary = model.model.rotary_emb
+        cos, sin = (
+            t / rotary.attention_scaling for t in rotary(torch.zeros(1), torch.tensor([[-10]]))
+        )
+        for layer in cache.layers:
+            moved = layer.keys[:, :, 14:]
+            _, moved = transformers.models.llama.modeling_llama.apply_rotary_pos_emb(
+                moved, moved, cos, sin
+            )
+            layer.keys = torch.cat([layer.keys[:, :, :4], moved], 2)
+            layer.values = torch.cat([layer.values[:, :, :4], layer.values[:, :, 14:]], 2)
+        return (
+            model(torch.tensor([TOKENS[-1:]]), past_key_values=cache).logits[0, -1].log_softmax(-1)
+        )
+
+
+@pytest.mark.parametrize("kind", ["llama", "gpt2", "bloom"])
+def test_an_exact_drop(kind):
+    model = tiny.tiny_model(kind)
+    seq = tiny.quiet_lm(model).sequence(TOKENS)
+    seq.logprobs()
+    seq.drop(4, 14)
+    assert (seq.tokens, seq.approximate) == (KEPT, False)
+    tiny.assert_close(seq.logprobs(), tiny.cold(model, KEPT)[-1])
+
+
+@pytest.mark.parametrize(
+    ("kind", "changes"),
+    [
+        ("llama", {}),
+        ("qwen3", {}),
+        ("llama", {"rope_parameters": {"rope_type": "yarn", "factor": 2.0, "rope_theta": 1e4}}),
+    ],
+)
+def test_a_shift_is_approximate_repeatable_and_kept_apart(kind, changes):
+    model = tiny.tiny_model(kind, **changes)
+    lm = tiny.quiet_lm(model, kv_tokens=32)
+    seq = lm.sequence(TOKENS)
+    seq.drop(4, 14, shift=True)
+    assert (seq.tokens, seq.approximate) == (KEPT, True)
+    run = lm.generate(seq, max_tokens=1)
+    assert (run.approximate, run.usage.computed_tokens) == (True, 1)
+    expected, exact = shifted_by_transformers(model), tiny.cold(model, KEPT)[-1]
+    assert (expected - exact).abs().max() > 1e-2
+    for _ in range(2):
+        tiny.assert_close(seq.logprobs(), expected)
+        tiny.assert_close(lm.sequence(KEPT).logprobs(), exact)
+        lm.engine.evict()
+    with pytest.raises(wb.ReplayError, match="shifted"):
+        run.branch(len(KEPT), 9)
+    seq.rewind(len(KEPT) - 4)
+    assert not seq.approximate
+
+
+def test_with_one_layer_a_shift_is_exact_however_often_it_is_made():
+    model = tiny.tiny_model(num_hidden_layers=1, max_position_embeddings=24)
+    seq = tiny.quiet_lm(model).sequence(TOKENS[:20])
+    for token in range(50, 90):
+        seq.append(token)
+        seq.drop(2, 3, shift=True)
+    tiny.assert_close(seq.logprobs(), tiny.cold(model, seq.tokens)[-1])
+
+
+def test_drops_that_cannot_be_made():
+    lm = tiny.quiet_lm(tiny.tiny_model("gpt2"))
+    seq = lm.sequence(TOKENS)
+    for arguments, message in [((4, 2), "no span"), ((0, 31), "no span"), ((-1, 2), "start")]:
+        with pytest.raises(wb.InputError, match=message):
+            seq.drop(*arguments)
+    for use in (lambda: seq.drop(1, 2, shift=True), lambda: lm.conversation(overflow="shift")):
+        with pytest.raises(wb.InputError, match="rotary"):
+            use()
+    with pytest.raises(wb.InputError, match="another model"):
+        tiny.uniform().generate(seq)
+    assert seq.tokens == TOKENS
+
+
+def roomy(**options):
+    return tiny.quiet_lm(tiny.tiny_model(max_position_embeddings=400), **options)
+
+
+def contents(chat):
+    return [message["content"] for message in chat.messages if message["role"] != "assistant"]
+
+
+def test_a_conversation_is_chat_that_reuses_its_kv():
+    lm = roomy()
+    chat, known = lm.conversation("Be brief."), 0
+    for text in ("Hello", "the cat <|end|>", "yes"):
+        messages = [*chat.messages, {"role": "user", "content": text}]
+        run = chat.say(text, **REPLY)
+        assert run.text == roomy().chat(messages, **REPLY).text == chat.messages[-1]["content"]
+        assert run.usage.cached_tokens >= known
+        known = run.usage.prompt_tokens
+    other = chat.fork()
+    other.rewind(2)
+    other.say("no", **REPLY)
+    chat.drop_oldest()
+    assert contents(other) == ["Be brief.", "Hello", "no"]
+    assert contents(chat) == ["Be brief.", "the cat <|end|>", "yes"]
+    with pytest.raises(wb.InputError, match="cannot drop 3 turns"):
+        chat.rewind(3)
+
+
+def test_a_failed_turn_leaves_the_conversation_as_it_was():
+    chat = roomy(kv_tokens=50).conversation(overflow="drop")
+    chat.say("Hello", **REPLY)
+    with pytest.raises(wb.ControllerError):
+        chat.say("the cat sat", tiny.controller(lambda seq: 1 / 0), max_tokens=40)
+    with pytest.raises(wb.ContextError):
+        chat.say("x" * 60)
+    assert contents(chat) == ["Hello"]
+
+
+@pytest.mark.parametrize("overflow", ["error", "drop", "shift"])
+def test_a_conversation_that_outgrows_the_context(overflow):
+    chat = tiny.quiet_lm(tiny.tiny_model()).conversation("Be brief.", overflow=overflow)
+    said = [f"the cat {number}" for number in range(12)]
+    if overflow == "error":
+        with pytest.raises(wb.ContextError, match="drop_oldest"):
+            [chat.say(text, **REPLY) for text in said]
+        return
+    runs = [chat.say(text, **REPLY) for text in said]
+    assert 1 < chat.turns < 12
+    assert contents(chat) == ["Be brief.", *said[-chat.turns :]]
+    assert runs[-1].prompt.tokens == chat._host.sequence(chat.messages[:-1]).tokens
+    assert chat.approximate == runs[-1].approximate == (overflow == "shift")
+    if overflow == "shift":
+        assert runs[-1].usage.computed_tokens < 25 < runs[-1].usage.prompt_tokens / 2
+    chat.drop_oldest(chat.turns, shift=True)
+    assert (contents(chat), chat.approximate) == (["Be brief."], False)
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("shift", [False, True])
+def test_smollm_remembers_what_was_kept(smollm, shift):
+    chat, options = (
+        smollm.conversation("You are a helpful assistant."),
+        {"sampler": wb.Greedy(), "max_tokens": 16},
+    )
+    chat.say("Name a colour.", **options)
+    chat.say("My dog is called Biscuit.", **options)
+    chat.drop_oldest(shift=shift)
+    assert "Biscuit" in chat.say("What is my dog called?", **options).text

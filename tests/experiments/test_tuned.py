@@ -1,0 +1,47 @@
+"""Comparing grids at an equal budget."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import toys
+
+import workbench as wb
+from workbench.experiments.statistics.tuned import compare_tuned
+
+
+def simulated(rng, truths, prompts=20):
+    rows = [
+        ("m", family, f"{family} {setting}", str(prompt), 0, None, truth + effect + rng.normal())
+        for prompt, effect in enumerate(rng.normal(0, 3, prompts))
+        for family, settings in truths.items()
+        for setting, truth in enumerate(settings)
+    ]
+    return pd.DataFrame(
+        rows, columns=["model", "family", "strategy", "prompt", "seed", "error", "x"]
+    )
+
+
+def test_a_larger_grid_gets_no_free_win_and_a_better_one_is_found():
+    rng = np.random.default_rng(0)
+    null = [
+        compare_tuned(simulated(rng, {"many": [0] * 12, "one": [0]}), "x", "one")
+        for _ in range(100)
+    ]
+    rows = pd.concat(null)
+    assert rows["significant"].mean() <= 0.1
+    assert abs(rows["difference"].mean()) < 0.15
+    table = simulated(rng, {"new": [0, 0, 0, 6], "old": [1, 3]}, prompts=400)
+    # Two settings of four hold the good one half of the time, and the rival always finds its best.
+    assert compare_tuned(table, "x", "old")["difference"].item() == pytest.approx(0, abs=0.3)
+    lowest = compare_tuned(table, "x", "old", higher_is_better=False)
+    assert lowest["difference"].item() == pytest.approx(-1, abs=0.3)
+    assert lowest["significant"].item()
+
+
+def test_on_a_sweep():
+    results = toys.sweep(prompts=[*toys.PROMPTS, "!!!"])
+    frame = results.compare_tuned("tokens", "top-k")
+    assert list(frame.index) == [name for name in toys.strategies() if name != "top-k"]
+    assert frame["failed"]["plain"] == 9
+    with pytest.raises(wb.InputError, match="smallest grid's 2"):
+        results.compare_tuned("tokens", "top-k", budget=3)

@@ -1,0 +1,1 @@
+"""What outlasts a call: conversations, and snapshots of KV."""

@@ -1,0 +1,174 @@
+"""A chat that keeps its messages, and with them its KV."""
+
+import copy
+from collections.abc import Mapping
+from collections.abc import Sequence as SequenceOf
+from dataclasses import replace
+from typing import Any, Literal, Protocol, Self, Unpack, get_args
+
+from workbench.control.controller import Controller
+from workbench.control.options import RunOptions, Settings
+from workbench.control.script import Script, check_program
+from workbench.engine.engine import Engine
+from workbench.engine.sequence import Sequence
+from workbench.errors import ContextError, InputError, check_integer
+from workbench.text.chat import Message, encode_messages
+from workbench.text.prompt import EncodedPrompt, encode_prompt
+from workbench.trace.run import Run
+
+Overflow = Literal["error", "drop", "shift"]
+
+
+class Host(Protocol):
+    engine: Engine
+
+    def _generate(self, prompt: EncodedPrompt, program: Any, options: Mapping[str, Any]) -> Run: ...
+
+
+class Conversation:
+    """From `lm.conversation`. A turn is a user's message and all that follows it until the next.
+
+    Unless it is `approximate`, a reply is what `lm.chat` gives for the same messages.
+    """
+
+    def __init__(self, host: Host, messages: SequenceOf[Message], overflow: Overflow) -> None:
+        if not isinstance(overflow, str) or overflow not in get_args(Overflow):
+            raise InputError(
+                f"overflow is one of {', '.join(get_args(Overflow))}, not {overflow!r}"
+            )
+        if not isinstance(messages, list | tuple):
+            raise InputError(
+                f"expected a system message or a list of messages, not {messages!r:.80}"
+            )
+        if overflow == "shift":
+            host.engine.runner.check_shifts()
+        # This finds a bad message, or a model with no template, now and not at the first turn.
+        encode_messages(host.engine.vocab, messages or [{"role": "user", "content": ""}])
+        self._host, self.overflow = host, overflow
+        self._messages: list[Message] = copy.deepcopy([dict(message) for message in messages])
+        self._sequence = Sequence(host.engine, [])
+        """The tokens that it last used. It holds any KV that was shifted."""
+
+    @property
+    def messages(self) -> list[Message]:
+        """A copy."""
+        return copy.deepcopy(self._messages)
+
+    @property
+    def turns(self) -> int:
+        return len(self._starts())
+
+    @property
+    def approximate(self) -> bool:
+        """Whether it rests on KV that was shifted."""
+        return self._sequence.approximate
+
+    def __repr__(self) -> str:
+        mark = ", approximate" if self.approximate else ""
+        lines = (
+            f"\n{message['role']}: {message.get('content')!r:.200}" for message in self._messages
+        )
+        return f"<Conversation of {self.turns} turn{'s' * (self.turns != 1)}{mark}>{''.join(lines)}"
+
+    def say(
+        self,
+        content: str,
+        program: Controller | Script | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Run:
+        """Add a user's message and the reply to it. The options are `generate`'s.
+
+        If the call fails or is interrupted, the conversation stays as it was.
+        """
+        if program is not None:
+            check_program(program)
+        draft, message = self.fork(), {"role": "user", "content": content}
+        draft._make_room(message, Settings().updated(options, RunOptions).max_tokens)
+        prompt = encode_prompt(self._host.engine.vocab, [*draft._messages, message])
+        draft._follow(prompt.tokens)
+        prompt = replace(draft._sequence._as_prompt(self._host.engine), roles=prompt.roles)
+        run = self._host._generate(prompt, program, options)
+        messages = [*draft._messages, message, {"role": "assistant", "content": run.text}]
+        self._messages, self._sequence = messages, draft._sequence
+        return run
+
+    def fork(self) -> Self:
+        """An independent conversation with the same past. No KV is copied."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _sequence=self._sequence.fork())
+        return twin
+
+    __copy__ = fork
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.fork()
+
+    def rewind(self, turns: int = 1) -> None:
+        """Take back the latest turns."""
+        if self._check_turns(turns):
+            self._messages = self._messages[: self._starts()[-turns]]
+            self._follow(self._tokens())
+
+    def drop_oldest(self, turns: int = 1, *, shift: bool = False) -> None:
+        """Forget the oldest turns, and keep what stands before them, such as a system message.
+
+        `shift` is that of `Sequence.drop`.
+        """
+        if not self._check_turns(turns):
+            return
+        draft, starts = self.fork(), [*self._starts(), len(self._messages)]
+        draft._messages = self._messages[: starts[0]] + self._messages[starts[turns] :]
+        new = draft._tokens()
+        if shift and draft.turns:
+            old = self._tokens()
+            start = _common_length(old, new)
+            end = start + len(old) - len(new)
+            if old[end:] != new[start:]:
+                raise InputError(
+                    "the chat template rewrites later turns when earlier ones go, "
+                    "so their KV cannot be shifted; drop them without shift"
+                )
+            draft._follow(old[: self._host.engine.max_length])
+            draft._sequence.drop(start, min(end, len(draft._sequence)), shift=True)
+        draft._follow(new)
+        self._messages, self._sequence = draft._messages, draft._sequence
+
+    def _starts(self) -> list[int]:
+        return [i for i, message in enumerate(self._messages) if message["role"] == "user"]
+
+    def _check_turns(self, turns: int) -> int:
+        if check_integer("turns", turns, minimum=0) > self.turns:
+            raise InputError(f"cannot drop {turns} turns from a conversation of {self.turns}")
+        return turns
+
+    def _tokens(self) -> list[int]:
+        return encode_messages(self._host.engine.vocab, self._messages) if self.turns else []
+
+    def _follow(self, tokens: list[int]) -> None:
+        """Make the sequence these tokens, keeping as much of its start as they share."""
+        sequence = self._sequence
+        shared = _common_length(sequence.tokens, tokens)
+        sequence.rewind(len(sequence) - shared)
+        sequence.append(tokens[shared : self._host.engine.max_length])
+
+    def _make_room(self, message: Message, max_tokens: int) -> None:
+        engine, trial = self._host.engine, self.fork()
+
+        def length() -> int:
+            return len(encode_messages(engine.vocab, [*trial._messages, message]))
+
+        while (
+            self.overflow != "error" and trial.turns and length() + max_tokens > engine.max_length
+        ):
+            trial.drop_oldest()
+        try:
+            engine.check_length(length(), "the conversation")
+        except ContextError as error:
+            hint = '; call drop_oldest(), or start it with overflow="drop"' if trial.turns else ""
+            raise ContextError(f"{error}{hint}") from None
+        self.drop_oldest(self.turns - trial.turns, shift=self.overflow == "shift")
+
+
+def _common_length(one: list[int], other: list[int]) -> int:
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((index for index, (a, b) in pairs if a != b), min(len(one), len(other)))

@@ -1,0 +1,113 @@
+"""Sequences and conversations with their KV, as a file. docs/contexts.md has the format."""
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from workbench.contexts import snapshot_file
+from workbench.contexts.conversation import Conversation, Host
+from workbench.engine.engine import Engine
+from workbench.engine.sequence import Sequence
+from workbench.engine.tree import Node, Shifted
+from workbench.errors import FileError, InputError
+from workbench.sampling.prediction import Prediction
+
+Path = str | os.PathLike[str]
+
+
+def save(engine: Engine, path: Path, saved: object) -> None:
+    shape, items = _taken_apart(saved)
+    sequences = [_sequence_of(item, engine) for item in items]
+    index: dict[Node, int] = {engine.tree.root: -1}
+    parts, logits = [], {}
+    # The longest go first, so that the last tokens of the others are computed along the way.
+    for sequence in sorted(filter(len, sequences), key=len, reverse=True):
+        tip = sequence._node
+        new = [node for node in tip.path() if node not in index]
+        kv, prediction = engine.read(new or [tip])
+        parts.append(kv[: len(new)])
+        index.update((node, number) for number, node in enumerate(new, len(index) - 1))
+        logits[index[tip]] = torch.from_numpy(prediction.logits)
+    nodes = list(index)[1:]
+    tensors = {
+        "tokens": torch.tensor([node.token for node in nodes], dtype=torch.int64),
+        "parents": torch.tensor([index[node.parent] for node in nodes], dtype=torch.int64),
+        "shifted": torch.tensor(
+            [isinstance(node.key, Shifted) for node in nodes], dtype=torch.bool
+        ),
+        "kv": torch.cat(parts) if parts else torch.zeros(0, 0),
+        "ends": torch.tensor(list(logits), dtype=torch.int64),
+        "logits": torch.stack(list(logits.values())) if logits else torch.zeros(0, 0),
+    }
+    entries = [_entry(item, index[s._node]) for item, s in zip(items, sequences, strict=True)]
+    snapshot_file.write(path, engine, {"shape": shape, "items": entries}, tensors)
+
+
+def _taken_apart(saved: object) -> tuple[Any, list[Any]]:
+    if isinstance(saved, Mapping):
+        if not all(isinstance(name, str) for name in saved):
+            raise InputError(f"the names in a snapshot must be strings, not {list(saved)!r:.80}")
+        return list(saved), list(saved.values())
+    return ("list", list(saved)) if isinstance(saved, list | tuple) else ("one", [saved])
+
+
+def _sequence_of(item: object, engine: Engine) -> Sequence:
+    if isinstance(item, Conversation):
+        twin = item.fork()
+        twin._follow(twin._tokens())
+        item = twin._sequence
+    if not isinstance(item, Sequence):
+        raise InputError(
+            f"a snapshot holds a sequence or a conversation, or a list or dict of them, "
+            f"not {item!r:.80}"
+        )
+    if item._engine is not engine:
+        raise InputError("a snapshot is of one model, and this sequence belongs to another")
+    return item.fork()
+
+
+def _entry(item: object, end: int) -> dict[str, Any]:
+    if not isinstance(item, Conversation):
+        return {"end": end}
+    try:
+        json.dumps(item.messages)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"a message holds something that JSON cannot: {error}") from error
+    return {"end": end, "messages": item.messages, "overflow": item.overflow}
+
+
+def load(host: Host, path: Path) -> Any:
+    engine = host.engine
+    engine.check_open()
+    contents, tensors = snapshot_file.read(path, engine)
+    columns = (tensors[name].tolist() for name in ("tokens", "parents", "shifted"))
+    nodes: list[Node] = []
+    for token, parent, shifted, row in zip(*columns, tensors["kv"], strict=True):
+        if shifted:
+            engine.runner.check_shifts()
+        key = Shifted(token, row.clone()) if shifted else token
+        nodes.append(engine.tree.child(nodes[parent] if parent >= 0 else engine.tree.root, key))
+    items = [_item(host, entry, nodes) for entry in contents["items"]]
+    ends = zip(tensors["ends"].tolist(), tensors["logits"].numpy(), strict=True)
+    try:
+        engine.adopt(
+            nodes, tensors["kv"], {nodes[end]: Prediction(row.copy()) for end, row in ends}
+        )
+    except (MemoryError, RuntimeError) as error:
+        raise FileError(f"the KV in {path} could not be taken in: {error}") from error
+    if isinstance(shape := contents["shape"], list):
+        return dict(zip(shape, items, strict=True))
+    return items if shape == "list" else items[0]
+
+
+def _item(host: Host, entry: dict[str, Any], nodes: list[Node]) -> Sequence | Conversation:
+    path = nodes[entry["end"]].path() if entry["end"] >= 0 else []
+    sequence = Sequence(host.engine, [node.key for node in path])
+    if "messages" not in entry:
+        return sequence
+    conversation = Conversation(host, entry["messages"], entry["overflow"])
+    conversation._sequence = sequence
+    return conversation

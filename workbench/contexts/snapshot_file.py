@@ -1,0 +1,95 @@
+"""The container of a snapshot: its version, its checksum, and the model that it is of."""
+
+import json
+import os
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+import xxhash
+
+from workbench.engine.engine import Engine
+from workbench.errors import FileError, describe
+from workbench.fingerprint import bytes_of, fingerprint
+from workbench.trace.storage.atomic import as_path, write_atomically
+from workbench.trace.storage.manifest import check_version
+
+FORMAT = "controller-workbench snapshot"
+VERSION = 1
+
+Tensors = dict[str, torch.Tensor]
+
+
+def write(
+    path: str | os.PathLike[str], engine: Engine, contents: dict[str, Any], tensors: Tensors
+) -> None:
+    text = json.dumps({"model": _describe(engine), **contents})
+    metadata = {"format": FORMAT, "version": str(VERSION), "contents": text}
+    metadata["checksum"] = _checksum(text, tensors)
+    write_atomically(path, safetensors.torch.save(tensors, metadata))
+
+
+def read(path: str | os.PathLike[str], engine: Engine) -> tuple[dict[str, Any], Tensors]:
+    source = as_path(path)
+    if not source.is_file():
+        raise FileError(f"cannot read {path}: there is no such file")
+    try:
+        with safetensors.safe_open(source, "pt") as file:
+            metadata = file.metadata() or {}
+            if metadata.get("format") != FORMAT:
+                raise FileError(f"{path} is a safetensors file, but no snapshot")
+            check_version(
+                {**metadata, "version": int(metadata["version"])}, FORMAT, VERSION, str(path)
+            )
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if metadata["checksum"] != _checksum(metadata["contents"], tensors):
+            raise FileError(f"{path} is damaged: its checksum does not match")
+    except FileError:
+        raise
+    except Exception as error:
+        raise FileError(f"{path} is damaged, or no snapshot ({describe(error):.200})") from error
+    contents: dict[str, Any] = json.loads(metadata["contents"])
+    if differs := _difference(contents["model"], _describe(engine)):
+        raise FileError(
+            f"{path} is a snapshot of {contents['model']['name']}, and cannot be loaded on "
+            f"{engine.name}: {differs}"
+        )
+    return contents, tensors
+
+
+def _checksum(text: str, tensors: Tensors) -> str:
+    hasher = xxhash.xxh3_128(text.encode())
+    for name, tensor in sorted(tensors.items()):
+        hasher.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        hasher.update(bytes_of(tensor))
+    return hasher.hexdigest()
+
+
+def _describe(engine: Engine) -> dict[str, Any]:
+    identity, runner = engine.identity, engine.runner
+    identity.check_unchanged(engine.name)
+    return {
+        "name": engine.name,
+        "dtype": str(runner.dtype).removeprefix("torch."),
+        "weights": identity.weights or fingerprint(identity.rest),
+        "vocabulary": xxhash.xxh3_128_hexdigest(b" ".join(t.hex().encode() for t in engine.vocab)),
+        "bytes_per_token": runner.bytes_per_token,
+        "sample": list(identity.sample),
+    }
+
+
+def _difference(saved: dict[str, Any], own: dict[str, Any]) -> str | None:
+    if saved["dtype"] != own["dtype"]:
+        return f"it is in {saved['dtype']}, and this model in {own['dtype']}"
+    if saved["weights"] != own["weights"]:
+        return "their weights differ" if own["sample"] else "their functions differ"
+    if saved["vocabulary"] != own["vocabulary"]:
+        return "their vocabularies differ"
+    if saved["bytes_per_token"] != own["bytes_per_token"]:
+        return "their runners keep different KV"
+    # Another device rounds in another way, and in 16 bits that shows.
+    tolerance = np.std(own["sample"] or [0]) * (2e-3 if own["dtype"] == "float32" else 0.25)
+    if not np.allclose(saved["sample"], own["sample"], rtol=0, atol=tolerance):
+        return "they give different logits, so their settings or hooks differ"
+    return None

@@ -1,0 +1,121 @@
+"""All that an engine keeps: the tree, the KV in the pool and in host memory, and recent logits."""
+
+import contextlib
+from collections import OrderedDict
+from collections.abc import Collection, Iterable, Sequence
+from weakref import WeakSet
+
+import numpy as np
+import torch
+
+from workbench.engine.batching import Paths
+from workbench.engine.sharing import Cause, EvictionLog
+from workbench.engine.tree import Node, PrefixTree, Shifted, resident_ends
+from workbench.errors import IntegrityError
+from workbench.model.runner import Runner
+from workbench.sampling.prediction import Prediction
+
+_PREDICTION_BYTES = 64 << 20
+_MOST_PREDICTIONS = 4096
+
+
+class Cache:
+    """Only `prediction` may be called without holding the engine."""
+
+    def __init__(self, runner: Runner, capacity: int, swap_tokens: int, vocab_size: int) -> None:
+        self.runner, self.tree, self.swap_tokens = runner, PrefixTree(capacity), swap_tokens
+        self.paths = Paths(self.tree)
+        self.evictions = EvictionLog()
+        self.swapped: WeakSet[Node] = WeakSet()
+        """Their KV is in host memory, and goes with them if their sequences are dropped."""
+        # So that backtracking, or asking again at a fork, needs no pass.
+        self._predictions: OrderedDict[Node, Prediction] = OrderedDict()
+        self._rows = min(max(1, _PREDICTION_BYTES // (4 * vocab_size)), _MOST_PREDICTIONS)
+
+    def prediction(self, node: Node) -> Prediction | None:
+        if (known := self._predictions.get(node)) is not None:
+            with contextlib.suppress(KeyError):  # another thread has just evicted it
+                self._predictions.move_to_end(node)
+        return known
+
+    def remember(self, node: Node, prediction: Prediction) -> None:
+        self._predictions[node] = prediction
+        while len(self._predictions) > self._rows:
+            self._predictions.popitem(last=False)
+
+    def evict(
+        self,
+        count: int,
+        cause: Cause,
+        *,
+        keep: Iterable[Node] = (),
+        among: Collection[Node] | None = None,
+    ) -> int:
+        """Free up to `count` slots, but none on the way to a node of `keep`."""
+        evicted = self.tree.evict(count, resident_ends(keep), among)
+        self._forget(evicted, cause, None)
+        return len(evicted)
+
+    def free(self, nodes: Sequence[Node], cause: Cause, owner: str) -> None:
+        """Free the slots of the end of a path, which is given from its leaf up."""
+        for node in nodes:
+            self.tree.unlink(node)
+        self._forget(nodes, cause, owner)
+
+    def _forget(self, nodes: Sequence[Node], cause: Cause, owner: str | None) -> None:
+        self.paths.forget(nodes)
+        for node in nodes:
+            self._predictions.pop(node, None)
+        self.evictions.add(nodes, cause, owner)
+
+    def read(self, nodes: Sequence[Node]) -> torch.Tensor:
+        """A host copy of the KV of resident nodes, a row each."""
+        return self.runner.read(np.array([node.slot for node in nodes], dtype=np.int64))
+
+    def copy_to_host(self, nodes: Sequence[Node]) -> bool:
+        """False if that would take more than `swap_tokens`."""
+        nodes = [node for node in nodes if node.host_kv is None]
+        if len(self.swapped) + len(nodes) > self.swap_tokens:
+            return False
+        if nodes:
+            self.hold_on_host(nodes, self.read(nodes))
+        return True
+
+    def hold_on_host(self, nodes: Sequence[Node], kv: torch.Tensor) -> None:
+        # Each row is copied, so that one that is kept does not keep all the others.
+        for node, row in zip(nodes, [row.clone() for row in kv], strict=True):
+            if node.host_kv is None:
+                self.swapped.add(node)
+                node.host_kv = row
+
+    def place(self, nodes: Sequence[Node]) -> None:
+        """Give slots to nodes, parents first, and copy in the KV of those that have it."""
+        for node in nodes:
+            self.tree.assign(node)
+        if known := [(node.slot, node.host_kv) for node in nodes if node.host_kv is not None]:
+            slots, rows = zip(*known, strict=True)
+            self.runner.write(np.array(slots, dtype=np.int64), torch.stack(rows))
+
+    def commit(self) -> None:
+        """The slots that were placed now hold their KV."""
+        for node in self.tree.commit():
+            if node.host_kv is not None and not isinstance(node.key, Shifted):
+                node.host_kv = None
+                self.swapped.discard(node)
+
+    def repair(self) -> None:
+        """Recover from a failure or an interrupt at any point."""
+        self.tree.repair()
+        self.paths = Paths(self.tree)
+        for node in list(self.swapped):
+            if node.slot is not None or node.host_kv is None:
+                node.host_kv = None
+                self.swapped.discard(node)
+
+    def check(self) -> None:
+        self.tree.check()
+        self.paths.check()
+        on_host = {node for node in self.tree.nodes() if node.host_kv is not None}
+        swapped = {node for node in on_host if not isinstance(node.key, Shifted)}
+        if swapped != set(self.swapped) or any(node.slot is not None for node in swapped):
+            raise IntegrityError("it is not true that swapped KV is counted, and out of the pool")

@@ -1,0 +1,36 @@
+"""Who goes first. Subclass it, and set `lm.engine.policy`."""
+
+from collections.abc import Sequence
+
+from workbench.engine.ticket import Ticket
+from workbench.errors import check_integer
+
+
+class Policy:
+    """The highest priority goes first, and among equals the first to come.
+
+    So that none starves, every `patience` passes the run that has been left out the longest goes
+    before all, for `turn` of its requests. A policy decides when a token is written, never which.
+    """
+
+    def __init__(self, *, swap: bool = True, patience: int = 64, turn: int = 16) -> None:
+        self.swap = swap
+        self.patience = check_integer("patience", patience, minimum=1)
+        self.turn = check_integer("turn", turn, minimum=1)
+        self._guest: Ticket | None = None
+        self._leaves_at = self._steps_without_guest = 0
+
+    def order(self, tickets: Sequence[Ticket]) -> Sequence[Ticket]:
+        """Called before each pass. The first get its tokens and KV; the last are preempted."""
+        if self._guest and (self._guest.answers >= self._leaves_at or self._guest not in tickets):
+            self._guest, self._steps_without_guest = None, 0
+        if self._guest is None:
+            self._steps_without_guest += 1
+            longest = max(tickets, key=lambda ticket: (ticket.idle_steps, -ticket.number))
+            if min(longest.idle_steps, self._steps_without_guest) >= self.patience:
+                self._guest, self._leaves_at = longest, longest.answers + self.turn
+        return sorted(tickets, key=lambda t: (t is not self._guest, -t.priority, t.number))
+
+    def swaps(self, ticket: Ticket, tokens: int) -> bool:
+        """Whether a preempted run's KV goes to host memory. If not, it is computed again."""
+        return self.swap

@@ -1,0 +1,74 @@
+"""One step of an engine: schedule, run, apply."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from time import perf_counter
+
+from workbench.engine.batching import build_batch
+from workbench.engine.cache import Cache
+from workbench.engine.request import Pass, Request
+from workbench.engine.scheduler import Work
+from workbench.engine.ticket import Ticket
+from workbench.errors import ModelError
+from workbench.model.runner import Batch, Forward, Runner
+from workbench.sampling.prediction import Prediction
+from workbench.text.vocabulary import Vocabulary
+
+Queue = Mapping[Ticket, Sequence[Request]]
+
+
+def run_pass(
+    cache: Cache, work: Sequence[Work], queue: Queue, vocab: Vocabulary, evicted: int
+) -> tuple[Pass, list[Request]]:
+    """Run the work, and hand its logits to every request that wants them. Also gives those."""
+    requests = [request for own in queue.values() for request in own]
+    placed = [node for item in work for node in item.placed]
+    fresh = {node for node in placed if node.host_kv is None}
+    wanted = {node for request in requests for node in request.wanted}
+    cache.place(placed)
+    batch, nodes = build_batch(cache.paths, [item.nodes for item in work], fresh, wanted)
+    started = perf_counter()
+    forward = _forward(cache.runner, batch)
+    seconds = perf_counter() - started
+    # Each row is copied, so that one that is kept does not keep the whole batch.
+    rows = zip(nodes, forward.logits.numpy(), strict=True)
+    predictions = {node: Prediction(row.copy()) for node, row in rows}
+    cache.commit()
+
+    for (request, _, own), count in zip(work, forward.computed, strict=True):
+        request.computed_tokens, request.suspect = request.computed_tokens + count, False
+        if restored := sum(node not in fresh for node in own):
+            request.ticket.tally["restored_tokens"] += restored
+    worked = {item.request for item in work}
+    served = [r for r in requests if r in worked or not predictions.keys().isdisjoint(r.wanted)]
+    states = _move_tickets(queue, {request.ticket for request in served})
+    report = Pass(len(work), sum(forward.computed), seconds, evicted, len(served), states)
+    for request in served:
+        request.passes.append(report)  # first, since its thread goes on as soon as it is done
+        for node in [node for node in request.wanted if node in predictions]:
+            if node in request.keeps:
+                cache.remember(node, predictions[node])
+            request.receive(node, predictions[node], vocab)
+        request.ticket.answers += request.done
+    return report, served
+
+
+def _forward(runner: Runner, batch: Batch) -> Forward:
+    forward = runner.forward(batch)
+    if len(batch.outputs) and not forward.logits.amax(-1).abs().max() < math.inf:
+        raise ModelError(f"the model gave NaN or infinite logits in {runner.dtype}")
+    return forward
+
+
+def _move_tickets(queue: Queue, served: set[Ticket]) -> tuple[int, int, int]:
+    """Gives how many are running, waiting and swapped."""
+    for ticket in queue:
+        if ticket in served:
+            ticket.state, ticket.idle_steps = "running", 0
+        else:
+            ticket.state = "swapped" if ticket.state == "swapped" else "waiting"
+            ticket.idle_steps += 1
+            ticket.tally["waited_steps"] += 1
+    states = Counter(ticket.state for ticket in queue)
+    return states["running"], states["waiting"], states["swapped"]

@@ -1,0 +1,103 @@
+"""The three ways to get an LM."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+import torch
+
+from workbench.engine.engine import STEP_TOKENS, Engine
+from workbench.errors import InputError, check_integer
+from workbench.lm import LM
+from workbench.model import loading
+from workbench.model.identity import Identity
+from workbench.model.loading import Model, RunnerChoice
+from workbench.model.toy import ToyFunction, ToyRunner, toy_vocabulary
+from workbench.text import hub
+from workbench.text.hub import Source
+
+
+def load(
+    source: Source,
+    *,
+    device: str | torch.device = "auto",
+    dtype: str | torch.dtype = "float32",
+    kv_tokens: int | None = None,
+    step_tokens: int = STEP_TOKENS,
+    swap_tokens: int | None = None,
+    runner: RunnerChoice = "auto",
+) -> LM:
+    """Load a causal language model from a hub id or a folder.
+
+    device       "auto" takes CUDA or MPS where there is one, and otherwise the CPU
+    dtype        float32 is exact, and on a CPU also the quickest; or bfloat16 or float16
+    kv_tokens    the size of the KV pool, by default from the free memory; taken only as used
+    step_tokens  the most tokens in one forward pass
+    swap_tokens  the most tokens whose KV preempted runs may keep in host memory
+    runner       "fused", "packed" or "plain"; "auto" takes the quickest that is right
+    """
+    sizes: dict[str, Any] = {
+        "kv_tokens": kv_tokens,
+        "step_tokens": step_tokens,
+        "swap_tokens": swap_tokens,
+    }
+    recipe = partial(load, hub.anchored(source), device=device, dtype=dtype, runner=runner, **sizes)
+    device, dtype = loading.resolve_device(device), loading.resolve_dtype(dtype)
+    model = loading.prepare(*loading.read_model(source, dtype), device, dtype, runner)
+    return LM(Engine(model, **sizes), recipe)
+
+
+def from_transformers(
+    model: Any,
+    tokenizer: Any,
+    *,
+    device: str | torch.device | None = None,
+    dtype: str | torch.dtype | None = None,
+    kv_tokens: int | None = None,
+    step_tokens: int = STEP_TOKENS,
+    swap_tokens: int | None = None,
+    runner: RunnerChoice = "auto",
+) -> LM:
+    """Run a transformers model that is already loaded, and leave it as it was.
+
+    The options are `load`'s. By default the model runs where it is: in float32 on a CPU, and
+    elsewhere in its own type. After changing its weights or hooks, call this again.
+    """
+    if not isinstance(model, torch.nn.Module) or not hasattr(model, "config"):
+        raise InputError(f"expected a transformers model, not a {type(model).__name__}")
+    first = next(model.parameters())
+    device = loading.resolve_device(first.device if device is None else device)
+    dtype = loading.resolve_dtype(dtype or ("float32" if device.type == "cpu" else first.dtype))
+    prepared = loading.prepare(model, tokenizer, device, dtype, runner)
+    return LM(
+        Engine(prepared, kv_tokens=kv_tokens, step_tokens=step_tokens, swap_tokens=swap_tokens)
+    )
+
+
+def toy(
+    tokens: Iterable[str | bytes],
+    predict: ToyFunction,
+    *,
+    context_length: int = 16_384,
+    kv_tokens: int | None = None,
+    step_tokens: int = STEP_TOKENS,
+    swap_tokens: int | None = None,
+) -> LM:
+    """A model given by a function from the whole text so far to the next token's probabilities.
+
+    `predict` returns a dict from token to probability, with "<eos>" for the end. Tokens left out
+    are impossible, and the rest are scaled to sum to 1. It must depend on the text alone, since
+    its answers are cached. Ids count up through `tokens`, then come "<eos>" and "<bos>".
+    """
+    vocab = toy_vocabulary(tokens)
+    length = check_integer("context_length", context_length, minimum=1)
+    model = Model(
+        "toy", vocab, ToyRunner(vocab, predict), length, Identity("", (), (predict, length))
+    )
+    sizes: dict[str, Any] = {
+        "kv_tokens": kv_tokens,
+        "step_tokens": step_tokens,
+        "swap_tokens": swap_tokens,
+    }
+    recipe = partial(toy, list(vocab), predict, context_length=length, **sizes)
+    return LM(Engine(model, **sizes), recipe)
