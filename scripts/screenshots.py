@@ -34,10 +34,27 @@ question = [{"role": "user", "content": "Describe a city in France as JSON."}]
 _ = lm.chat(question, constraint=city, n=4, max_tokens=4)
 lm.engine.evict();
 """
+QUEUES = """
+small = wb.load("HuggingFaceTB/SmolLM2-135M-Instruct", kv_tokens=48)
+small.background = False
+story = "There was once "
+def submit(ending, steps, **options):
+    handle = small.submit(story + ending, max_tokens=24, ignore_eos=True, seed=0, **options)
+    for _ in range(steps):
+        small.step()
+    return handle
+submit("a fox who lived under a hill", 0)
+king = submit("an old king with three daughters", 6)
+submit("a lighthouse", 2, priority=2, n=2)
+submit("a storm that lasted for a whole year", 1, priority=5)
+submit("a map", 2, priority=-1)
+wb.KVView(small)
+"""
 IN_DOCS = {
     "inspector": "lm.chat(question, constraint=city, n=3, sampler=sampler, seed=2)",
     "kv": "lm.generate('The sea at night is', n=2, max_tokens=12, sampler=sampler, seed=0)\n"
     "lm.chat(question, n=5, max_tokens=30, sampler=sampler, seed=1)\nwb.KVView(lm)",
+    "queues": QUEUES,
     "debugger": "lm.debug(controllers.EveryFourthUpper(), 'Here is a tweet about spring:', n=3,"
     " sampler=sampler, seed=0, breakpoint='step.step > 8 and step.mask_kept < 0.01')",
     "constraint-lab": "wb.ConstraintLab(lm, text='42.1')",
@@ -54,6 +71,7 @@ IN_DOCS = {
 OTHERS = {
     "short": "lm.generate('The capital of France is Par', heal=True, max_tokens=2, seed=0)",
     "backtracked": "lm.run(controllers.TwoLanguages('French', 'Spanish'), 'The word for cat')",
+    "preempted": "small.background = True\nking.result()",
     "crowded": "crowd = lm.generate('Once upon a time', n=64, max_tokens=50, seed=0)\ncrowd",
     "crowded-kv": "crowd = lm.generate('It was', n=64, max_tokens=20, seed=0)\nwb.KVView(lm)",
     "crowded-diff": "wb.DiffLab(crowd, crowd)",

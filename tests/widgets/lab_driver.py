@@ -79,6 +79,23 @@ class Notebook:
         self.page.evaluate("void window.jupyterapp.commands.execute('notebook:run-cell')")
         expect(self.cell(index).locator(".jp-InputPrompt")).to_have_text("[*]:")
 
+    def run_cell(self, index: int) -> None:
+        self._command(index, "notebook:run-cell")
+
+    def delete_cell(self, index: int) -> None:
+        self._command(index, "notebook:delete-cell")
+
+    def _command(self, index: int, name: str) -> None:
+        self.page.evaluate(f"{_PANEL}.content.activeCellIndex = {index}")
+        self.page.evaluate(f"async () => {{ await window.jupyterapp.commands.execute('{name}') }}")
+
+    def reload(self) -> None:
+        """Load the page again. The kernel goes on."""
+        self.save()
+        self.page.reload()
+        self.page.wait_for_function(f"window.jupyterapp && {_PANEL}?.context?.isReady")
+        self.connect()
+
     def evaluate(self, expression: str) -> str:
         """The repr of an expression in the notebook's kernel."""
         request = {"code": "", "silent": True, "user_expressions": {"value": expression}}

@@ -168,3 +168,71 @@ def test_a_breakpoint_on_a_mask_passes_over_forced_tokens(lm):
     debugger = lm.debug("a", constraint=wb.Regex("abc[ab]d"), breakpoint="step.mask_size < 3")
     debugger.resume()
     assert len(debugger.wait().text) == 4
+
+
+def spinning(lm):
+    """A debugger whose controller has begun to spin, after two tokens."""
+    stuck = threading.Event()
+
+    def step(seq):
+        while len(seq.generated) == 2:
+            stuck.set()
+        return wb.Sample()
+
+    debugger = lm.debug(tiny.controller(step), "a")
+    debugger.resume()
+    assert stuck.wait(60)
+    return debugger
+
+
+@pytest.mark.parametrize("by_button", [False, True])
+def test_stop_ends_a_controller_that_spins(lm, by_button):
+    debugger = spinning(lm)
+    if by_button:
+        debugger._respond({"kind": "command", "name": "stop"})
+    else:
+        debugger.stop()
+    run = debugger.wait()
+    assert (debugger.state, len(run.text)) == ("ended", 2)
+    assert (run.outputs[0].finish_reason, run.error) == ("cancelled", None)
+    debugger.back()
+    debugger.back()
+    debugger.step()
+    assert (debugger.state, debugger.run.text) == ("paused", run.text)
+    lm.engine.check()
+
+
+def test_close_ends_a_controller_that_spins(lm):
+    debugger = spinning(lm)
+    worker = debugger._worker
+    debugger.close()
+    worker.join(60)
+    assert not worker.is_alive()
+
+
+def test_stop_ends_a_breakpoint_that_spins(lm):
+    stuck = threading.Event()
+
+    def spin(record):
+        while True:
+            stuck.set()
+
+    debugger = lm.debug("a", breakpoint=spin)
+    debugger.resume()
+    assert stuck.wait(60)
+    debugger.stop()
+    assert (debugger.state, len(debugger.run.text)) == ("ended", 1)
+
+
+def test_stop_ends_a_clean_up_that_spins(lm):
+    async def main(seq):
+        try:
+            await seq.gen()
+        finally:
+            while True:
+                pass
+
+    debugger = lm.debug(tiny.script(main), "a")
+    debugger.step()
+    debugger.stop()
+    assert (debugger.state, len(debugger.run.text)) == ("ended", 1)

@@ -18,6 +18,7 @@ from workbench.widgets.inspector import Inspector
 from workbench.widgets.live import Pace
 from workbench.widgets.loom import Loom
 from workbench.widgets.questions import Answers
+from workbench.widgets.watchdog import Watchdog
 
 Predicate = Callable[[TokenRecord], object]
 
@@ -34,12 +35,14 @@ class Debugger(Inspector):
     _condition = traitlets.Dict().tag(sync=True)
 
     _ipython_display_ = None  # type: ignore[assignment]  # a snapshot would be of the prompt alone
+    _holds_model = True
 
     def __init__(self, stepper: Stepper, lm: object, breakpoint: Predicate | str | None) -> None:
         self._stepper, self._lm = stepper, lm  # a run holds its model weakly
         self._commands: deque[Callable[[], None]] = deque()
         self._worker: threading.Thread | None = None
         self._queueing = threading.Lock()
+        self._watchdog = Watchdog()
         self._predicate = _as_predicate(breakpoint)
         self.error: Exception | None = None
         """What the last command raised."""
@@ -76,8 +79,9 @@ class Debugger(Inspector):
         self._do_and_wait(self._pause)
 
     def stop(self) -> None:
-        """End the run with what it has."""
-        self._do_and_wait(self._stop)
+        """End the run with what it has. A round that takes over a second is interrupted."""
+        self._insist(self._stop)
+        self.wait()
 
     def wait(self) -> Run:
         """Wait until the run pauses or ends, and give it. If the command failed, raise that."""
@@ -91,10 +95,27 @@ class Debugger(Inspector):
 
     def close(self) -> None:
         if self._worker:
-            self._submit(self._stepper.close)
+            self._insist(lambda: self._watchdog.finish(self._stepper.close))
         else:
             self._stepper.close()
         super().close()
+
+    def _collected(self) -> None:
+        super()._collected()
+        self._stepper.close()
+
+    def _insist(self, command: Callable[[], None]) -> None:
+        """Submit a command, and interrupt whatever holds it up."""
+        done = threading.Event()
+
+        def urgent() -> None:
+            try:
+                command()
+            finally:
+                done.set()
+
+        self._watchdog.watch_until(done)
+        self._submit(urgent)
 
     def _do_and_wait(self, command: Callable[[], None]) -> None:
         self._submit(command)
@@ -118,18 +139,24 @@ class Debugger(Inspector):
                 self.error = None
                 command()
             except BaseException as error:  # even SystemExit must not end the thread unseen
-                self.error = error if isinstance(error, Exception) else RuntimeError(repr(error))
-                self._show(None)
-                known = isinstance(error, WorkbenchError)
-                self._report(str(error) if known else describe(error), failed=True)
+                self._fail(error)
+
+    def _fail(self, error: BaseException) -> None:
+        self._show(None)
+        if isinstance(error, KeyboardInterrupt) and self._watchdog.has_interrupted:
+            self._report("Interrupted.")
+            return
+        self.error = error if isinstance(error, Exception) else RuntimeError(repr(error))
+        known = isinstance(error, WorkbenchError)
+        self._report(str(error) if known else describe(error), failed=True)
 
     def _step(self) -> None:
-        self._show(self._stepper.step())
+        self._show(self._watchdog.call(self._stepper.step))
         self._report()
 
     def _back(self) -> None:
         self._report("Going back…", running=True)
-        self._stepper.back()
+        self._watchdog.call(self._stepper.back)
         self._show(None)
         self._report()
 
@@ -137,7 +164,7 @@ class Debugger(Inspector):
         self._report()
 
     def _stop(self) -> None:
-        self._stepper.stop()
+        self._watchdog.finish(self._stepper.stop)
         self._show(None)
         self._report("Stopped.")
 
@@ -146,7 +173,7 @@ class Debugger(Inspector):
         pace, written = Pace(), None
         self._report(running=True)
         while not self._stepper.ended and not self._commands:
-            written = self._stepper.step()
+            written = self._watchdog.call(self._stepper.step)
             if hit := next(filter(self._breaks, written), None):
                 self._show([hit])
                 self._report(f"At the breakpoint, on {hit.text!r}.")
@@ -159,9 +186,10 @@ class Debugger(Inspector):
         self._report()
 
     def _breaks(self, record: TokenRecord) -> bool:
-        predicate = self._predicate
+        if (predicate := self._predicate) is None or record.kind == TokenKind.PROMPT:
+            return False
         try:
-            return bool(predicate and record.kind != TokenKind.PROMPT and predicate(record))
+            return bool(self._watchdog.call(lambda: predicate(record)))
         except Exception as error:
             if isinstance(error, TypeError) and record.mask_size is None:
                 return False  # it compared a figure that only a token under a mask has
@@ -195,7 +223,7 @@ class Debugger(Inspector):
 
     def _branch(self, run: Run, record: TokenRecord, token: int | str) -> Run:
         def choose() -> None:
-            self._stepper.choose(record, token)
+            self._watchdog.call(lambda: self._stepper.choose(record, token))
             self._show(None)
             with self._lock:
                 self._go_to(0, record.id)
@@ -207,9 +235,11 @@ class Debugger(Inspector):
     def _respond(self, question: Json) -> Json:
         if question["kind"] == "breakpoint":
             self.breakpoint = question["text"]
+        elif question["kind"] == "command" and question["name"] == "stop":
+            self._insist(self._stop)
         elif question["kind"] == "command":
             names = {"step": self._step, "back": self._back, "pause": self._pause}
-            self._submit({**names, "run": self._run_on, "stop": self._stop}[question["name"]])
+            self._submit({**names, "run": self._run_on}[question["name"]])
         else:
             return super()._respond(question)
         return {}

@@ -3,7 +3,7 @@
 import math
 
 from workbench.trace.candidates import Candidate
-from workbench.trace.records import MaskSource, TokenKind, TokenRecord
+from workbench.trace.records import MaskSource, QueueRecord, TokenKind, TokenRecord
 from workbench.trace.run import Run
 from workbench.trace.summary import branch_name, printable
 from workbench.trace.tables import events_by_token
@@ -50,7 +50,12 @@ class Details:
             "printed": shorten("".join(self._printed.get(record.id, ())), _PRINTED_CHARACTERS),
             "work": self._work(record.step),
             "phases": self._phases(record.step),
+            "queue": self._queue(record.step),
         }
+
+    def _queue(self, index: int) -> list[str]:
+        steps = self.run.step_records[index : index + 1]
+        return _queue_facts(steps[0].queue) if steps and steps[0].queue else []
 
     def _phases(self, index: int) -> list[str]:
         """The latency bar in words: the phases that took most of the step."""
@@ -72,6 +77,22 @@ class Details:
             *([f"{step.evicted_tokens:,} evicted"] if step.evicted_tokens else []),
             duration(step.wall_seconds),
         ]
+
+
+def _queue_facts(queue: QueueRecord) -> list[str]:
+    sizes = {"running": queue.running, "waiting": queue.waiting, "swapped": queue.swapped}
+    dropped = queue.preempted_tokens - queue.swapped_tokens
+    events = {
+        "waited {}": (queue.waited_steps, "step"),
+        "preempted: {} swapped out": (queue.swapped_tokens, "token"),
+        "preempted: {} dropped": (dropped, "token"),
+        "{} swapped in": (queue.restored_tokens, "token"),
+    }
+    runs = ", ".join(f"{size:,} {state}" for state, size in sizes.items() if size)
+    return [
+        *([f"runs: {runs}"] if sum(sizes.values()) > 1 else []),
+        *(words.format(f"{n:,} {noun}{'s' * (n > 1)}") for words, (n, noun) in events.items() if n),
+    ]
 
 
 def _note(record: TokenRecord) -> str | None:

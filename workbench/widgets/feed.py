@@ -89,11 +89,17 @@ class Feed:
         steps = run.step_records[first:]
         return found | {
             "error": printable(run.error) if run.error else None,
+            "approximate": formats.APPROXIMATE if run.approximate else None,
             "replayable": run.can_replay,
             "variables": _variables(run),
             "phases": PHASES,
             "firstStep": first,
             "steps": [[number(1000 * part) for part in step.seconds.as_tuple()] for step in steps],
+            "preempted": [
+                i
+                for i, step in enumerate(steps, first)
+                if step.queue and step.queue.preempted_tokens
+            ],
         }
 
 

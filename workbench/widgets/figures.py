@@ -17,6 +17,7 @@ from workbench.trace.run import Run
 
 # Okabe and Ito's colours, which suit any colour vision.
 _ORANGE, _PURPLE, _GREEN, _INK = "#e69f00", "#cc79a7", "#009e73", "#333333"
+_VERMILION = "#d55e00"
 _PHASE_COLOURS = ("#999999", _PURPLE, _GREEN, "#56b4e9", _ORANGE, "#0072b2")
 _PHASE_HATCHES = ("", "////", "\\\\\\\\", "", "....", "xxxx")
 
@@ -95,6 +96,10 @@ def _latency(axes: Axes, run: Run, tokens: _Tokens) -> None:
         }
         axes.stairs(below + own, edges, baseline=below, fill=True, label=phase, **look)
         below = below + own
+    steps = run.step_records[: tokens.steps]
+    if preempted := [i for i, s in enumerate(steps) if s.queue and s.queue.preempted_tokens]:
+        zeros = [0] * len(preempted)
+        axes.plot(preempted, zeros, "^", color=_VERMILION, clip_on=False, label="preempted")
     axes.set_ylabel("latency (ms)")
     _legend(axes)
 

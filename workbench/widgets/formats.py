@@ -13,6 +13,7 @@ Json = dict[str, Any]
 
 DEEPEST_LOGPROB = -8.0
 """The end of the colour scale."""
+APPROXIMATE = "The prompt's KV was shifted, so its tokens alone would give other probabilities."
 
 
 def to_json(data: Json) -> str:

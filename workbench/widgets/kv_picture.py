@@ -4,12 +4,15 @@ import itertools
 from collections.abc import Hashable, Sequence
 
 from workbench.engine.engine import Engine
+from workbench.engine.sharing import QueueEntry
 from workbench.text.decoder import to_text
 from workbench.trace.run import Run
 from workbench.trace.summary import branch_name
 from workbench.widgets.formats import Json, shorten
 
 SEQUENCES_SHOWN = 200
+RUNS_SHOWN = 6
+"""In each queue."""
 _TOKENS_READ = 120
 
 
@@ -20,6 +23,22 @@ def named_ends(engine: Engine, run: Run) -> dict[str, int]:
         for output in (*run.outputs, *run.pruned)
         if output.last_record is not None and output.model == engine.name
     }
+
+
+def _queue(state: str, entries: list[QueueEntry]) -> Json:
+    own = [entry for entry in entries if entry.state == state]
+    runs = [
+        {
+            "name": shorten(entry.name, 200),
+            "priority": f"{entry.priority:zg}",  # as text, since JSON has no infinity
+            "sequences": entry.sequences,
+            "tokens": entry.tokens,
+            "waited": entry.waited_steps,
+            "preemptions": entry.preemptions,
+        }
+        for entry in own[:RUNS_SHOWN]
+    ]
+    return {"state": state, "size": len(own), "runs": runs}
 
 
 def kv_picture(engine: Engine, run: Run | None) -> Json:
@@ -41,10 +60,17 @@ def kv_picture(engine: Engine, run: Run | None) -> Json:
         "capacity": sharing.capacity,
         "used": sharing.used,
         "unshared": sharing.unshared,
+        "swapped": sharing.swapped,
+        "queues": [_queue(state, sharing.queue) for state in ("running", "waiting", "swapped")],
         "bytesPerToken": sharing.bytes_per_token,
         "evicted": sharing.evicted,
         "evictions": [
-            {"tokens": one.tokens, "asked": one.asked, "text": text(one.keys)}
+            {
+                "tokens": one.tokens,
+                "cause": one.cause,
+                "owner": one.owner and shorten(one.owner, 200),
+                "text": text(one.keys),
+            }
             for one in reversed(sharing.evictions)
         ],
         "hidden": len(holders) - len(shown),

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import anywidget
 import traitlets
 
 from workbench.control.driver import Driver
@@ -10,10 +9,11 @@ from workbench.trace.run import Run
 from workbench.widgets import assets
 from workbench.widgets.feed import Feed
 from workbench.widgets.formats import Json, number, to_json
+from workbench.widgets.lifetime import Widget
 from workbench.widgets.loom import Loom
 
 
-class Live(anywidget.AnyWidget):
+class Live(Widget):
     """It only listens, since the kernel hears nothing from the browser while the cell runs."""
 
     _esm = assets.script("live.js")
@@ -41,8 +41,3 @@ class Live(anywidget.AnyWidget):
         done, speed = self._driver.progress, self._feed.loom.runs[0].usage.tokens_per_second
         progress = {"done": None if done is None else number(done), "speed": round(speed)}
         return self._feed.delta() | {"version": self._version, "progress": progress}
-
-    def close(self) -> None:
-        if self.comm is not None:
-            self.layout.close()
-        super().close()

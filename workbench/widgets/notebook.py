@@ -1,6 +1,7 @@
 """Showing a run in IPython."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from workbench.trace.run import Run
@@ -18,6 +19,15 @@ def kernel_shell() -> Any | None:
     ipython = sys.modules.get("IPython")
     shell = ipython.get_ipython() if ipython else None
     return shell if hasattr(shell, "kernel") else None
+
+
+def on_event(event: str, callback: Callable[[], None]) -> None:
+    """In a kernel, register the callback with IPython, once.
+
+    "pre_execute" and "post_execute" come around each cell and each message from a widget.
+    """
+    if (shell := kernel_shell()) and callback not in shell.events.callbacks[event]:
+        shell.events.register(event, callback)
 
 
 def show(run: Run) -> None:
@@ -40,5 +50,6 @@ def show_with_snapshot(inspector: Any) -> None:
     html = f'<div class="{inspector.snapshot_class}">{snapshot_html(inspector.run)}'
     snapshot = {"text/plain": repr(inspector.run), "text/html": f"{html}{_HIDE_DEAD_WIDGET}</div>"}
     display(snapshot, raw=True)
-    data, metadata = inspector._repr_mimebundle_()
-    display(data, metadata=metadata, raw=True)
+    if inspector.comm is not None:  # or it has been closed
+        data, metadata = inspector._repr_mimebundle_()
+        display(data, metadata=metadata, raw=True)

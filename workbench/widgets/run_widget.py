@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-import anywidget
 import traitlets
 
 from workbench.errors import WorkbenchError, describe
@@ -12,10 +11,11 @@ from workbench.trace.summary import printable
 from workbench.widgets import assets
 from workbench.widgets.feed import Feed
 from workbench.widgets.formats import Json, to_json
+from workbench.widgets.lifetime import Widget
 from workbench.widgets.loom import Loom
 
 
-class RunWidget(anywidget.AnyWidget):
+class RunWidget(Widget):
     """The first data is a trait, so a view needs no answer from a busy kernel. Deltas follow."""
 
     _esm = assets.script("inspector.js")

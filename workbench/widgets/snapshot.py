@@ -28,6 +28,8 @@ def snapshot_html(run: Run) -> str:
     """The header and the outputs, coloured by logprob. It has no script, and a bounded size."""
     facts = " · ".join(formats.header_facts(run))
     parts = [f"<div><b>{_text(run.model, 200)}</b> {_muted(facts)}</div>"]
+    if run.approximate:
+        parts.append(f"<div><b>Approximate.</b> {_muted(formats.APPROXIMATE)}</div>")
     if run.error:
         parts.append(f'<pre style="{_TEXT};color:#d9534f">{_text(run.error, 2000)}</pre>')
     shown = run.outputs[:OUTPUTS_SHOWN]

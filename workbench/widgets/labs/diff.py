@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import anywidget
 import traitlets
 
 from workbench.errors import InputError, check_integer
@@ -14,10 +13,11 @@ from workbench.trace.summary import branch_name, printable
 from workbench.widgets import assets, formats
 from workbench.widgets.details import candidate_rows, funnel_levels
 from workbench.widgets.formats import Json, shorten
+from workbench.widgets.lifetime import Widget
 from workbench.widgets.pieces import read_pieces
 
 
-class DiffLab(anywidget.AnyWidget):
+class DiffLab(Widget):
     """`outputs` is the index of an output of each run: by default, the first pair that differs.
 
     To compare two branches of one run, pass it twice. `divergence` is None if nothing differs.

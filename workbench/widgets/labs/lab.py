@@ -7,7 +7,6 @@ then a newer edit replaces an older one of its kind. So the kernel never works t
 
 import os
 
-import anywidget
 import traitlets
 
 from workbench.errors import InputError
@@ -17,13 +16,14 @@ from workbench.text.hub import Source
 from workbench.text.vocabulary import Vocabulary
 from workbench.trace.summary import printable
 from workbench.widgets.formats import Json
+from workbench.widgets.lifetime import Widget
 
 VocabularySource = Vocabulary | LM | Source
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-class Lab(anywidget.AnyWidget):
+class Lab(Widget):
     """A subclass writes `_describe`, and a method `_do_x` for each edit `x` that it takes."""
 
     _scene = traitlets.Dict().tag(sync=True)

@@ -45,6 +45,7 @@ class TokenLab(Lab):
     def __init__(self, vocab: VocabularySource = DEFAULT_MODEL, text: str = "") -> None:
         self._text = check_text(text)
         self._lm = vocab if isinstance(vocab, LM) else None
+        self._holds_model = self._lm is not None
         self.vocab, self._name = vocabulary_of(vocab)
         super().__init__()
 

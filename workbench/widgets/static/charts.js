@@ -58,6 +58,11 @@ function barShape({ centre, width }, from, to) {
   return `M${x},${y}h${drawn}V${PLOT.height * (1 - to)}h${-drawn}z`;
 }
 
+/** A triangle under the chart, which points at a step. */
+function pointer({ centre }) {
+  return `M${centre},${PLOT.height}l4,6h-8z`;
+}
+
 function series(name, shapes) {
   return svg("path", { class: `wb-series wb-series-${name}`, d: shapes.join("") });
 }
@@ -133,7 +138,7 @@ function overflowLabels(axis, overflows) {
 
 /** The axis ends at a round number above the usual steps, and below outliers like a prefill. */
 function latencyCeiling(steps) {
-  const walls = steps.map((times) => times.reduce((sum, time) => sum + time));
+  const walls = steps.map(({ times }) => times.reduce((sum, time) => sum + time));
   const median = walls.toSorted((one, other) => one - other)[(walls.length - 1) >> 1];
   const usual = walls.filter((wall) => wall <= TALLEST_IN_MEDIANS * median);
   const tallest = largest(usual, 0) * 1.3;
@@ -157,7 +162,7 @@ function latencyChart(axis, { runs: [{ phases }] }) {
   const ceiling = latencyCeiling(steps);
   const shapes = phases.map(() => []);
   const [overflows, visible] = [[], new Set()];
-  steps.forEach((times, step) => {
+  steps.forEach(({ times }, step) => {
     const slot = axis.slot(step);
     const wall = times.reduce((sum, time) => sum + time);
     // A bar past the ceiling keeps its proportions, and is drawn with a break.
@@ -170,9 +175,13 @@ function latencyChart(axis, { runs: [{ phases }] }) {
       if (time > full / PLOT.height) visible.add(phase);
     });
   });
+  const preempted = steps.flatMap((one, step) => (one.preempted ? [axis.slot(step)] : []));
   return {
     title: "latency, ms",
-    keys: phases.filter((_, index) => visible.has(index)),
+    keys: [
+      ...phases.filter((_, index) => visible.has(index)),
+      ...(preempted.length ? ["preempted"] : []),
+    ],
     range: ["0", ceiling.toLocaleString("en")],
     marks: [
       phases.map((phase, index) => series(phase, shapes[index])),
@@ -181,6 +190,7 @@ function latencyChart(axis, { runs: [{ phases }] }) {
         overflows.map(({ slot }) => barShape(slot, 0.8, 0.86)),
       ),
       overflowLabels(axis, overflows),
+      series("preempted", preempted.map(pointer)),
     ],
   };
 }

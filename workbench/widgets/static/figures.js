@@ -5,6 +5,10 @@ export function count(value) {
   return value.toLocaleString("en");
 }
 
+export function counted(value, noun) {
+  return `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
+}
+
 export function percent(share) {
   if (share === 0 || share === 1) return `${100 * share}%`;
   if (share < 0.001) return "<0.1%";

@@ -1,9 +1,16 @@
 // The KV pool. A row is a sequence, and a block is stored once for all the rows that it spans, so
 // the area of the blocks is the memory that the rows would take without sharing.
 import { html, refill } from "./dom.js";
-import { count, meter, percent } from "./figures.js";
+import { count, counted, meter, percent } from "./figures.js";
+import { queueColumns } from "./kv_queues.js";
 
 const ROW = 22;
+const CAUSES = {
+  asked: "on request",
+  full: "pool full",
+  swapped: "preempted, swapped out",
+  preempted: "preempted, to recompute",
+};
 
 function memory(tokens, bytesPerToken) {
   const [bytes, slots] = [tokens * bytesPerToken, `${count(tokens)} tokens`];
@@ -12,26 +19,32 @@ function memory(tokens, bytesPerToken) {
   return `${slots}, ${(bytes / unit).toFixed(1)} ${name}`;
 }
 
-function totals({ used, unshared, capacity, bytesPerToken, evicted }) {
+function totals({ used, unshared, capacity, bytesPerToken, evicted, swapped }) {
   const line = (name, tokens, remark) => [
     html("span", {}, name),
-    meter(tokens / Math.max(1, unshared), memory(tokens, bytesPerToken)),
+    meter(tokens / Math.max(1, unshared, swapped), memory(tokens, bytesPerToken)),
     html("span", { class: "wb-note" }, remark),
   ];
   const saving = used ? `${(unshared / used).toFixed(1)}× as much` : "";
   const pool = `${percent(used / capacity)} of ${count(capacity)} slots; ${count(evicted)} evicted`;
   const lines = [line("used", used, pool), line("without sharing", unshared, saving)];
+  if (swapped) lines.push(line("swapped out", swapped, "in host memory"));
   return html("div", { class: "wb-kv-totals" }, lines);
 }
 
 function evictionList({ evictions }) {
-  const entry = ({ tokens, asked, text }) =>
+  const entry = ({ tokens, cause, owner, text }) =>
     html(
       "div",
       {},
-      html("span", {}, `${count(tokens)} token${tokens === 1 ? "" : "s"}`),
-      html("span", { class: "wb-note" }, asked ? "on request" : "pool full"),
-      html("span", { class: "wb-kv-text" }, text.replaceAll("\n", "↵")),
+      html("span", {}, counted(tokens, "token")),
+      html("span", { class: owner ? "wb-preempted" : "wb-note" }, CAUSES[cause]),
+      html(
+        "span",
+        { class: "wb-kv-text" },
+        owner && html("span", { class: "wb-owner" }, `${owner}: `),
+        text.replaceAll("\n", "↵"),
+      ),
     );
   const heading = html("b", {}, "Latest evictions");
   return (
@@ -93,6 +106,7 @@ export function kvDiagram(picture, onRow = null) {
       ? [html("div", { class: "wb-kv-rows" }, names, area), detail]
       : note("The pool is empty."),
     hidden > 0 && note(`${count(hidden)} older sequences are counted, but not drawn.`),
+    queueColumns(picture.queues),
     evictionList(picture),
   ];
 }

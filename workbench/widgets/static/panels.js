@@ -52,7 +52,9 @@ function inspector(view) {
 function snapshotHider(name) {
   if (!name) return null;
   const snapshot = `.${CSS.escape(name)}`;
-  return html("style", {}, `${snapshot}, .jp-OutputArea-child:has(${snapshot}) { display: none }`);
+  // Its own output alone: an Output widget puts both it and the view inside another.
+  const output = `.jp-OutputArea-child:has(> * > ${snapshot})`;
+  return html("style", {}, `${snapshot}, ${output} { display: none }`);
 }
 
 export function renderPanels(model, el, link) {

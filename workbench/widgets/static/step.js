@@ -23,7 +23,7 @@ function describeToken(detail, questions) {
     detail.funnel.length > 0 && funnelTable(detail.funnel),
     detail.candidates.length > 0 &&
       candidateTable(detail.candidates, { ask, branch: detail.drawn && branch }),
-    html("div", {}, factList(detail.work), factList(detail.phases)),
+    html("div", {}, factList(detail.work), factList(detail.phases), factList(detail.queue)),
   ];
 }
 

@@ -31,7 +31,12 @@ export class Store {
     }
     for (const run of runs) {
       const earlier = this.runs[run.index]?.steps.slice(0, run.firstStep) ?? [];
-      this.runs[run.index] = { ...run, steps: earlier.concat(run.steps ?? []) };
+      const preempted = new Set(run.preempted);
+      const steps = run.steps?.map((times, index) => ({
+        times,
+        preempted: preempted.has(run.firstStep + index),
+      }));
+      this.runs[run.index] = { ...run, steps: earlier.concat(steps ?? []) };
     }
     Object.assign(this, { version, progress });
     this.#indexEnds();

@@ -43,10 +43,12 @@ export function runHeader(view) {
   };
   const failure = ({ error }) =>
     error && html("div", { class: "wb-error wb-prose" }, html("b", {}, "The run failed: "), error);
+  const caveat = ({ approximate }) =>
+    approximate && html("div", { class: "wb-caveat" }, html("b", {}, "Approximate. "), approximate);
   const title = following(view, html("div", { class: "wb-title" }), describe);
   return [
     html("div", { class: "wb-header" }, title, store.size > 0 && colourChoice(view)),
-    following(view, html("div"), failure),
+    following(view, html("div"), (run) => [caveat(run), failure(run)]),
   ];
 }
 

@@ -11,13 +11,14 @@ from workbench.widgets import assets
 from workbench.widgets.formats import Json, shorten
 from workbench.widgets.inspector import Inspector
 from workbench.widgets.labs.lab import Lab
+from workbench.widgets.lifetime import Collectable
 from workbench.widgets.sweeps.cells import axis_names, pack
 from workbench.widgets.sweeps.checks import check_choice, check_results
 
 _PROBLEM_CHARACTERS = 2000
 
 
-class Explorer(ipywidgets.VBox):  # type: ignore[misc]
+class Explorer(Collectable, ipywidgets.VBox):  # type: ignore[misc]
     """`selected` is a row of `results.table`, or None, and `x` and `y` are the scatter's axes.
 
     Read them, set them or observe them. `inspector` shows the selected cell's run, if it has one,
@@ -51,7 +52,6 @@ class Explorer(ipywidgets.VBox):  # type: ignore[misc]
         if "_view" in parts:  # or the arguments were refused
             _close(parts["inspector"], self._view)
             self.inspector = None
-            self.layout.close()
         super().close()
 
     @traitlets.validate("x", "y")
@@ -107,7 +107,5 @@ class _CellsView(Lab):
 
 
 def _close(*widgets: Any) -> None:
-    """ipywidgets keeps a widget's layout, which is a widget too, until that is closed itself."""
     for widget in filter(None, widgets):
         widget.close()
-        widget.layout.close()

@@ -1,0 +1,122 @@
+"""Keeps a widget that the user can see, whether or not Python code refers to it.
+
+The kernel is not told what is on the page. But a cell's output goes when the cell is run again or
+deleted, and JupyterLab reports both with each request to execute.
+"""
+
+import gc
+import threading
+import weakref
+from dataclasses import dataclass, field
+from typing import Any
+
+import ipywidgets  # type: ignore[import-untyped]
+from ipywidgets.widgets.widget import _instances as registry  # type: ignore[import-untyped]
+
+from workbench.widgets.formats import Json
+from workbench.widgets.notebook import kernel_shell, on_event
+
+SOURCES_KEPT = 100
+"""Of the cells of a client that does not name them. A cell is then known by its source."""
+CALLBACKS_KEPT = 20
+"""Of the callbacks that displayed a widget which no Output is known to show."""
+
+_VIEW = "application/vnd.jupyter.widget-view+json"
+
+
+@dataclass
+class _Shown:
+    """The widgets that one request displayed, by model id."""
+
+    request: str | None
+    widgets: dict[str, Any] = field(default_factory=dict)
+
+
+class Screen:
+    def __init__(self) -> None:
+        self._cells: dict[str, _Shown] = {}
+        self._sources: dict[str, _Shown] = {}
+        self._callbacks: dict[str, _Shown] = {}
+        self._in_outputs: dict[str, Any] = {}
+        self._displayed: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+        self._model_let_go = False
+        self._lock = threading.RLock()
+
+    def keep(self, widget: Any) -> None:
+        """The widget is being displayed, by whatever request the kernel is serving."""
+        if (shell := kernel_shell()) is None:
+            return
+        on_event("pre_execute", self._before_request)
+        on_event("post_execute", self._after_request)
+        request = shell.get_parent()
+        with self._lock:
+            places, key = self._place_of(request)
+            shown = places.setdefault(key, _Shown(_id_of(request)))
+            shown.widgets[widget.model_id] = self._displayed[widget.model_id] = widget
+            for places, most in (self._sources, SOURCES_KEPT), (self._callbacks, CALLBACKS_KEPT):
+                for key in list(places)[:-most]:
+                    self._let_go(places, key)
+
+    def forget(self, model_id: str) -> None:
+        """The widget has been closed."""
+        with self._lock:
+            self._displayed.pop(model_id, None)
+            self._in_outputs.pop(model_id, None)
+            for places in (self._cells, self._sources, self._callbacks):
+                _remove(places, {model_id})
+
+    def _place_of(self, request: Json) -> tuple[dict[str, _Shown], str]:
+        if request.get("header", {}).get("msg_type") != "execute_request":
+            return self._callbacks, str(_id_of(request))
+        if cell := (request.get("metadata") or {}).get("cellId"):
+            return self._cells, cell
+        return self._sources, request["content"]["code"]
+
+    def _before_request(self) -> None:
+        if (shell := kernel_shell()) is None:
+            return
+        request = shell.get_parent()
+        with self._lock:
+            for cell in (request.get("metadata") or {}).get("deletedCells") or ():
+                self._let_go(self._cells, cell)
+            places, key = self._place_of(request)
+            # A magic can run code of its own within the same request.
+            if key in places and places[key].request != _id_of(request):
+                self._let_go(places, key)
+
+    def _let_go(self, places: dict[str, _Shown], key: str) -> None:
+        if shown := places.pop(key, None):
+            self._look_in_outputs()
+            self._model_let_go |= any(widget._holds_model for widget in shown.widgets.values())
+
+    def _after_request(self) -> None:
+        with self._lock:
+            self._look_in_outputs()
+            collect, self._model_let_go = self._model_let_go, False
+        # A widget is a cycle. Python gets to those by their number, not by the weights they hold.
+        if collect:
+            gc.collect()
+
+    def _look_in_outputs(self) -> None:
+        """An Output can outlast the cell that wrote to it. The page reports what is in one."""
+        boxes = [one for one in list(registry.values()) if isinstance(one, ipywidgets.Output)]
+        views = (output.get("data", {}).get(_VIEW) for box in boxes for output in box.outputs)
+        ids = {view.get("model_id") for view in views if view}
+        self._in_outputs = {key: widget for key in ids if (widget := self._displayed.get(key))}
+        _remove(self._callbacks, ids)
+
+
+def _id_of(request: Json) -> str | None:
+    found: str | None = request.get("header", {}).get("msg_id")
+    return found
+
+
+def _remove(places: dict[str, _Shown], model_ids: set[str]) -> None:
+    for key, shown in list(places.items()):
+        for model_id in model_ids & shown.widgets.keys():
+            del shown.widgets[model_id]
+        if not shown.widgets:
+            del places[key]
+
+
+screen = Screen()
