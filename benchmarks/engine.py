@@ -9,6 +9,7 @@ import argparse
 import gc
 import statistics
 import tempfile
+import threading
 import time
 from collections import Counter, deque
 from pathlib import Path
@@ -111,6 +112,8 @@ def soak(requests: int) -> None:
         retire()
     print(f"{requests:,} requests in {time.perf_counter() - started:.0f} s: {dict(counts)}")
     print(f"memory after each tenth: {', '.join(f'{size:.0f}' for size in memory)} MiB")
+    while any(thread.name == "workbench" for thread in threading.enumerate()):
+        time.sleep(0.05)  # until it has ended, it refers to the last runs
     lm.engine.evict()
     gc.collect()
     lm.engine.check()

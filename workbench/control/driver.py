@@ -247,13 +247,15 @@ class Driver:
     def _abort(self, cause: BaseException) -> None:
         if self.run is not None:
             return
-        if self._started:
-            self.shared.tasks.cancel([self.shared.tasks.root])
-        if not isinstance(cause, Exception):
-            self._finish(FinishReason.CANCELLED, None)
-        else:
-            known = isinstance(cause, WorkbenchError)
-            self._finish(FinishReason.ERROR, str(cause) if known else describe(cause))
+        try:
+            if self._started:
+                self.shared.tasks.cancel([self.shared.tasks.root])
+        finally:  # the program's clean-up can be interrupted too
+            if not isinstance(cause, Exception):
+                self._finish(FinishReason.CANCELLED, None)
+            else:
+                known = isinstance(cause, WorkbenchError)
+                self._finish(FinishReason.ERROR, str(cause) if known else describe(cause))
 
     def _finish(self, reason: FinishReason, error: str | None) -> None:
         shared = self.shared

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from typing import Any, TextIO
 
 _listener: ContextVar[Callable[[str], bool] | None] = ContextVar("listener", default=None)
-_lock = threading.Lock()
+_lock = threading.RLock()  # the collector can end a run while it is held
 
 
 class _Tee:

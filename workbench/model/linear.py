@@ -22,7 +22,17 @@ def _stock(weight: torch.Tensor, bias: torch.Tensor | None) -> Product:
 def _onednn(weight: torch.Tensor, bias: torch.Tensor | None) -> Product:
     packed = torch.ops.mkldnn._reorder_linear_weight(weight, None)
     multiply = torch.ops.mkldnn._linear_pointwise.default
-    return lambda x: multiply(x, packed, bias, "none", [], "")
+
+    def product(x: torch.Tensor) -> torch.Tensor:
+        # oneDNN compiles and keeps a kernel for each number of rows, which added up to 700 MB.
+        # So rows are padded to one of eight sizes between two powers of two.
+        rows = x.shape[-2] if x.ndim > 1 else 0
+        extra = -rows % (1 << max(0, rows.bit_length() - 4))
+        padded = functional.pad(x, (0, 0, 0, extra)) if extra else x
+        result: torch.Tensor = multiply(padded, packed, bias, "none", [], "")
+        return result[..., :rows, :].contiguous() if extra else result
+
+    return product
 
 
 def _half_weights(weight: torch.Tensor, bias: torch.Tensor | None) -> Product:

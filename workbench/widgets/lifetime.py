@@ -25,8 +25,6 @@ _DO_NOT_DISTURB = {
     "_handle_control_comm_msg",
     "close_all",
     "comm_info_request",
-    # It holds a lock that ending a debugger's run takes.
-    "copying_prints",
 }
 """The collector can strike anywhere. While a thread is in one of these, closing has to wait."""
 
