@@ -1,94 +1,183 @@
-"""Time `lm.generate` beside `transformers.generate`, taking turns in one process.
+"""Plain generation, beam search and batches of prompts, beside transformers and llama.cpp."""
 
-./run python benchmarks/generate.py [--model ID] [--repeats N]
-
-Both sample from the model's own distribution, in float32 on the CPU. Every repeat has a fresh
-prompt, so nothing comes from the prefix cache, and the workbench records its full trace.
-"""
-
-import argparse
-import os
-import platform
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
+from unittest import mock
 
-import numpy as np
 import torch
 import transformers
+from llama_peer import LlamaCpp
+from timing import GPT2, OURS, SMOLLM, Row, our_model, race, random_tokens, rows_of, their_model
 
 import workbench as wb
+from controllers import BeamSearch
+from workbench.model import linear
 
-PROMPT_TOKENS = 256
-NEW_TOKENS = 32
-TARGETS = {1: 2.0, 16: 5.0}
+PROMPT_TOKENS, NEW_TOKENS = 256, 32
+OPTIONS: dict[str, Any] = {"max_tokens": NEW_TOKENS, "ignore_eos": True, "seed": 0}
+SAMPLING: dict[str, Any] = {"do_sample": True, "top_k": 0}
+
+fresh_prompt = partial(random_tokens, PROMPT_TOKENS)
 
 
-def with_transformers(model: Any, prompt: list[int], branches: int) -> int:
-    tokens = torch.tensor([prompt])
+def with_transformers(name: str, prompts: list[list[int]], **options: Any) -> int:
+    longest = max(map(len, prompts))
+    tokens = torch.tensor([[0] * (longest - len(prompt)) + prompt for prompt in prompts])
     with torch.inference_mode():
-        output = model.generate(
+        output = their_model(name).generate(
             tokens,
-            attention_mask=torch.ones_like(tokens),
-            do_sample=True,
-            top_k=0,
+            attention_mask=(tokens > 0).long(),
             min_new_tokens=NEW_TOKENS,
             max_new_tokens=NEW_TOKENS,
-            num_return_sequences=branches,
+            **options,
         )
-    return int(output[:, len(prompt) :].numel())
+    return int(output[:, longest:].numel())
 
 
-def with_workbench(lm: wb.LM, prompt: list[int], branches: int) -> int:
-    run = lm.generate(prompt, n=branches, max_tokens=NEW_TOKENS, ignore_eos=True, seed=0)
-    return sum(len(output.tokens) for output in run.outputs)
+def written(*runs: wb.Run) -> int:
+    return sum(len(output.tokens) for run in runs for output in run.outputs)
 
 
-def seconds(generate: Callable[[list[int], int], int], prompt: list[int], branches: int) -> float:
-    started = time.perf_counter()
-    written = generate(prompt, branches)
-    elapsed = time.perf_counter() - started
-    if written != branches * NEW_TOKENS:
-        raise SystemExit(f"{written} tokens were written, not {branches * NEW_TOKENS}")
-    return elapsed
+def warm_up(name: str) -> None:
+    with_transformers(name, [fresh_prompt()], **SAMPLING)
+    our_model(name).generate(fresh_prompt(), **OPTIONS)
 
 
-def spread(times: list[float]) -> str:
-    return f"{statistics.median(times):.2f} s ({min(times):.2f} to {max(times):.2f})"
+def step_and_floor(name: str, branches: int) -> str:
+    """A decoding step, beside the matrix products of one that are run alone."""
+    model, lm = their_model(name), our_model(name)
+    weights = [
+        layer.weight if isinstance(layer, torch.nn.Linear) else layer.weight.T
+        for layer in model.modules()
+        if isinstance(layer, torch.nn.Linear | transformers.pytorch_utils.Conv1D)
+    ]
+    products = [(linear.prepack(w), torch.randn(branches, w.shape[1])) for w in weights]
+    floors = []
+    for _ in range(NEW_TOKENS):
+        started = time.perf_counter()
+        for product, rows in products:
+            product(rows)
+        floors.append(time.perf_counter() - started)
+    step = lm.generate(fresh_prompt(), n=branches, **OPTIONS).timings["wall"].median()
+    return f"a step {step * 1e3:.1f} ms, its floor {statistics.median(floors) * 1e3:.1f} ms"
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--repeats", type=int, default=5)
-    arguments = parser.parse_args()
-
-    lm = wb.load(arguments.model, device="cpu")
-    model = transformers.AutoModelForCausalLM.from_pretrained(arguments.model, dtype=torch.float32)
-    peer, ours = partial(with_transformers, model), partial(with_workbench, lm)
-    rng = np.random.default_rng(0)
-
-    def fresh_prompt() -> list[int]:
-        return list(map(int, rng.integers(100, len(lm.vocab) - 100, PROMPT_TOKENS)))
-
-    for generate in (peer, ours):  # warm up
-        generate(fresh_prompt(), 1)
-
-    print(f"{lm}; {platform.machine()}, {os.cpu_count()} cores")
-    print(f"torch {torch.__version__}, transformers {transformers.__version__}\n")
-    print("| Branches | transformers | workbench | Ratio | Target |\n|---|---|---|---|---|")
-    for branches, target in TARGETS.items():
-        peer_times, our_times = [], []
-        for _ in range(arguments.repeats):
-            prompt = fresh_prompt()
-            peer_times.append(seconds(peer, prompt, branches))
-            our_times.append(seconds(ours, prompt, branches))
-        ratio = statistics.median(peer_times) / statistics.median(our_times)
-        cells = f"{spread(peer_times)} | {spread(our_times)} | {ratio:.1f}x | {target:g}x"
-        print(f"| {branches} | {cells} |", flush=True)
+def branching(name: str, branches: int, peers: dict[str, LlamaCpp]) -> dict[str, float]:
+    options = {"num_return_sequences": branches, **SAMPLING}
+    runners: dict[str, Any] = {
+        "transformers": lambda prompt: with_transformers(name, [prompt], **options),
+        OURS: lambda prompt: written(our_model(name).generate(prompt, n=branches, **OPTIONS)),
+        **{k: partial(p.generate, branches=branches, steps=NEW_TOKENS) for k, p in peers.items()},
+    }
+    times = race(runners, fresh_prompt, branches * NEW_TOKENS, 5)
+    return times | ({"llama.cpp": min(times[peer] for peer in peers)} if peers else {})
 
 
-if __name__ == "__main__":
-    main()
+def decoding() -> Iterator[Row]:
+    warm_up(SMOLLM)
+    model = their_model(SMOLLM)
+    peers = {f"flash {on}": LlamaCpp(model, flash_attention=on) for on in (False, True)}
+    for work, name, branches, targets in [
+        ("1 branch", SMOLLM, 1, {"transformers": 2.5, "llama.cpp": 1.0}),
+        ("16 branches", SMOLLM, 16, {"transformers": 6.5, "llama.cpp": 1.4}),
+        ("gpt2, 1 branch", GPT2, 1, {"transformers": 1.4}),
+    ]:
+        warm_up(name)
+        times = branching(name, branches, peers if name == SMOLLM else {})
+        first, *rest = rows_of(work, times, targets)
+        yield from (first._replace(remark=step_and_floor(name, branches)), *rest)
+
+
+def with_generate_batch(prompts: list[list[int]]) -> int:
+    config = transformers.GenerationConfig(max_new_tokens=NEW_TOKENS, eos_token_id=-1, **SAMPLING)
+    sizes = transformers.ContinuousBatchingConfig(num_blocks=64, max_batch_tokens=512)
+    outputs = their_model(SMOLLM).generate_batch(
+        prompts, generation_config=config, continuous_batching_config=sizes, progress_bar=False
+    )
+    return sum(len(output.generated_tokens) for output in outputs.values())
+
+
+def unrelated() -> Iterator[Row]:
+    def ours(prompts: list[list[int]]) -> int:
+        handles = [our_model(SMOLLM).submit(prompt, **OPTIONS) for prompt in prompts]
+        return written(*(handle.result() for handle in handles))
+
+    warm_up(SMOLLM)
+    padded = partial(with_transformers, SMOLLM, **SAMPLING)
+    runners: dict[str, Any] = {
+        "transformers, padded": padded,
+        OURS: ours,
+        "`generate_batch`": with_generate_batch,
+    }
+    lengths = [20 + 380 * index // 15 for index in range(16)]
+    times = race(runners, lambda: list(map(random_tokens, lengths)), 16 * NEW_TOKENS, 3)
+    targets = {"transformers, padded": 2, "`generate_batch`": 1.5}
+    yield from rows_of("16 unrelated prompts", times, targets)
+
+
+def beams() -> Iterator[Row]:
+    def ours(prompt: list[int]) -> int:
+        return len(our_model(SMOLLM).run(BeamSearch(8), prompt, **OPTIONS).outputs[0].tokens)
+
+    warm_up(SMOLLM)
+    runners: dict[str, Any] = {
+        "transformers": lambda p: with_transformers(SMOLLM, [p], num_beams=8),
+        OURS: ours,
+    }
+    times = race(runners, fresh_prompt, NEW_TOKENS, 3)
+    yield from rows_of("beam search, width 8", times, {"transformers": 3})
+
+
+class Plain(wb.Controller):
+    def step(self, seq: wb.SequenceView) -> wb.Action:
+        return wb.Sample()
+
+
+def overheads() -> Iterator[Row]:
+    """The passes are alike on both sides and noisier than the difference, so they are pooled."""
+    lm = our_model(SMOLLM)
+    for branches, label in [(1, "1 branch"), (16, "16 branches")]:
+        options = {"n": branches, **OPTIONS}
+        calls = {
+            "`trace=False`": partial(lm.generate, trace=False, **options),
+            "`generate`": partial(lm.generate, **options),
+            "controller": partial(lm.run, Plain(), **options),
+        }
+        passes, own = [], {name: list[float]() for name in calls}
+        for _ in range(5):
+            for name, call in calls.items():
+                inside, total = _seconds_in_passes(lm, partial(call, fresh_prompt()))
+                passes.append(inside)
+                own[name].append(total - inside)
+        times = {name: statistics.median(passes) + statistics.median(own[name]) for name in own}
+        for work, theirs, ours in [
+            ("the trace", "`trace=False`", "`generate`"),
+            ("a controller", "`generate`", "controller"),
+        ]:
+            yield Row(
+                f"{work}, {label}",
+                theirs,
+                times[theirs],
+                times[ours],
+                1 / 1.05,
+                remark=f"{times[ours] / times[theirs] - 1:+.1%}",
+            )
+
+
+def _seconds_in_passes(lm: wb.LM, call: Callable[[], object]) -> tuple[float, float]:
+    """And in the whole call."""
+    forward, inside = lm.engine.runner.forward, []
+
+    def timed(batch: Any) -> Any:
+        started = time.perf_counter()
+        result = forward(batch)
+        inside.append(time.perf_counter() - started)
+        return result
+
+    with mock.patch.object(lm.engine.runner, "forward", timed):
+        started = time.perf_counter()
+        call()
+        return sum(inside), time.perf_counter() - started

@@ -1,23 +1,18 @@
-"""Time `wb.sweep` beside batched `transformers.generate` calls, and see how it scales.
+"""See how `wb.sweep` scales. `compare.py` times it beside batched `transformers.generate` calls.
 
-./run python benchmarks/sweep.py [--model ID] [--repeats N] [--only speed|scale]
-
-transformers gets one call a sampler, with all prompts and seeds in its batch, in float32. Every
-repeat has a fresh preamble, and the sweep records its traces and writes them to a folder.
+./run python benchmarks/sweep.py
 """
 
-import argparse
-import statistics
 import tempfile
 import threading
-import time
-from collections.abc import Callable
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 import psutil
 import torch
-import transformers
+from timing import OURS, SMOLLM, Row, our_model, race, rng, rows_of, their_model
 
 import workbench as wb
 
@@ -30,10 +25,11 @@ SAMPLERS: dict[str, tuple[list[wb.Stage], dict[str, float]]] = {
     "min-p": ([wb.MinP(0.1)], {"min_p": 0.1}),
     "typical": ([wb.Typical(0.9)], {"typical_p": 0.9}),
 }
+TOKENS_A_PROMPT = len(SAMPLERS) * SEEDS * NEW_TOKENS
 Prompts = list[list[int]]
 
 
-def fresh_prompts(lm: wb.LM, rng: np.random.Generator, count: int) -> Prompts:
+def fresh_prompts(lm: wb.LM, count: int) -> Prompts:
     """Stretches of the bundled openings. After random tokens, samplers would agree less."""
     text = lm.vocab.encode(" ".join(wb.load_dataset("open_ended")["prompt"]))
 
@@ -73,27 +69,25 @@ def with_workbench(lm: wb.LM, prompts: Prompts) -> int:
     return int(results.table["tokens"].sum())
 
 
-def seconds(run: Callable[[Any, Prompts], int], model: Any, prompts: Prompts) -> float:
-    started = time.perf_counter()
-    written = run(model, prompts)
-    elapsed = time.perf_counter() - started
-    if written != len(SAMPLERS) * len(prompts) * SEEDS * NEW_TOKENS:
-        raise SystemExit(f"{run.__name__} wrote {written} tokens, which is too few or too many")
-    return elapsed
+def speed() -> Iterator[Row]:
+    lm = our_model(SMOLLM)
+    with_workbench(lm, fresh_prompts(lm, 1))  # warm up
+    runners = {
+        "transformers": partial(with_transformers, their_model(SMOLLM)),
+        OURS: partial(with_workbench, lm),
+    }
+    times = race(runners, partial(fresh_prompts, lm, PROMPTS), PROMPTS * TOKENS_A_PROMPT, 3)
+    yield from rows_of("a sweep", times, {"transformers": 8})
 
 
-def speed(lm: wb.LM, name: str, repeats: int, rng: np.random.Generator) -> None:
-    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
-    peer, ours = [], []
-    for _ in range(repeats):
-        prompts = fresh_prompts(lm, rng, PROMPTS)
-        peer.append(seconds(with_transformers, model, prompts))
-        ours.append(seconds(with_workbench, lm, prompts))
-        print(f"transformers {peer[-1]:.1f} s, workbench {ours[-1]:.1f} s", flush=True)
-    print(f"ratio of medians: {statistics.median(peer) / statistics.median(ours):.1f}x\n")
+def seconds(lm: wb.LM, count: int) -> float:
+    runners = {OURS: partial(with_workbench, lm)}
+    return race(runners, partial(fresh_prompts, lm, count), count * TOKENS_A_PROMPT, 1)[OURS]
 
 
-def scale(lm: wb.LM, rng: np.random.Generator) -> None:
+def scale() -> None:
+    lm = our_model(SMOLLM)
+    seconds(lm, 1)  # warm up
     process, memory, done = psutil.Process(), list[float](), threading.Event()
 
     def watch() -> None:
@@ -101,11 +95,11 @@ def scale(lm: wb.LM, rng: np.random.Generator) -> None:
             memory.append(process.memory_info().rss / 2**20)
 
     def small() -> float:
-        return sum(seconds(with_workbench, lm, fresh_prompts(lm, rng, PROMPTS)) for _ in range(5))
+        return sum(seconds(lm, PROMPTS) for _ in range(5))
 
     before = small()  # half before and half after, since the machine's speed drifts
     threading.Thread(target=watch, daemon=True).start()
-    large = seconds(with_workbench, lm, fresh_prompts(lm, rng, 10 * PROMPTS))
+    large = seconds(lm, 10 * PROMPTS)
     done.set()
     base = (before + small()) / 10
     print(f"ten times the cells: {large:.1f} s against {base:.1f} s, {large / base:.1f}x")
@@ -113,19 +107,5 @@ def scale(lm: wb.LM, rng: np.random.Generator) -> None:
     print(f"peak memory in each fifth of it: {', '.join(peaks)} MiB")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--only", choices=["speed", "scale"])
-    arguments = parser.parse_args()
-    lm, rng = wb.load(arguments.model, device="cpu"), np.random.default_rng(0)
-    with_workbench(lm, fresh_prompts(lm, rng, 1))  # warm up
-    if arguments.only != "speed":  # first, or transformers' memory would be counted
-        scale(lm, rng)
-    if arguments.only != "scale":
-        speed(lm, arguments.model, arguments.repeats, rng)
-
-
 if __name__ == "__main__":
-    main()
+    scale()

@@ -12,6 +12,7 @@ from workbench.lm import LM
 from workbench.model import loading
 from workbench.model.identity import Identity
 from workbench.model.loading import Model, RunnerChoice
+from workbench.model.pool import return_memory
 from workbench.model.toy import ToyFunction, ToyRunner, toy_vocabulary
 from workbench.text import hub
 from workbench.text.hub import Source
@@ -44,6 +45,7 @@ def load(
     recipe = partial(load, hub.anchored(source), device=device, dtype=dtype, runner=runner, **sizes)
     device, dtype = loading.resolve_device(device), loading.resolve_dtype(dtype)
     model = loading.prepare(*loading.read_model(source, dtype), device, dtype, runner)
+    return_memory(device)  # the weights as they were read, now that the runner has repacked them
     return LM(Engine(model, **sizes), recipe)
 
 

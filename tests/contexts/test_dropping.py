@@ -122,7 +122,7 @@ def test_a_conversation_is_chat_that_reuses_its_kv():
 
 
 def test_a_failed_turn_leaves_the_conversation_as_it_was():
-    chat = roomy(kv_tokens=50).conversation(overflow="drop")
+    chat = roomy(kv_tokens=44).conversation(overflow="drop")
     chat.say("Hello", **REPLY)
     with pytest.raises(wb.ControllerError):
         chat.say("the cat sat", tiny.controller(lambda seq: 1 / 0), max_tokens=40)
@@ -161,3 +161,10 @@ def test_smollm_remembers_what_was_kept(smollm, shift):
     chat.say("My dog is called Biscuit.", **options)
     chat.drop_oldest(shift=shift)
     assert "Biscuit" in chat.say("What is my dog called?", **options).text
+
+
+def test_a_generous_max_tokens_does_not_cost_the_past():
+    chat = roomy().conversation(overflow="drop")
+    for text in ("Hello", "yes", "no"):
+        chat.say(text, tiny.playing(wb.Splice("so")), max_tokens=1000)
+    assert chat.turns == 3

@@ -1,3 +1,4 @@
+import gc
 import subprocess
 import sys
 
@@ -95,6 +96,9 @@ def test_what_the_pool_lacks_room_for_waits_in_host_memory():
     loaded["chat"]._sequence.append([50])
     assert lm.generate(loaded["chat"]._sequence, max_tokens=1).usage.computed_tokens == 1
     lm.engine.check()
+    del loaded
+    gc.collect()
+    assert lm.engine.sharing().swapped == 0
 
 
 def test_another_process_loads_it(tmp_path):

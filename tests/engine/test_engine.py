@@ -111,7 +111,7 @@ def test_nodes_go_when_neither_the_pool_nor_a_sequence_holds_them():
     run = lm.generate("a" * 5000, n=4, max_tokens=10)
     lm.engine.evict()
     gc.collect()
-    assert len(lm.engine.tree._nodes) == len(kept)
+    assert len(lm.engine.tree.nodes()) == len(kept)
     assert len(run.text) == 10
 
 

@@ -134,3 +134,24 @@ def test_a_pool_that_cannot_grow_is_an_error_and_the_engine_goes_on(monkeypatch)
         lm.generate(PROMPT * 3, **OPTIONS)
     lm.engine.check()
     assert tokens(lm.generate(PROMPT[:8], **OPTIONS)) == expected
+
+
+def test_dropping_nodes_runs_no_python_in_which_an_interrupt_would_be_lost():
+    lm = tiny.uniform()
+    sequences, calls = [lm.sequence("abcd" * 9)], []
+    sys.setprofile(lambda frame, event, arg: event == "call" and calls.append(frame))
+    sequences.clear()
+    sys.setprofile(None)
+    assert (calls, lm.engine.tree.nodes()) == ([], [])
+
+
+def test_an_interrupted_save_leaves_nothing_queued(tmp_path, monkeypatch):
+    lm = tiny.uniform()
+
+    def interrupt(batch):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(lm.engine.runner, "forward", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        lm.save_snapshot(tmp_path / "a", lm.sequence("abcd"))
+    assert lm.engine.sharing().queue == []

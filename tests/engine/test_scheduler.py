@@ -1,6 +1,7 @@
 """Priorities, preemption and swapping, on an engine that is stepped by hand."""
 
 import gc
+import time
 
 import pytest
 import tiny
@@ -146,3 +147,40 @@ def test_swapped_kv_goes_with_its_run_and_the_queues_are_saved_with_it(tmp_path)
     assert wb.Run.load(tmp_path / "a.run").timings["swapped_tokens"].sum() == 8
     gc.collect()
     assert lm.engine.sharing().swapped == 0
+
+
+def test_a_prompt_that_keeps_being_lost_is_served_in_the_end():
+    lm = by_hand(tiny.uniform(kv_tokens=100, step_tokens=8), swap=False)
+    low = lm.submit("d" * 80, max_tokens=2)
+    for index in range(30):
+        lm.submit(
+            f"{index:06b}".replace("0", "a").replace("1", "b") * 12, max_tokens=2, priority=1
+        ).result()
+        lm.step()
+        lm.step()
+    assert low.done
+
+
+def test_a_blocking_call_keeps_its_place_between_two_rounds():
+    def slow(logits, context):
+        time.sleep(0.005)
+        return logits
+
+    with tiny.uniform(kv_tokens=110) as lm:
+        others = [
+            lm.submit(f"{a}{b}{c}" * 20, **OPTIONS) for a in "abc" for b in "abcd" for c in "abc"
+        ]
+        run = lm.generate("d" * 60, priority=5, max_tokens=40, sampler=slow)
+        assert all(len(other.result().text) == 12 for other in others)
+    assert run.usage.computed_tokens < 3 * 100  # evicted as unused in every round: 1,800
+
+
+def test_a_policy_need_not_call_the_base_constructor():
+    class Own(wb.Policy):
+        def __init__(self):
+            pass
+
+    lm = by_hand(tiny.uniform(kv_tokens=20))
+    lm.engine.policy = Own()
+    handles = [lm.submit(prompt, **OPTIONS) for prompt in "abc"]
+    assert sum(handle.result().timings["swapped_tokens"].sum() for handle in handles) > 0

@@ -42,6 +42,7 @@ def test_on_a_sweep():
     results = toys.sweep(prompts=[*toys.PROMPTS, "!!!"])
     frame = results.compare_tuned("tokens", "top-k")
     assert list(frame.index) == [name for name in toys.strategies() if name != "top-k"]
-    assert frame["failed"]["plain"] == 9
+    failed = {results.compare_tuned("tokens", "top-k", seed=s)["failed"]["plain"] for s in range(6)}
+    assert failed == {0, 9}  # by whether the prompt that fails is among those that test
     with pytest.raises(wb.InputError, match="smallest grid's 2"):
         results.compare_tuned("tokens", "top-k", budget=3)

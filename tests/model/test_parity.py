@@ -10,7 +10,7 @@ import transformers
 import workbench as wb
 
 CASES = [
-    *((kind, "fused") for kind in ("llama", "mistral", "qwen2", "qwen3")),
+    *((kind, "fused") for kind in ("llama", "mistral", "qwen2", "qwen3", "gpt2")),
     *((kind, "packed") for kind in ("llama", "mistral", "qwen3", "gpt2", "gemma2", "gemma3_text")),
     *((kind, "packed") for kind in ("gpt_neox", "gpt_oss", "phi3", "opt", "qwen2_moe")),
     *((kind, "plain") for kind in ("bloom", "falcon", "mamba", "lfm2", "llama4_text", "gemma2")),
@@ -114,7 +114,7 @@ def test_half_precision_stays_near(kind):
 
 
 @pytest.mark.real
-@pytest.mark.parametrize(("name", "runner"), [(tiny.SMOLLM, "fused"), (tiny.GPT2, "packed")])
+@pytest.mark.parametrize(("name", "runner"), [(tiny.SMOLLM, "fused"), (tiny.GPT2, "fused")])
 def test_real_models_agree_with_transformers(name, runner):
     lm = tiny.pretrained(name)
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)

@@ -126,3 +126,26 @@ def test_a_controllers_rng_is_seeded_and_differs_by_branch():
     first, again, other = (tiny.uniform().run(Rolls(), seed=s).variables for s in (0, 0, 1))
     assert first == again
     assert len({*first.values(), *other.values()}) == 8
+
+
+@pytest.mark.parametrize("spread", [0.01, 1, 3, 1e6])
+@pytest.mark.parametrize("left", [3, 5000, 30_000])
+def test_long_rows_give_what_the_plain_sums_give(spread, left):
+    rng, size = np.random.default_rng(left), 30_001
+    for key in range(12):
+        logits = (rng.normal(size=size) * spread).astype(np.float32)
+        logits[rng.integers(size)] += 10  # it competes with a long tail, far below it
+        logits[rng.permutation(size)[left:]] = -np.inf
+        naive = logits.astype(float) + noise.gumbel(key, np.arange(size))
+        assert noise.draw(logits, key) == naive.argmax()
+        found = Prediction(logits)
+        expected = torch.distributions.Categorical(logits=torch.tensor(logits).double())
+        assert found.entropy == pytest.approx(expected.entropy().item(), abs=1e-4)
+        assert set(found.top) == set(np.argsort(-logits)[: min(8, left)])
+        kept = rng.random(size) < rng.choice([0.1, 0.9])
+        assert found.mass(kept) == pytest.approx(expected.probs[kept].sum().item(), abs=1e-5)
+        order = np.argsort(-logits, kind="stable")
+        count = (expected.probs.numpy()[order].cumsum() < 0.9).sum() + 1
+        nucleus = wb.TopP(0.9)(torch.tensor(logits), None) > -np.inf
+        assert abs(int(nucleus.sum()) - count) <= 1
+        assert nucleus[order[: count - 1]].all()

@@ -106,6 +106,7 @@ class Conversation:
     def rewind(self, turns: int = 1) -> None:
         """Take back the latest turns."""
         if self._check_turns(turns):
+            self._host.engine.check_open()
             self._messages = self._messages[: self._starts()[-turns]]
             self._follow(self._tokens())
 
@@ -153,6 +154,7 @@ class Conversation:
 
     def _make_room(self, message: Message, max_tokens: int) -> None:
         engine, trial = self._host.engine, self.fork()
+        max_tokens = min(max_tokens, engine.max_length // 4)  # or a generous one would cost all
 
         def length() -> int:
             return len(encode_messages(engine.vocab, [*trial._messages, message]))

@@ -145,7 +145,7 @@ class Driver:
                 self._requests.setdefault(call.engine, []).extend(call.requests)
         for engine, requests in self._requests.items():
             ticket = self._ticket_on(engine)
-            ticket.sequences = len(requests)
+            ticket.latest, ticket.sequences = requests, len(requests)
             ticket.tokens = max(request.tip.position for request in requests) + 1
             for request in requests:
                 request.ticket = ticket
@@ -243,6 +243,7 @@ class Driver:
             engine.cancel(requests)
         for engine, ticket in self._tickets.items():
             engine.tickets.pop(ticket, None)
+            ticket.latest = ()
 
     def _abort(self, cause: BaseException) -> None:
         if self.run is not None:

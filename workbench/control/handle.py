@@ -5,7 +5,7 @@ import contextlib
 import threading
 from collections.abc import AsyncIterator, Callable, Generator, Iterator
 from queue import Empty, SimpleQueue
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any, Protocol
 
 from workbench.control.driver import Driver
@@ -59,7 +59,7 @@ class Handle:
     def state(self) -> str:
         """One of waiting, running and swapped; in the end, done, cancelled or failed."""
         if self._run is None:
-            return self._ticket.state
+            return "running" if self._turn_taker else self._ticket.state
         return "failed" if self._error else "cancelled" if self._cancelled else "done"
 
     @property
@@ -69,18 +69,18 @@ class Handle:
         if (driver := self._driver) is None:
             assert self._run is not None
             return self._run
-        # A program that is stuck keeps its turn, and is then read as it stands.
-        held = self._turn.acquire(timeout=_CANCEL_SECONDS / 2)
-        try:
+        while (taker := self._turn_taker) is not None:
+            if monotonic() - taker[1] > _CANCEL_SECONDS / 2:  # it is stuck, so read it as it stands
+                return self._run or driver.snapshot()
+            sleep(0.001)
+        with self._turn:
             return self._run or driver.snapshot()
-        finally:
-            if held:
-                self._turn.release()
 
     def result(self, timeout: float | None = None) -> Run:
         """Wait for the run, and raise its error if it failed. A cancelled run is returned.
 
-        A timeout or an interrupt ends the waiting, and not the run.
+        A timeout or an interrupt ends the waiting, and not the run. Only where the waiter steps
+        by hand does an interrupt cancel the run whose program it strikes.
         """
         seconds = None if timeout is None else check_number("timeout", timeout, minimum=0)
         if not self._wait(lambda: self.done, seconds):

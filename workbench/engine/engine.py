@@ -1,9 +1,12 @@
 """The engine: one model and one prefix tree, which any number of threads can ask for logits."""
 
 import functools
+import gc
+import math
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from time import monotonic
 from typing import Concatenate, ParamSpec, Self, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -32,6 +35,7 @@ from workbench.model.runner import ClosedRunner, Runner, is_out_of_memory
 from workbench.sampling.prediction import Prediction
 
 STEP_TOKENS = 512
+_PLACE_KEPT_SECONDS = 0.5
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -215,7 +219,17 @@ class Engine:
     @_exclusive
     def _step_unless_past(self, steps: int) -> None:
         if self.steps == steps:
-            self._step()
+            self._step(self._between_rounds())
+
+    def _between_rounds(self) -> list[Request]:
+        """The last requests of the runs whose threads are about to ask again."""
+        me, since = threading.get_ident(), monotonic() - _PLACE_KEPT_SECONDS
+        rounds = (ticket.latest for ticket in self._live_tickets() if ticket.served_at > since)
+        away = (own for own in rounds if all(r.thread != me and not r.wanted for r in own))
+        return [request for own in away for request in own]
+
+    def _live_tickets(self) -> set[Ticket]:
+        return {ticket for reference in self.tickets.keyrefs() if (ticket := reference())}
 
     @_exclusive
     def step(self) -> Pass | None:
@@ -228,7 +242,7 @@ class Engine:
             raise outcome
         return outcome
 
-    def _step(self) -> Pass | WorkbenchError | None:
+    def _step(self, away: Sequence[Request] = ()) -> Pass | WorkbenchError | None:
         """A failure goes to the request that it happens on, and is returned."""
         try:
             while requests := self._open_requests():
@@ -236,12 +250,15 @@ class Engine:
                 tried = [request for request in requests if request.suspect][:1]
                 try:
                     self.check_open()
-                    queue = in_order(self._policy, requests)
+                    queue = in_order(self._policy, [*requests, *away])
                     ordered = [request for own in queue.values() for request in own]
                     ordered = [*tried, *(request for request in ordered if request not in tried)]
                     evicted = self._cache.evictions.total
                     budget = self.step_tokens
                     work = schedule(self._cache, self._policy, ordered, budget, alone=bool(tried))
+                    if not work:  # the pool is kept for those that are away
+                        self._turns.expect({request.thread for request in away}, math.inf)
+                        return None
                     tried = [item.request for item in work]
                     evicted = self._cache.evictions.total - evicted
                     report, served = run_pass(self._cache, work, queue, self.vocab, evicted)
@@ -299,10 +316,13 @@ class Engine:
         tip = nodes[-1]
         prediction = self._cache.prediction(tip)
         while tip.slot is None or prediction is None:
-            request = Request([tip], ticket=Ticket("a copy of KV", float("inf")))
-            self._requests[request] = None
-            while not request.done:
-                self._step()
+            request = Request([tip], ticket=Ticket("a copy of KV", math.inf))
+            try:
+                self._requests[request] = None
+                while not request.done:
+                    self._step()
+            finally:
+                self.cancel([request])
             (prediction,) = request.predictions()
         return self._cache.read(nodes), prediction
 
@@ -319,7 +339,8 @@ class Engine:
         cache.place([nodes[row] for row in rows[: self.tree.free]])
         cache.commit()
         for node, prediction in known.items():
-            cache.remember(node, prediction)
+            if node.slot is not None:  # or the entry would keep its KV in host memory
+                cache.remember(node, prediction)
 
     @_exclusive
     def sharing(self, named: Mapping[str, Sequence[int]] | None = None) -> Sharing:
@@ -328,8 +349,7 @@ class Engine:
         tree, cache = self.tree, self._cache
         sizes = tree.capacity, tree.used, len(cache.swapped), self.runner.bytes_per_token
         history = cache.evictions.total, list(cache.evictions.latest)
-        tickets = {ticket for ref in self.tickets.keyrefs() if (ticket := ref())}
-        tickets.update(request.ticket for request in self._open_requests())
+        tickets = self._live_tickets() | {request.ticket for request in self._open_requests()}
         queue = describe_queue(tickets)
         return Sharing(*sizes, *history, queue, *lay_out(tree, named or {}))
 
@@ -347,4 +367,5 @@ class Engine:
         self._cache = Cache(ClosedRunner(self.runner), self.tree.capacity, 0, len(self.vocab))
         while self._step():
             pass
+        gc.collect()
         return_memory(self.runner.device)

@@ -13,12 +13,15 @@ class Policy:
     before all, for `turn` of its requests. A policy decides when a token is written, never which.
     """
 
-    def __init__(self, *, swap: bool = True, patience: int = 64, turn: int = 16) -> None:
+    # These serve a subclass whose __init__ does not call this one.
+    swap, patience, turn = True, 64, 16
+    _guest: Ticket | None = None
+    _leaves_at = _steps_without_guest = 0
+
+    def __init__(self, *, swap: bool = swap, patience: int = patience, turn: int = turn) -> None:
         self.swap = swap
         self.patience = check_integer("patience", patience, minimum=1)
         self.turn = check_integer("turn", turn, minimum=1)
-        self._guest: Ticket | None = None
-        self._leaves_at = self._steps_without_guest = 0
 
     def order(self, tickets: Sequence[Ticket]) -> Sequence[Ticket]:
         """Called before each pass. The first get its tokens and KV; the last are preempted."""

@@ -1,8 +1,10 @@
 """Which tokens run in the next step, and what gives way to make room for them.
 
 Requests are taken in the policy's order for as long as their paths fit in the pool together, and
-those are *admitted*. The first always is, so the engine always gets on. Room comes first from KV
-that no request needs, and then from the requests that were not admitted, the last one first.
+those are *admitted*. The first always is, so the engine always gets on. A run that is between two
+rounds on another thread keeps its place, with the requests that it has just had answered. Room
+comes first from KV that no request needs, and then from the requests that were not admitted, the
+last one first.
 """
 
 from collections.abc import Iterable, Sequence
@@ -79,7 +81,7 @@ def _select(requests: Sequence[Request], budget: int) -> list[Work]:
     work: list[Work] = []
     has_slot: set[Node] = set()
     runs: set[Node] = set()
-    for request in requests:
+    for request in (request for request in requests if request.wanted):
         missing = []
         node = max(request.wanted, key=lambda node: node.position)
         while node.slot is None and node not in has_slot:

@@ -45,7 +45,7 @@ class Sequence:
         return f"<Sequence of {len(self)} tokens{mark}: {self.text!r}>"
 
     def __fingerprint__(self) -> object:
-        return self._engine, self.tokens, self.approximate
+        return self._engine, [node.key for node in self._node.path()]
 
     def fork(self) -> Self:
         """An independent sequence at the same node. No KV is copied."""

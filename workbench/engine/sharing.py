@@ -58,7 +58,7 @@ class QueueEntry(NamedTuple):
     tokens: int
     """The length of the longest."""
     waited_steps: int
-    """The passes since it was last in one."""
+    """The passes since one completed a request of its own."""
     preemptions: int
 
 

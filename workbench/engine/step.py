@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from time import perf_counter
+from time import monotonic, perf_counter
 
 from workbench.engine.batching import build_batch
 from workbench.engine.cache import Cache
@@ -50,7 +50,8 @@ def run_pass(
             if node in request.keeps:
                 cache.remember(node, predictions[node])
             request.receive(node, predictions[node], vocab)
-        request.ticket.answers += request.done
+        if request.done:
+            request.ticket.answers, request.ticket.idle_steps = request.ticket.answers + 1, 0
     return report, served
 
 
@@ -63,12 +64,15 @@ def _forward(runner: Runner, batch: Batch) -> Forward:
 
 def _move_tickets(queue: Queue, served: set[Ticket]) -> tuple[int, int, int]:
     """Gives how many are running, waiting and swapped."""
-    for ticket in queue:
+    now = monotonic()
+    for ticket, requests in queue.items():
+        if all(request.done for request in requests):
+            continue  # it is between two rounds
+        ticket.idle_steps += 1  # part of a prompt does not count, since it can be lost again
         if ticket in served:
-            ticket.state, ticket.idle_steps = "running", 0
+            ticket.state, ticket.served_at = "running", now
         else:
             ticket.state = "swapped" if ticket.state == "swapped" else "waiting"
-            ticket.idle_steps += 1
             ticket.tally["waited_steps"] += 1
     states = Counter(ticket.state for ticket in queue)
     return states["running"], states["waiting"], states["swapped"]

@@ -2,7 +2,11 @@
 
 import itertools
 from collections import Counter
-from typing import Literal
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from workbench.engine.request import Request
 
 State = Literal["waiting", "running", "swapped"]
 
@@ -20,10 +24,13 @@ class Ticket:
         self.sequences = self.tokens = 0
         """How many sequences it last asked about, and the length of the longest."""
         self.idle_steps = 0
-        """The passes that have gone by since it was last in one."""
+        """The passes that have gone by since one completed a request of its own."""
         self.answers = 0
         """How many of its requests the passes have completed."""
         self.preemptions = 0
+        self.latest: Sequence[Request] = ()
+        """The requests of its last round, whose KV it will want again."""
+        self.served_at = 0.0
         self.tally: Counter[str] = Counter()
         """What has happened to it since its run last looked, by the names in a `QueueRecord`."""
 

@@ -7,11 +7,11 @@ sequence refers to it, so neither an idle sequence nor a dropped one costs pool 
 
 import heapq
 import threading
+import weakref
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
-from weakref import WeakValueDictionary
 
 import torch
 
@@ -20,6 +20,8 @@ from workbench.model.runner import SCRATCH_SLOT
 
 if TYPE_CHECKING:
     from workbench.engine.request import Score
+
+_FEWEST_SWEPT = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +44,7 @@ class Node:
 
     __slots__ = (
         "__weakref__",
+        "children",
         "host_kv",
         "key",
         "last_used",
@@ -61,6 +64,8 @@ class Node:
         """Its KV in host memory, from which it gets a slot without being computed."""
         self.position: int = parent.position + 1 if parent else -1
         self.slot: int | None = None
+        self.children: dict[object, weakref.ref[Node]] = {}
+        """Some may be dead: a weak dict drops those in a callback, which swallows interrupts."""
         self.resident_children = 0
         self.last_used = 0
         self.score: Score | None = None
@@ -93,7 +98,6 @@ class PrefixTree:
         self.capacity = capacity
         self.root = Node(None, -1)
         self.root.slot = SCRATCH_SLOT
-        self._nodes: WeakValueDictionary[tuple[Node, Key], Node] = WeakValueDictionary()
         self._resident: dict[int, Node] = {}
         self._leaves: dict[Node, None] = {}
         self._freed: list[int] = []  # a heap: low slots go first, which keeps the pool small
@@ -114,15 +118,23 @@ class PrefixTree:
         return list(self._resident.values())
 
     def child(self, parent: Node, key: Key) -> Node:
+        name = ("shifted", id(key)) if isinstance(key, Shifted) else key  # a dead entry holds no KV
         with self._growing:
-            node = self._nodes.get((parent, key))
-            if node is None:
-                node = self._nodes[parent, key] = Node(parent, key)
+            if (known := parent.children.get(name)) and (node := known()):
+                return node
+            node, count = Node(parent, key), len(parent.children)
+            if count >= _FEWEST_SWEPT and count.bit_count() == 1:
+                parent.children = {n: child for n, child in parent.children.items() if child()}
+            parent.children[name] = weakref.ref(node)
         return node
 
     def nodes(self) -> list[Node]:
+        """All that are alive, parents first."""
         with self._growing:
-            return list(self._nodes.values())
+            nodes = [self.root]
+            for parent in nodes:
+                nodes += [node for child in parent.children.values() if (node := child())]
+        return nodes[1:]
 
     def extend(self, node: Node, keys: Iterable[Key]) -> Node:
         for key in keys:
@@ -206,7 +218,7 @@ class PrefixTree:
         """
         for node in self._unwritten:
             node.slot = None
-        nodes = sorted(self.nodes(), key=lambda node: node.position)
+        nodes = self.nodes()
         self._resident, self._leaves = {}, {}
         for node in [self.root, *nodes]:
             node.resident_children = 0

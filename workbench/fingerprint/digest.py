@@ -11,7 +11,7 @@ import functools
 import importlib.util
 import sys
 import sysconfig
-from collections import deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, MappingView
 from pathlib import Path
 from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
@@ -25,6 +25,7 @@ from workbench.errors import InputError
 from workbench.fingerprint.uses import Uses
 
 _ATOMS = (type(None), bool, int, float, complex, str, type(...))
+_LOGS = (int, float, list, dict, set, deque, Counter, defaultdict)
 _BOOKKEEPING = {
     "__abstractmethods__",
     "__annotate_func__",
@@ -38,7 +39,6 @@ _BOOKKEEPING = {
     "__module__",
     "__orig_bases__",
     "__parameters__",
-    "__repr__",
     "__slotnames__",
     "__static_attributes__",
     "__weakref__",
@@ -155,18 +155,19 @@ def _function_parts(function: FunctionType) -> Iterator[Any]:
     code = function.__code__
     if function.__doc__ and code.co_consts[:1] == (function.__doc__,):
         code = code.replace(co_consts=(None, *code.co_consts[1:]))
-    yield function.__name__ if _is_ours(function.__module__) else code
+    module = function.__globals__.get("__name__")  # `functools.wraps` overwrites `__module__`
+    yield code.co_name if _is_ours(module) else code
     uses = Uses(code)
     reached = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
     values = {name: cell.cell_contents for name, cell in reached.items() if _is_filled(cell)}
-    if is_users(function.__globals__.get("__name__")):
+    if is_users(module):
         yield function.__defaults__, function.__kwdefaults__, vars(function)
         known = function.__globals__
         values |= {name: known[name] for name in uses.globals if name in known}
         yield [_imported(*wanted, known.get("__package__")) for wanted in uses.imports]
     for name, value in values.items():
         # A log or a counter changes by running the code, and has no bearing on what it does.
-        logs = name not in uses.read and isinstance(value, int | float | list | dict | set | deque)
+        logs = name not in uses.read and type(value) in _LOGS
         if isinstance(value, ModuleType) and name not in uses.whole:
             yield name, list(_used_of(value, uses.attributes, set()))
         elif not logs:
@@ -209,7 +210,7 @@ def _object_parts(value: Any) -> Iterator[Any]:
     kind: Any = type(value)
     yield kind
     if isinstance(value, property):
-        yield value.fget
+        yield value.fget, value.fset
     elif isinstance(value, functools.cached_property):
         yield value.func
     elif kind in (staticmethod, classmethod, type(_is_installed)):  # the last is functools.cache's
@@ -235,6 +236,10 @@ def _pickled_parts(value: Any) -> Iterator[Any]:
         state = {
             name: part
             for name, part in state.items()
-            if not isinstance(getattr(kind, str(name), None), functools.cached_property)
+            if not _is_our_cache(getattr(kind, str(name), None))
         }
     yield from (arguments, state, list(items or ()), list(pairs or ()))
+
+
+def _is_our_cache(attribute: object) -> bool:
+    return isinstance(attribute, functools.cached_property) and _is_ours(attribute.func.__module__)

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from workbench.model.architecture import UnsupportedError, is_customised, layer_window
+from workbench.model.architecture import UnsupportedError, is_unmodified, layer_window
 from workbench.model.attention import PoolAttention
 from workbench.model.linear import Product, prepack
 from workbench.model.pooled import PooledRunner
@@ -23,11 +23,7 @@ def is_llama_shaped(model: Any) -> bool:
     return (
         type(model).__name__ in _LLAMA_SHAPED
         and model.config.hidden_act == "silu"
-        and all(
-            type(module).__module__.startswith(("transformers.", "torch.nn.modules."))
-            and not is_customised(module)
-            for module in model.modules()
-        )
+        and is_unmodified(model)
     )
 
 
@@ -36,7 +32,7 @@ class FusedRunner(PooledRunner):
 
     def __init__(self, model: Any) -> None:
         if not is_llama_shaped(model):
-            raise UnsupportedError("it is not an unmodified Llama, Mistral, Qwen2 or Qwen3")
+            raise UnsupportedError("it is not an unmodified Llama, Mistral, Qwen2, Qwen3 or GPT-2")
         super().__init__(model)
         body = model.model
         self._embeddings = body.embed_tokens.weight

@@ -11,6 +11,8 @@ from functools import cache
 import torch
 from torch.nn import functional
 
+_NUMBERS_AT_ONCE = 1 << 17
+
 Product = Callable[[torch.Tensor], torch.Tensor]
 Packer = Callable[[torch.Tensor, torch.Tensor | None], Product]
 
@@ -58,8 +60,10 @@ def fits_half(weight: torch.Tensor) -> bool:
 
     The slack admits only the rounding of weights so small that they are subnormal in float16.
     """
-    error = weight.half().float().sub_(weight).abs_().max()
-    return bool(error <= 1e-6 * max(weight.max(), -weight.min()))
+    slack = 1e-6 * max(weight.max(), -weight.min())
+    # In parts that stay in the CPU's cache. A float32 checkpoint fails at the first.
+    parts = weight.split(max(1, _NUMBERS_AT_ONCE // weight.shape[1]))
+    return all(bool(part.half().float().sub_(part).abs_().max() <= slack) for part in parts)
 
 
 def prepack(weight: torch.Tensor, bias: torch.Tensor | None = None) -> Product:

@@ -13,6 +13,7 @@ from workbench.errors import InputError, ModelError, WorkbenchWarning, describe
 from workbench.model import architecture
 from workbench.model.architecture import UnsupportedError
 from workbench.model.fused import FusedRunner, is_llama_shaped
+from workbench.model.fused_gpt2 import FusedGPT2Runner, is_gpt2_shaped
 from workbench.model.identity import Identity, identify
 from workbench.model.packed import PackedRunner
 from workbench.model.plain import PlainRunner
@@ -24,7 +25,7 @@ from workbench.text.vocabulary import Vocabulary
 RunnerChoice = Literal["auto", "fused", "packed", "plain"]
 
 _RUNNERS: dict[str, list[Callable[[Any], Runner]]] = {
-    "fused": [FusedRunner],
+    "fused": [lambda model: (FusedGPT2Runner if is_gpt2_shaped(model) else FusedRunner)(model)],
     "packed": [PackedRunner],
     "plain": [partial(PlainRunner, continues=True), partial(PlainRunner, continues=False)],
 }
@@ -115,7 +116,8 @@ def prepare(
 
 def _choose_runner(model: Any, name: str, probe: ParityProbe, choice: RunnerChoice) -> Runner:
     """The first runner that passes the probe, with a warning if a quicker one did not."""
-    automatic = ["fused", "packed", "plain"] if is_llama_shaped(model) else ["packed", "plain"]
+    fusable = is_llama_shaped(model) or is_gpt2_shaped(model)
+    automatic = ["fused", "packed", "plain"] if fusable else ["packed", "plain"]
     reason = None
     for kind in automatic if choice == "auto" else [choice]:
         try:

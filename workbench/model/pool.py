@@ -1,7 +1,6 @@
 """The memory that holds keys and values."""
 
 import ctypes
-import gc
 import sys
 
 import psutil
@@ -50,7 +49,6 @@ class KVPool:
 
 def return_memory(device: torch.device) -> None:
     """Give the system what has been freed, which allocators would keep for later."""
-    gc.collect()
     if device.type in ("cuda", "mps"):
         getattr(torch, device.type).empty_cache()
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):

@@ -77,7 +77,7 @@ class Runner(ABC):
     def check_shifts(self) -> None:
         """Raise an InputError unless `shift` works."""
         raise InputError(
-            f"the {self.kind} runner cannot shift KV: that takes rotary positions, on the fused "
+            "this model cannot shift KV: that takes rotary positions, on the fused "
             "runner (Llama, Mistral, Qwen2, Qwen3). Without shift, the rest is computed again"
         )
 

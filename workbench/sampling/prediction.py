@@ -1,4 +1,8 @@
-"""One row of logits, with the figures that follow from it."""
+"""One row of logits, with the figures that follow from it.
+
+A row has some 50,000 entries and there is one for each stage of each draw, so every pass over it
+counts. After a mask or a truncation few tokens are possible, and the figures come from those alone.
+"""
 
 import math
 from functools import cached_property
@@ -8,8 +12,18 @@ import torch
 from numpy.typing import NDArray
 
 Logits = NDArray[np.float32]
+TokenIds = NDArray[np.intp]
 
 TOP_CANDIDATES = 8
+_SHORT_ROW, _BLOCK = 4096, 256
+_FLOOR = np.float32(-80)
+"""Keeps 0 * -inf out of a sum, and is too low to add anything to it."""
+
+
+def _few(kept: NDArray[np.bool_]) -> TokenIds | None:
+    """The ids, if picking them out is quicker than going over the whole row."""
+    worthwhile = len(kept) > _SHORT_ROW and np.count_nonzero(kept) < len(kept) // 4
+    return kept.nonzero()[0] if worthwhile else None
 
 
 class Prediction:
@@ -21,20 +35,39 @@ class Prediction:
         self.peak = float(logits.max())
         """The largest logit: NaN if any is, and -inf when no token is possible."""
 
-    def _weights(self) -> Logits:
-        weights: Logits = self.logits - np.float32(self.peak)
-        np.exp(weights, out=weights)
-        return weights
+    @cached_property
+    def possible(self) -> NDArray[np.bool_]:
+        return self.logits > -np.inf
 
     @cached_property
-    def _log_total(self) -> float:
-        return math.log(self._weights().sum())
+    def survivors(self) -> TokenIds | None:
+        """The possible tokens, if they are few in a long row."""
+        return _few(self.possible)
+
+    @property
+    def _possible_logits(self) -> Logits:
+        """They may have -inf among them, where there are no `survivors`."""
+        return self.logits if self.survivors is None else self.logits[self.survivors]
+
+    @cached_property
+    def _sums(self) -> tuple[float, float]:
+        """The log of the total weight, and the entropy."""
+        gaps = self._possible_logits - np.float32(self.peak)
+        weights = np.exp(np.maximum(gaps, _FLOOR, out=gaps))
+        total = float(weights.sum())
+        mean_gap = float(np.multiply(weights, gaps, out=gaps).sum()) / total
+        return math.log(total), max(0.0, math.log(total) - mean_gap)
+
+    @property
+    def entropy(self) -> float:
+        """In nats."""
+        return self._sums[1]
 
     def logprob(self, token: int) -> float:
-        return float(self.logits[token]) - self.peak - self._log_total
+        return float(self.logits[token]) - self.peak - self._sums[0]
 
-    def logprobs_of(self, tokens: NDArray[np.intp] | slice) -> Logits:
-        return self.logits[tokens] - np.float32(self.peak) - np.float32(self._log_total)
+    def logprobs_of(self, tokens: TokenIds | slice) -> Logits:
+        return self.logits[tokens] - np.float32(self.peak) - np.float32(self._sums[0])
 
     def logprobs(self) -> torch.Tensor:
         """A new float32 tensor, [vocabulary]."""
@@ -42,23 +75,23 @@ class Prediction:
 
     def mass(self, kept: NDArray[np.bool_]) -> float:
         """The probability of the tokens in `kept`."""
-        weights = self._weights()
+        if (tokens := _few(kept)) is not None:
+            return min(1.0, float(np.exp(self.logprobs_of(tokens)).sum()))
+        weights = np.exp(self.logits - np.float32(self.peak))
         return float((weights * kept).sum() / weights.sum())
 
     @cached_property
-    def entropy(self) -> float:
-        """In nats."""
-        # The floor keeps 0 * -inf out of the sum, and is too low to add anything to it.
-        logprobs = np.maximum(self.logprobs_of(slice(None)), np.float32(-80))
-        return max(0.0, -float((np.exp(logprobs) * logprobs).sum()))
-
-    @cached_property
-    def top(self) -> NDArray[np.intp]:
+    def top(self) -> TokenIds:
         """The likeliest possible tokens, TOP_CANDIDATES at most, in no order."""
-        # Few tokens are near the peak, and selecting among those alone is much quicker.
-        tokens = np.flatnonzero(self.logits >= self.peak - 8)
-        if len(tokens) < TOP_CANDIDATES:
-            tokens = np.flatnonzero(self.logits > -np.inf)
+        tokens = self.survivors if self.survivors is not None else self._contenders()
         if len(tokens) <= TOP_CANDIDATES:
             return tokens
         return tokens[np.argpartition(self.logits[tokens], -TOP_CANDIDATES)[-TOP_CANDIDATES:]]
+
+    def _contenders(self) -> TokenIds:
+        """Eight tokens reach the eighth highest of the blocks' peaks, so none below it matters."""
+        if len(self.logits) <= _SHORT_ROW:
+            return self.possible.nonzero()[0]
+        blocks = self.logits[: len(self.logits) // _BLOCK * _BLOCK].reshape(_BLOCK, -1)
+        floor = np.partition(blocks.max(axis=0), -TOP_CANDIDATES)[-TOP_CANDIDATES]
+        return (self.logits >= floor if floor > -np.inf else self.possible).nonzero()[0]

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 
 from workbench.sampling.parameters import Parameters
@@ -104,14 +105,18 @@ class TopP(Parameters):
     def __call__(self, logits: torch.Tensor, context: StageContext) -> torch.Tensor:
         if self.p == 1:
             return logits
-        probabilities = logits.softmax(-1)
-        # The tokens below this floor hold less than 1 - p together, so they need no sorting.
-        floor = (1 - self.p) / len(logits) / 2
-        tokens = (probabilities >= floor).nonzero()[:, 0]
-        tokens = tokens[logits[tokens].argsort(descending=True, stable=True)]
-        count = int((probabilities[tokens].double().cumsum(0) < self.p).sum()) + 1
-        kept = torch.full_like(logits, -math.inf)
-        kept[tokens[:count]] = logits[tokens[:count]]
+        row, probabilities = (x.float().numpy(force=True) for x in (logits, logits.softmax(-1)))
+        # Sorting is the cost, so the likeliest tokens are tried first. Those below the last floor
+        # hold less than 1 - p together.
+        lowest = (1 - self.p) / len(row) / 2
+        for floor in (max(lowest, 1e-3), max(lowest, 3e-5), lowest):
+            tokens = (probabilities >= floor).nonzero()[0]
+            if probabilities[tokens].sum(dtype=np.float64) > self.p + 1e-6:
+                break
+        tokens = tokens[np.argsort(-row[tokens], kind="stable")]
+        count = np.count_nonzero(probabilities[tokens].cumsum(dtype=np.float64) < self.p) + 1
+        kept, chosen = torch.full_like(logits, -math.inf), torch.from_numpy(tokens[:count])
+        kept[chosen] = logits[chosen]
         return kept
 
 

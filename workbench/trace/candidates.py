@@ -139,7 +139,8 @@ def _blame(
     for level, (_, after) in enumerate(funnel.stages if gone.any() else (), len(masks) + 1):
         lost = gone & (before.logits[tokens] > -np.inf) & (after.logits[tokens] == -np.inf)
         if lost.any():
-            kept = before.logprobs_of(np.flatnonzero(after.logits > -np.inf))
+            left = after.possible.nonzero()[0] if after.survivors is None else after.survivors
+            kept = before.logprobs_of(left)
             table["level"][lost] = level
             table["reached"][lost] = np.exp(before.logprobs_of(tokens[lost]))
             table["cutoff"][lost] = np.exp(kept.min()) if len(kept) else math.nan

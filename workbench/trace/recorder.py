@@ -116,7 +116,7 @@ def describe_draw(
     record.candidates = Candidates.of_draw(funnel, [mask for _, mask in masks], included, vocab)
     stages, before = [], funnel.masked
     for stage, after in funnel.stages:
-        left = after.logits > -np.inf
+        left = after.possible
         size = int(np.count_nonzero(left))
         kept = 1.0 if size == len(left) else before.mass(left)
         stages.append(StageRecord(sys.intern(stage_name(stage)), size, kept))

@@ -18,6 +18,7 @@ _HOMES = {
     "distance_figure": "distances",
     "figure": "figures",
     "forest_figure": "sweeps.forest",
+    "kernel_shell": "notebook",
     "page_html": "page",
     "pareto_figure": "sweeps.pareto",
     "progress": "live",

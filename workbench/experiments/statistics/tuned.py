@@ -67,6 +67,8 @@ def _held_out(family: pd.DataFrame, sign: int, budget: int) -> pd.DataFrame:
     merits = wide.loc[True].groupby("prompt").mean().mean().to_numpy()
     weights = chances(sign * merits)[:, min(budget, len(merits)) - 1]
     scored = (wide.loc[False] @ weights).rename("value").reset_index()
-    failed = family.loc[family["failed"], ["prompt", "seed"]].assign(error="failed")
+    failed = family.loc[family["failed"] & ~family["picks"], ["prompt", "seed"]].assign(
+        error="failed"
+    )
     cells: pd.DataFrame = pd.concat([scored, failed]).assign(model=model, strategy=name)
     return cells

@@ -39,7 +39,8 @@ def progress_bar(to_run: int, kept: int, *, shown: bool) -> Iterator[Callable[[T
                 f"{count}, {failed:,} failed; {times}" if failed else f"{count}; {times}",
             )
 
-    with (display.views().cell_bar if "ipykernel" in sys.modules else _terminal_bar)() as draw:
+    in_notebook = "ipykernel" in sys.modules and display.views().kernel_shell() is not None
+    with (display.views().cell_bar if in_notebook else _terminal_bar)() as draw:
         yield update
 
 

@@ -88,7 +88,7 @@ class Encoder:
 
     def _compound(self, value: Any) -> Any:
         if isinstance(value, list):
-            return [self(item) for item in value]
+            return self._items(value)
         if isinstance(value, bytes | bytearray):
             return _tagged("bytes", _base64(bytes(value)))
         if isinstance(value, Mapping):
@@ -117,6 +117,14 @@ class Encoder:
         namesakes = self._described.setdefault(description, {})
         number = namesakes.setdefault(id(value), len(namesakes) + 1)
         return self._describe(description if number == 1 else f"{description} ({number})")
+
+    def _items(self, values: list[Any]) -> list[Any]:
+        """A column of a run is long, and holds a few objects many times: NaN, (), a branch."""
+        known: dict[int, Any] = {}
+        for value in values:
+            if id(value) not in known:
+                known[id(value)] = self(value)
+        return [known[id(value)] for value in values]
 
     def _describe(self, description: str) -> Any:
         self.unsaved.append(description)

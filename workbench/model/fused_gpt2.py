@@ -1,0 +1,80 @@
+"""GPT-2's block, written out as `fused.py` writes out Llama's."""
+
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from workbench.model.architecture import is_unmodified
+from workbench.model.attention import PoolAttention
+from workbench.model.linear import Product, prepack
+from workbench.model.pooled import PooledRunner
+
+
+def is_gpt2_shaped(model: Any) -> bool:
+    return (
+        type(model).__name__ == "GPT2LMHeadModel"
+        and model.config.activation_function in ("gelu_new", "gelu_pytorch_tanh")
+        and model.config.scale_attn_weights
+        and not model.config.scale_attn_by_inverse_layer_idx
+        and is_unmodified(model)
+    )
+
+
+class FusedGPT2Runner(PooledRunner):
+    kind = "fused"
+
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        body = model.transformer
+        self._embeddings, self._positions = _own(body.wte.weight), _own(body.wpe.weight)
+        self._blocks = [_Block(layer, model.config.n_head) for layer in body.h]
+        self._norm = _Norm(body.ln_f)
+        self._head = prepack(model.lm_head.weight)
+
+    def _logits(
+        self,
+        tokens: torch.Tensor,
+        positions: torch.Tensor,
+        outputs: torch.Tensor,
+        attention: PoolAttention,
+    ) -> torch.Tensor:
+        hidden = self._embeddings[tokens] + self._positions[positions]
+        for block in self._blocks:
+            hidden = block(hidden, attention)
+        return self._head(self._norm(hidden[outputs])) if len(outputs) else hidden[:0]
+
+
+def _own(parameter: torch.Tensor) -> torch.Tensor:
+    """A float32 checkpoint is mapped from its file, and any one tensor keeps all of it mapped."""
+    return parameter.detach().clone() if parameter.device.type == "cpu" else parameter
+
+
+def _product(layer: Any) -> Product:
+    return prepack(layer.weight.T, _own(layer.bias))
+
+
+class _Norm:
+    def __init__(self, norm: Any) -> None:
+        self._weight, self._bias, self._epsilon = _own(norm.weight), _own(norm.bias), norm.eps
+
+    def __call__(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.layer_norm(x, self._weight.shape, self._weight, self._bias, self._epsilon)
+
+
+class _Block:
+    def __init__(self, layer: Any, heads: int) -> None:
+        self._heads = heads
+        self._attention_norm, self._mlp_norm = _Norm(layer.ln_1), _Norm(layer.ln_2)
+        self._qkv, self._out = _product(layer.attn.c_attn), _product(layer.attn.c_proj)
+        self._up, self._down = _product(layer.mlp.c_fc), _product(layer.mlp.c_proj)
+
+    def __call__(self, hidden: torch.Tensor, attention: PoolAttention) -> torch.Tensor:
+        """Add the block's two residuals to `hidden`, [rows, width], in place."""
+        rows, width = hidden.shape
+        qkv = self._qkv(self._attention_norm(hidden))
+        queries = qkv[:, :width].view(rows, self._heads, -1)
+        scale = queries.shape[2] ** -0.5
+        hidden.add_(self._out(attention(queries, qkv[:, width:], kv_heads=self._heads, scale=scale)))
+        inner = functional.gelu(self._up(self._mlp_norm(hidden)), approximate="tanh")
+        return hidden.add_(self._down(inner))
