@@ -7,15 +7,20 @@ Each engine makes a mask before every token of a text, and then takes the token.
 """
 
 import argparse
+import functools
 import gc
 import importlib
 import json
 import random
+import re
+import statistics
+import sys
 import time
 import timeit
 from collections.abc import Callable, Iterator
 from importlib.metadata import version
 from pathlib import Path
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import llguidance
@@ -28,10 +33,14 @@ import workbench as wb
 
 DATASETS = Path(__file__).parent.parent / "datasets"
 SLOWEST_PEER_SECONDS = 90
+TEXTS = 20
+REPEATS = 3
+GRAMMAR_TARGETS = {"JSON grammar": 1.0, "SQL grammar": 1.0, "C grammar": 2.0}
 
 Stepper = Callable[[int], bool]
 """Makes a mask, takes the token, and says whether it was allowed."""
 Compiled = Callable[[], Stepper]
+CachedFunction = functools._lru_cache_wrapper
 
 
 class Case(NamedTuple):
@@ -64,6 +73,17 @@ class Ours:
     def __init__(self, model: str) -> None:
         self.vocab = wb.Vocabulary.load(model)
 
+    def forget(self) -> None:
+        """Empty every cache but the vocabulary's trie, which each peer also builds beforehand."""
+        for name, module in list(sys.modules.items()):
+            if name.startswith("workbench.constraints"):
+                for function in vars(module).values():
+                    while isinstance(function, FunctionType | CachedFunction):
+                        if isinstance(function, CachedFunction):
+                            function.cache_clear()
+                        function = getattr(function, "__wrapped__", None)
+        re.purge()
+
     def compile(self, case: Case) -> Compiled:
         kinds: dict[str, Callable[[str], wb.Constraint]] = {
             "regex": wb.Regex,
@@ -80,6 +100,9 @@ class Llguidance:
 
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = llguidance.hf.from_tokenizer(tokenizer)
+
+    def forget(self) -> None:
+        """Its caches belong to a matcher, and go with it."""
 
     def compile(self, case: Case) -> Compiled:
         rules = {
@@ -107,11 +130,14 @@ class Llguidance:
 class Xgrammar:
     name = "xgrammar"
 
-    def __init__(self, tokenizer: Any) -> None:
+    def __init__(self, tokenizer: Any, threads: int = 2) -> None:
         self._module: Any = importlib.import_module("xgrammar")
         info = self._module.TokenizerInfo.from_huggingface(tokenizer)
-        self._compiler = self._module.GrammarCompiler(info, max_threads=2)
+        self._compiler = self._module.GrammarCompiler(info, max_threads=threads)
         self._bits = self._module.allocate_token_bitmask(1, info.vocab_size)
+
+    def forget(self) -> None:
+        self._compiler.clear_cache()
 
     def compile(self, case: Case) -> Compiled:
         compiler = self._compiler
@@ -138,6 +164,9 @@ class Xgrammar:
         return begin
 
 
+Engine = Ours | Llguidance | Xgrammar
+
+
 def walk(step: Stepper, tokens: list[int]) -> list[float]:
     """Microseconds for each token."""
     times, deadline = [], time.perf_counter() + SLOWEST_PEER_SECONDS
@@ -151,7 +180,73 @@ def walk(step: Stepper, tokens: list[int]) -> list[float]:
     return times
 
 
-def measure(engine: Ours | Llguidance | Xgrammar, case: Case, walks: list[list[int]]) -> str:
+def warm_up(engine: Engine, vocab: wb.Vocabulary) -> None:
+    """Pay for what a process does once, whatever the constraint."""
+    sources = {"regex": "ab", "substring": "ab", "lark": 'start: "a" "b"', "schema": "{}"}
+    for kind, source in sources.items():
+        token = vocab.encode("1" if kind == "schema" else "a")
+        walk(engine.compile(Case("", kind, source, str))(), token)
+
+
+class Timing(NamedTuple):
+    set_up: float
+    """Seconds to compile the constraint, before any mask."""
+    mask: float
+    """Mean seconds a mask; for a regex, with the set-up spread over the masks."""
+
+
+def time_cold(engine: Engine, case: Case, walks: list[list[int]]) -> Timing:
+    engine.forget()
+    started = time.perf_counter()
+    begin = engine.compile(case)
+    compiled = time.perf_counter()
+    for tokens in walks:
+        if not all(map(begin(), tokens)):
+            raise RuntimeError(f"{engine.name} refused a valid text")
+    seconds = time.perf_counter() - (started if case.kind == "regex" else compiled)
+    return Timing(compiled - started, seconds / sum(map(len, walks)))
+
+
+def take_turns(engines: list[Engine], case: Case, walks: list[list[int]]) -> list[Timing]:
+    """Each engine's medians."""
+    rounds = []
+    for _ in range(REPEATS):
+        if case.kind == "lark":  # only a grammar leaves enough garbage to weigh on the next round
+            engines[0].forget()
+            gc.collect()
+        rounds.append([time_cold(engine, case, walks) for engine in engines])
+    return [
+        Timing(*map(statistics.median, zip(*own, strict=True))) for own in zip(*rounds, strict=True)
+    ]
+
+
+def compare(model: str) -> list[tuple[str, str, str, float, float, float, str]]:
+    """Rows of (kind, case, peer, its seconds a mask, ours, the target ratio, a remark)."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model)
+    ours = Ours(model)
+    # Starting a second thread costs xgrammar more than it saves on a short regex, so both run.
+    engines: list[Engine] = [ours, Llguidance(tokenizer), *(Xgrammar(tokenizer, n) for n in (1, 2))]
+    for engine in engines:
+        warm_up(engine, ours.vocab)
+    rows = []
+    for case in cases():
+        if case.kind not in ("regex", "lark"):
+            continue
+        kind, entered = ("regex", engines) if case.kind == "regex" else ("grammar", engines[:2])
+        walks = [ours.vocab.encode(case.text(random.Random(i))) for i in range(TEXTS)]
+        own, *others = take_turns(entered, case, walks)
+        peer, best = min(zip(entered[1:], others, strict=True), key=lambda pair: pair[1].mask)
+        remark = (
+            f"set-up {1e3 * own.set_up:.1f} ms against {1e3 * best.set_up:.1f} ms, "
+            f"{'included' if kind == 'regex' else 'not included'}"
+        )
+        target = GRAMMAR_TARGETS.get(case.name, 1.0)
+        rows.append((kind, case.name, peer.name, best.mask, own.mask, target, remark))
+    return rows
+
+
+def measure(engine: Engine, case: Case, walks: list[list[int]]) -> str:
+    engine.forget()
     gc.collect()
     started = time.perf_counter()
     begin = engine.compile(case)
@@ -206,22 +301,19 @@ def stepper(state: wb.ConstraintState) -> Stepper:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--texts", type=int, default=20)
+    parser.add_argument("--texts", type=int, default=TEXTS)
     arguments = parser.parse_args()
     tokenizer = transformers.AutoTokenizer.from_pretrained(arguments.model)
     ours = Ours(arguments.model)
     try:
-        engines: list[Any] = [ours, Llguidance(tokenizer), Xgrammar(tokenizer)]
+        engines: list[Engine] = [ours, Llguidance(tokenizer), Xgrammar(tokenizer)]
     except ModuleNotFoundError:
         raise SystemExit("the peer is missing: ./run python -m pip install xgrammar") from None
 
     print(", ".join(f"{name} {version(name)}" for name in ("llguidance", "xgrammar", "numba")))
-    warm_ups = {"regex": "ab", "substring": "ab", "lark": 'start: "a" "b"', "schema": "{}"}
     for engine in engines:
         started = time.perf_counter()
-        for kind, source in warm_ups.items():
-            token = ours.vocab.encode("1" if kind == "schema" else "a")
-            walk(engine.compile(Case("", kind, source, str))(), token)
+        warm_up(engine, ours.vocab)
         print(f"{engine.name}: first use {time.perf_counter() - started:.2f} s")
 
     print("\n| Constraint | Engine | First mask, ms | Cold, µs | Warm, µs | Again, µs |")

@@ -201,7 +201,7 @@ def test_a_longer_list_leaves_the_parser_in_the_same_state(name, start, item):
 
 def test_an_ambiguous_grammar_stays_polynomial():
     state = wb.Grammar('start: start start | /a+/ | "(" start').start(VOCAB).feed("a" * 40)
-    assert len(state._state[0].scans) <= 40
+    assert len(state._state[0]) <= 40
     walking.assert_mask_is_naive(state)
 
 

@@ -5,7 +5,9 @@ Each such class is one symbol. A small table decodes UTF-8 straight to symbols, 
 over characters, and invalid UTF-8 is refused in this one place.
 """
 
-from collections.abc import Iterable
+import itertools
+import operator
+from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 
 import numpy as np
@@ -24,10 +26,11 @@ class Alphabet:
     Partial 0 lies between characters. `reach[partial]` has the symbols that it can still become.
     """
 
-    def __init__(self, size: int, decoder: list[list[int]], reach: list[frozenset[int]]) -> None:
-        self.size, self.decoder, self.reach = size, decoder, reach
+    def __init__(self, size: int, decoder: np.ndarray, reach: list[frozenset[int]]) -> None:
+        self.size, self.reach = size, reach
+        self.decoder: list[Sequence[int]] = [row.data for row in decoder]
         self.arrays = (
-            np.array(decoder, dtype=np.int32),
+            decoder,
             np.cumsum([0, *map(len, reach)], dtype=np.int32),
             np.array([symbol for symbols in reach for symbol in sorted(symbols)], dtype=np.int32),
         )
@@ -37,7 +40,7 @@ class Alphabet:
 @cache
 def byte_alphabet() -> Alphabet:
     """The alphabet in which each byte is a symbol."""
-    return Alphabet(256, [list(range(256))], [frozenset()])
+    return Alphabet(256, np.arange(256, dtype=np.int32)[None], [frozenset()])
 
 
 class CharAlphabet(Alphabet):
@@ -45,26 +48,27 @@ class CharAlphabet(Alphabet):
 
     def __init__(self, sets: frozenset[CharSet]) -> None:
         ordered = sorted(sets)
-        edges = {e for chars in (EVERYTHING, *sets) for low, high in chars for e in (low, high + 1)}
-        self._starts = np.array(sorted(edges))  # the intervals in which no set begins or ends
-        members: list[list[int]] = [[] for _ in edges]
-        for number, chars in enumerate(ordered):
-            for first, last in self._starts.searchsorted(np.array(chars) + np.array([0, 1])):
-                for interval in range(first, last):
-                    members[interval].append(number)
-        classes: dict[tuple[int, ...], int] = {}
+        bounds = [_bounds(chars) for chars in ordered]
+        # The intervals in which no set begins or ends.
+        self._starts = np.unique(np.concatenate([_bounds(EVERYTHING), *bounds]))
+        members = [0] * len(self._starts)  # a bit for each set that holds the interval
+        for number, own in enumerate(bounds):
+            for edge in self._starts.searchsorted(own).tolist():
+                members[edge] ^= 1 << number
+        members = list(itertools.accumulate(members, operator.xor))
+        classes: dict[int, int] = {}
         self._symbols = np.array(
             [
-                INVALID
-                if start in (0xD800, LAST + 1)
-                else classes.setdefault(tuple(m), len(classes))
-                for start, m in zip(self._starts.tolist(), members, strict=True)
+                INVALID if start in (0xD800, LAST + 1) else classes.setdefault(bits, len(classes))
+                for start, bits in zip(self._starts.tolist(), members, strict=True)
             ]
         )
         self.symbols_of: dict[CharSet, list[int]] = {chars: [] for chars in sets}
-        for numbers, symbol in classes.items():
-            for number in numbers:
+        for bits, symbol in classes.items():
+            while bits:
+                number = bits.bit_length() - 1
                 self.symbols_of[ordered[number]].append(symbol)
+                bits ^= 1 << number
         super().__init__(len(classes), *_DecoderBuilder(self._starts, self._symbols).tables())
 
     def symbol(self, char: str) -> int:
@@ -82,55 +86,52 @@ def char_alphabet(sets: frozenset[CharSet]) -> CharAlphabet:
     return CharAlphabet(sets)
 
 
+def _bounds(chars: CharSet) -> np.ndarray:
+    """Where each range begins, and where it has ended."""
+    bounds = np.fromiter(itertools.chain.from_iterable(chars), dtype=np.int64)
+    bounds[1::2] += 1
+    return bounds
+
+
 class _DecoderBuilder:
     """Each continuation byte picks one of 64 equal parts of a block of code points."""
 
     def __init__(self, starts: np.ndarray, symbols: np.ndarray) -> None:
         self._starts, self._symbols = starts, symbols
-        self._rows: list[list[int]] = [[]]
+        self._parts: list[np.ndarray] = []
         self._reach: list[frozenset[int]] = [frozenset()]
-        self._entries: dict[tuple[int, ...], int] = {}
-        self._uniform = cache(self._uniform_block)
 
-    def tables(self) -> tuple[list[list[int]], list[frozenset[int]]]:
-        row = self._symbols[self._intervals(np.arange(0x80))].tolist() + [INVALID] * 0x80
+    def tables(self) -> tuple[np.ndarray, list[frozenset[int]]]:
+        first_row = np.full(256, INVALID)
+        first_row[:0x80] = self._entries(np.arange(0x80), 0, 0)
         for remaining, (leads, lowest) in enumerate(_ENCODINGS, start=1):
-            for lead in leads:
-                bits = lead & (0x3F >> remaining)
-                row[lead] = self._block(bits << (6 * remaining), remaining, lowest)
-        self._rows[0] = row
-        return self._rows, self._reach
+            lows = (np.array(leads) & (0x3F >> remaining)) << (6 * remaining)
+            first_row[leads.start : leads.stop] = self._entries(lows, remaining, lowest)
+        decoder = np.full((len(self._reach), 256), INVALID, dtype=np.int32)
+        decoder[0], decoder[1:, 0x80:0xC0] = first_row, np.concatenate(self._parts)
+        return decoder, self._reach
 
     def _intervals(self, points: np.ndarray) -> np.ndarray:
         return self._starts.searchsorted(points, side="right") - 1
 
-    def _block(self, start: int, remaining: int, lowest: int) -> int:
-        """The decoder entry for the code points from `start` that `remaining` bytes tell apart."""
-        size = 64 ** (remaining - 1)
-        lows = np.arange(start, start + 64 * size, size)
-        first, last = self._intervals(lows), self._intervals(lows + size - 1)
-        parts = [
-            INVALID  # an overlong encoding
-            if low < lowest
-            else self._uniform(symbol, remaining - 1)
-            if uniform
-            else self._block(low, remaining - 1, lowest)
-            for low, symbol, uniform in zip(
-                lows.tolist(), self._symbols[first].tolist(), (first == last).tolist(), strict=True
-            )
-        ]
-        return self._entry(parts)
-
-    def _uniform_block(self, symbol: int, remaining: int) -> int:
-        if not remaining or symbol == INVALID:
-            return symbol
-        return self._entry([self._uniform(symbol, remaining - 1)] * 64)
-
-    def _entry(self, parts: list[int]) -> int:
-        key = tuple(parts)
-        if key not in self._entries:
-            self._entries[key] = ~len(self._rows)
-            self._rows.append([INVALID] * 0x80 + parts + [INVALID] * 0x40)
-            reach = ({part} if part >= 0 else self._reach[~part] for part in set(parts))
-            self._reach.append(frozenset().union(*reach))
-        return self._entries[key]
+    def _entries(self, lows: np.ndarray, remaining: int, lowest: int) -> np.ndarray:
+        """The decoder entry for each block of code points that `remaining` bytes tell apart."""
+        if not remaining:
+            symbols: np.ndarray = self._symbols[self._intervals(lows)]
+            return symbols
+        size = 64**remaining
+        # Code points under `lowest` would be overlong encodings.
+        first, last = self._intervals(np.maximum(lows, lowest)), self._intervals(lows + size - 1)
+        # Blocks that hold a single symbol share their row.
+        keys = np.where((first == last) & (lows >= lowest), self._symbols[first], ~lows - 1)
+        valid = (keys != INVALID) & (lows + size > lowest)
+        _, picks, row_of = np.unique(keys[valid], return_index=True, return_inverse=True)
+        picks = np.flatnonzero(valid)[picks]
+        inner = (lows[picks, None] + np.arange(0, size, size // 64)).ravel()
+        self._parts.append(self._entries(inner, remaining - 1, lowest).reshape(-1, 64))
+        entries = np.full(len(lows), INVALID)
+        entries[valid] = ~(len(self._reach) + row_of)
+        listed = self._symbols.tolist()
+        for start, stop in zip(first[picks].tolist(), last[picks].tolist(), strict=True):
+            self._reach.append(frozenset(listed[start : stop + 1]) - {INVALID})
+        return entries

@@ -20,6 +20,7 @@ class CharMatcher(Matcher[tuple[S, int]]):
         super().__init__(vocab)
         self.alphabet, self.initial = alphabet, (start, 0)
         self._bytes_for = lru_cache(1024)(self._list_bytes)
+        self._move = lru_cache(4096)(self.move)
 
     @abstractmethod
     def symbols(self, state: S) -> AbstractSet[int]:
@@ -32,14 +33,22 @@ class CharMatcher(Matcher[tuple[S, int]]):
     def is_final(self, state: S) -> bool: ...
 
     def step(self, state: tuple[S, int], byte: int) -> tuple[S, int] | None:
+        return self.feed(state, bytes((byte,)))
+
+    def feed(self, state: tuple[S, int], data: bytes) -> tuple[S, int] | None:
         inner, partial = state
-        entry = self.alphabet.decoder[partial][byte]
-        if entry >= 0:
-            following = self.move(inner, entry)
-            return None if following is None else (following, 0)
-        if entry == INVALID or self.alphabet.reach[~entry].isdisjoint(self.symbols(inner)):
-            return None
-        return inner, ~entry
+        decoder, move = self.alphabet.decoder, self._move
+        for byte in data:
+            entry = decoder[partial][byte]
+            if entry >= 0:
+                if (following := move(inner, entry)) is None:
+                    return None
+                inner, partial = following, 0
+            elif entry == INVALID or self.alphabet.reach[~entry].isdisjoint(self.symbols(inner)):
+                return None
+            else:
+                partial = ~entry
+        return inner, partial
 
     def accepts(self, state: tuple[S, int]) -> bool:
         return not state[1] and self.is_final(state[0])

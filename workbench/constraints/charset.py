@@ -20,8 +20,13 @@ def charset(ranges: Iterable[tuple[int, int]]) -> CharSet:
             merged[-1] = merged[-1][0], max(high, merged[-1][1])
         else:
             merged.append((low, high))
-    clipped = ((max(low, a), min(high, b)) for low, high in merged for a, b in EVERYTHING)
-    return tuple((low, high) for low, high in clipped if low <= high)
+    clipped: list[tuple[int, int]] = []
+    for low, high in merged:
+        if high < 0xD800 or (low >= 0xE000 and high <= LAST):
+            clipped.append((low, high))
+        else:
+            clipped += [(max(low, a), min(high, b)) for a, b in EVERYTHING]
+    return tuple([span for span in clipped if span[0] <= span[1]])
 
 
 def complement(chars: CharSet) -> CharSet:

@@ -14,7 +14,7 @@ Array = np.ndarray
 Function = TypeVar("Function", bound=Callable[..., object])
 
 # Entries of a transition table, besides the numbers of real states.
-UNKNOWN, DEAD, UNSURE = -1, 0, 1
+UNKNOWN, DEAD = -1, 0
 # Verdicts on a token.
 REFUSED, ALLOWED, UNDECIDED = 0, 1, 2
 
@@ -25,14 +25,14 @@ def _compiled(function: Function) -> Function:
 
 @_compiled
 def _inside_character(
-    table: Array, state: int, partial: int, reach_offsets: Array, reach: Array
+    table: Array, marked: Array, state: int, partial: int, reach_offsets: Array, reach: Array
 ) -> tuple[int, int]:
-    """The best end that an unfinished character can come to; and, if UNKNOWN, for which symbol."""
+    """Where an unfinished character can lead, unmarked if possible; and if UNKNOWN, the symbol."""
     best, missing = DEAD, -1
     for index in range(reach_offsets[partial], reach_offsets[partial + 1]):
         target = table[state, reach[index]]
-        if target > UNSURE:
-            return state, -1
+        if target > DEAD and not marked[target]:
+            return target, -1
         if target == UNKNOWN:
             missing = reach[index]
         best = max(best, target)
@@ -44,7 +44,7 @@ def walk_trie(
     trie: tuple[Array, Array, Array, Array],
     alphabet: tuple[Array, Array, Array],
     table: Array,
-    is_exit: Array,
+    marked: Array,
     pending: Array,
     verdicts: Array,
     stalled: Array,
@@ -52,7 +52,7 @@ def walk_trie(
 ) -> int:
     """Strike out of `verdicts` each subtree at whose root the automaton dies.
 
-    Its tokens are UNDECIDED if an exit state lay on the way, and otherwise REFUSED. A row of
+    Its tokens are UNDECIDED if a marked state lay on the way, and otherwise REFUSED. A row of
     `pending` or `stalled` is (state, symbol, partial, exited, first node, end node). `stack` is
     room for a row at each depth. Returns how many rows were written to `stalled`.
     """
@@ -72,10 +72,13 @@ def walk_trie(
                 target = table[state, symbol]
             elif symbol < -1:
                 next_partial = ~symbol
-                target, symbol = _inside_character(table, state, next_partial, reach_offsets, reach)
-            if target > UNSURE:
+                target, symbol = _inside_character(
+                    table, marked, state, next_partial, reach_offsets, reach
+                )
+            if target > DEAD:
+                target = state if next_partial else target
                 stack[level, 0], stack[level, 1] = target, next_partial
-                stack[level, 2] = exited | is_exit[target]
+                stack[level, 2] = exited | marked[target]
                 node += 1
                 continue
             if target == UNKNOWN:
@@ -93,6 +96,7 @@ def run_tokens(
     flat: tuple[Array, Array],
     alphabet: tuple[Array, Array, Array],
     table: Array,
+    marked: Array,
     start: int,
     start_partial: int,
     tokens: Array,
@@ -101,7 +105,8 @@ def run_tokens(
 ) -> int:
     """Run each of `tokens` that has a negative verdict, and give it one unless it stalls.
 
-    A row of `stalled` starts with (state, symbol). Returns how many rows were written.
+    It is UNDECIDED if it ends in a marked state. A row of `stalled` starts with (state, symbol).
+    Returns how many rows were written.
     """
     data, offsets = flat
     decoder, reach_offsets, reach = alphabet
@@ -116,15 +121,17 @@ def run_tokens(
                 target = table[state, symbol]
             elif symbol < -1:
                 partial = ~symbol
-                target, symbol = _inside_character(table, state, partial, reach_offsets, reach)
-            if target <= UNSURE:
+                target, symbol = _inside_character(
+                    table, marked, state, partial, reach_offsets, reach
+                )
+            if target <= DEAD:
                 break
-            state = target
+            state = state if partial else target
         if target == UNKNOWN:
             stalled[count, 0], stalled[count, 1] = state, symbol
             count += 1
         else:
-            verdicts[index] = ALLOWED if target > UNSURE else UNDECIDED if target else REFUSED
+            verdicts[index] = REFUSED if not target else UNDECIDED if marked[target] else ALLOWED
     return count
 
 

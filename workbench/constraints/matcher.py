@@ -45,6 +45,8 @@ class Matcher(ABC, Generic[S]):
         size = max(1, min(MASK_CACHE_BYTES // len(vocab), _MOST_CACHED_STATES))
         self.mask: Callable[[S], Mask] = lru_cache(size)(self._text_mask)
         """The text tokens that are allowed, cached by state. The array is shared: do not write."""
+        self.mask_and_end = lru_cache(size)(lambda state: (self.mask(state), self.accepts(state)))
+        """`mask` and `accepts` in one look-up, as every step wants both."""
 
     @abstractmethod
     def step(self, state: S, byte: int) -> S | None:

@@ -67,35 +67,40 @@ class ConstraintState:
         """If a judge has refused the finished text: the offending part, and the reason."""
         return self._matcher.fault(self._state)
 
-    @serialised
+    # These two run for every token, and the call that `serialised` adds would be a fifth of each.
+
     def mask(self) -> Mask:
         """A new boolean array of the allowed tokens. EOS is allowed exactly when `complete`."""
-        mask = self._matcher.mask(self._state).copy()
-        if self._matcher.accepts(self._state):
-            for token in self.vocab.eos_ids:
+        with _lock:
+            shared, complete = self._matcher.mask_and_end(self._state)
+        mask = shared.copy()
+        if complete:
+            for token in self._matcher.vocab.eos_ids:
                 mask[token] = True
         return mask
+
+    def advance(self, token: int) -> "ConstraintState":
+        """The state after a token. After EOS, only EOS is allowed."""
+        with _lock:
+            following = self._after(token)
+        if following is None:
+            raise ConstraintError(self.explain(token).sentence)
+        return following
 
     @serialised
     def allows(self, token: int) -> bool:
         """`mask()[token]`, without making the mask."""
         return self._after(token) is not None
 
-    @serialised
-    def advance(self, token: int) -> "ConstraintState":
-        """The state after a token. After EOS, only EOS is allowed."""
-        following = self._after(token)
-        if following is None:
-            raise ConstraintError(self.explain(token).sentence)
-        return following
-
     def _after(self, token: int) -> "ConstraintState | None":
-        (token,) = self.vocab.check([token])
-        if token in self.vocab.eos_ids:
-            return ConstraintState(_Ended(self.vocab), ()) if self.complete else None
-        data = self.vocab.text_bytes[token]
-        state = self._matcher.feed(self._state, data) if data else None
-        return None if state is None else type(self)(self._matcher, state)
+        matcher, vocab = self._matcher, self._matcher.vocab
+        if type(token) is not int or not 0 <= token < len(vocab.text_bytes):
+            (token,) = vocab.check([token])
+        if token in vocab.eos_ids:
+            return ConstraintState(_Ended(vocab), ()) if self.complete else None
+        data = vocab.text_bytes[token]
+        state = matcher.feed(self._state, data) if data else None
+        return None if state is None else type(self)(matcher, state)
 
     @serialised
     def feed(self, text: str | bytes) -> Self:

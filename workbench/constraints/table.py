@@ -7,12 +7,13 @@ their transitions are kept in an array, and a compiled loop walks the trie over 
 is asked only for the transitions that the loop finds missing, a batch at a time.
 
 A third thing helps where an alphabet is small: to `[^"]`, most tokens of one length are the same
-token, so the walk is over a trie with one token of each such class.
+token, so the walk is over a trie with one token of each such class. Finding the classes costs about
+as much as one walk of the whole trie, so it waits until the walks have cost that much.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -23,33 +24,34 @@ from workbench.text.token_set import Mask
 
 S = TypeVar("S", bound=Hashable)
 
-UNSURE: Any = object()
-"""What a step gives when it cannot tell whether the text is allowed."""
-
 TABLE_BYTES = 32 << 20
 _PYTHON_BYTES_A_STATE = 600
 _MOST_CLASSES = 4096
+_SHARED_MASKS = 32
+_TOKENS_WORTH_A_WALK = 500
 
 
 class Table(ABC, Generic[S]):
-    """Callers hold states, never their numbers, so a full table can simply start again."""
+    """Callers hold states, never their numbers, so a full table can simply start again.
+
+    `is_marked` picks the states that leave a token undecided: see `mask_and_exits` and `sort`.
+    """
 
     def __init__(
-        self, trie: TokenTrie, alphabet: Alphabet, is_exit: Callable[[S], bool] | None = None
+        self, trie: TokenTrie, alphabet: Alphabet, is_marked: Callable[[S], bool] | None = None
     ) -> None:
         from workbench.constraints import kernels
 
-        self._kernels, self._trie, self._alphabet, self._test_exit = (
-            kernels,
-            trie,
-            alphabet,
-            is_exit,
-        )
+        self._kernels, self._trie, self._alphabet = kernels, trie, alphabet
+        self._is_marked = is_marked
         self._most_states = TABLE_BYTES // (4 * alphabet.size + _PYTHON_BYTES_A_STATE)
         self._stalled = np.empty((len(trie.ids) + 1, 6), dtype=np.int32)
         self._stack = np.empty((trie.height + 1, 3), dtype=np.int32)
         self._numbers: dict[S | None, int] = {}
         self._states: list[Any] = []
+        self._walked = 0
+        """The cost of the walks of the whole trie so far, in tokens reached."""
+        self._spread = lru_cache(_SHARED_MASKS)(self._spread_classes)
 
     @abstractmethod
     def _fill(self, missing: np.ndarray) -> None:
@@ -59,21 +61,21 @@ class Table(ABC, Generic[S]):
         if self._states and len(self._states) <= self._most_states:
             return
         self._states = []  # first, so that an interrupted clearing is done again
-        self._numbers = {None: self._kernels.DEAD, UNSURE: self._kernels.UNSURE}
+        self._numbers = {None: self._kernels.DEAD}
         self._rows = np.full((64, self._alphabet.size), self._kernels.UNKNOWN, dtype=np.int32)
-        self._is_exit = np.zeros(64, dtype=np.bool_)
-        self._states = [None, UNSURE]
+        self._marked = np.zeros(64, dtype=np.bool_)
+        self._states = [None]
 
     def _number(self, state: S | None) -> int:
         number = self._numbers.get(state)
         if number is None:
             number = len(self._states)
             if number == len(self._rows):
-                self._is_exit = np.resize(self._is_exit, 2 * number)
+                self._marked = np.resize(self._marked, 2 * number)
                 blank = np.full_like(self._rows, self._kernels.UNKNOWN)
                 self._rows = np.concatenate([self._rows, blank])
             assert state is not None
-            self._is_exit[number] = self._test_exit is not None and self._test_exit(state)
+            self._marked[number] = self._is_marked is not None and self._is_marked(state)
             self._states.append(state)
             self._numbers[state] = number
         return number
@@ -90,7 +92,7 @@ class Table(ABC, Generic[S]):
                 trie.arrays,
                 self._alphabet.arrays,
                 self._rows,
-                self._is_exit,
+                self._marked,
                 pending,
                 verdicts,
                 self._stalled,
@@ -102,9 +104,16 @@ class Table(ABC, Generic[S]):
         return verdicts
 
     def mask(self, state: S, partial: int = 0) -> Mask:
-        """The token ids that the automaton survives."""
-        trie = self._trie if partial else self._merged_trie
-        mask: Mask = self._walk(trie, state, partial).view(np.bool_).take(trie.rank)
+        """The token ids that the automaton survives. States may share the array."""
+        trie = self._trie
+        if self._walked > len(trie.ids) // 4 and not partial:
+            return self._spread(self._walk(self._merged_trie, state, 0).tobytes())
+        allowed = self._walk(trie, state, partial).view(np.bool_)
+        self._walked += int(np.count_nonzero(allowed)) + _TOKENS_WORTH_A_WALK
+        return trie.by_id(allowed)
+
+    def _spread_classes(self, verdicts: bytes) -> Mask:
+        mask: Mask = np.frombuffer(verdicts, dtype=np.bool_).take(self._merged_trie.rank)
         return mask
 
     @cached_property
@@ -115,13 +124,13 @@ class Table(ABC, Generic[S]):
         return trie.merged(classes, firsts[:count]) if count else trie
 
     def mask_and_exits(self, state: S, partial: int) -> tuple[Mask, np.ndarray]:
-        """Also the spellings that it does not survive, but that take it through an exit state."""
+        """Also the spellings that it does not survive, but that take it through a marked state."""
         verdicts = self._walk(self._trie, state, partial)
         exits = np.flatnonzero(verdicts == self._kernels.UNDECIDED)
-        return (verdicts == self._kernels.ALLOWED).take(self._trie.rank), exits
+        return self._trie.by_id(verdicts == self._kernels.ALLOWED), exits
 
     def sort(self, state: S, partial: int, spellings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Of these spellings, those that are allowed, and those of which a step was UNSURE."""
+        """Of these spellings, those that are allowed, and those that end in a marked state."""
         self._clear_if_full()
         kernels, start = self._kernels, self._number(state)
         verdicts = np.full(len(spellings), -1, dtype=np.int8)
@@ -129,6 +138,7 @@ class Table(ABC, Generic[S]):
             self._trie.flat,
             self._alphabet.arrays,
             self._rows,
+            self._marked,
             start,
             partial,
             spellings,
@@ -143,9 +153,13 @@ class StepTable(Table[S]):
     """Filled one transition at a time, for automata with more states than could be listed."""
 
     def __init__(
-        self, trie: TokenTrie, alphabet: Alphabet, step: Callable[[S, int], S | None]
+        self,
+        trie: TokenTrie,
+        alphabet: Alphabet,
+        step: Callable[[S, int], S | None],
+        is_marked: Callable[[S], bool] | None = None,
     ) -> None:
-        super().__init__(trie, alphabet)
+        super().__init__(trie, alphabet, is_marked)
         self._step = step
 
     def _fill(self, missing: np.ndarray) -> None:
@@ -163,9 +177,9 @@ class RowTable(Table[S]):
         trie: TokenTrie,
         alphabet: Alphabet,
         moves: Callable[[S], Mapping[int, S]],
-        is_exit: Callable[[S], bool] | None = None,
+        is_marked: Callable[[S], bool] | None = None,
     ) -> None:
-        super().__init__(trie, alphabet, is_exit)
+        super().__init__(trie, alphabet, is_marked)
         self._moves = moves
 
     def _fill(self, missing: np.ndarray) -> None:

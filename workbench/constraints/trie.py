@@ -2,11 +2,11 @@
 
 import bisect
 from collections.abc import Iterator
-from functools import cached_property
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from workbench.text.token_set import Mask
 from workbench.text.vocabulary import Vocabulary
 
 
@@ -24,31 +24,28 @@ class TokenTrie:
         self.rank = rank
         """The spelling of each token id; one past the last, for those that are not in the trie."""
 
-        byte, depth, parent, first, end = [0], [0], [0], [0], [0]
-        path, previous = [0], b""
-        for index, data in enumerate(self.spellings):
-            while not data.startswith(previous):
-                end[path.pop()], previous = len(byte), previous[:-1]
-            for value in data[len(previous) :]:
-                depth.append(len(path))
-                parent.append(path[-1])
-                path.append(len(byte))
-                byte.append(value)
-                first.append(index)
-                end.append(0)
-            previous = data
-        for node in path:
-            end[node] = len(byte)
-        self.byte = np.array(byte, dtype=np.uint8)
+        lengths = np.fromiter(map(len, spellings), dtype=np.int32, count=len(spellings))
+        offsets = np.append(0, lengths.cumsum()).astype(np.int32)
+        data = np.frombuffer(b"".join(spellings), dtype=np.uint8)
+        self.flat = data, offsets
+        """All spellings end to end, and the offset of each."""
+
+        # A spelling adds a node for each byte from the first in which it parts from the one before.
+        owner = np.arange(len(spellings), dtype=np.int32).repeat(lengths)
+        position = np.arange(len(data), dtype=np.int32)
+        column, above = position - offsets[owner], np.append(0, lengths)[owner]
+        parts = (column >= above) | (data != data[position - above])
+        new = np.maximum.accumulate(np.where(parts, owner, -1)) == owner
+
+        self.byte = np.append(0, data[new]).astype(np.uint8)
         """The byte on the edge into each node."""
-        self.depth = np.array(depth, dtype=np.int32)
-        self.parent = np.array(parent, dtype=np.int32)
-        self.end = np.array(end, dtype=np.int32)
-        """The first node after each node's subtree."""
-        self.first = np.array([*first, len(self.ids)], dtype=np.int32)
+        self.depth = np.append(0, column[new] + 1).astype(np.int32)
+        self.parent, self.end = _links(self.depth)
+        """`end` is the first node after each node's subtree."""
+        self.first = np.concatenate([[0], owner[new], [len(ids)]], dtype=np.int32)
         """The first spelling at or after each node."""
         self.arrays = self.byte, self.depth, self.end, self.first
-        self.height = max(depth)
+        self.height = int(self.depth.max())
 
     def __len__(self) -> int:
         return len(self.byte)
@@ -80,16 +77,35 @@ class TokenTrie:
         last = int(self.first.searchsorted(np.int32(index), side="right")) - 1
         return last - (len(self.spellings[index]) - len(prefix)) if prefix else 0
 
+    def by_id(self, chosen: Mask) -> Mask:
+        """From a flag for each spelling, and a last one that is false, a flag for each token id."""
+        if np.count_nonzero(chosen) > len(chosen) // 4:
+            return chosen.take(self.rank)
+        mask = np.zeros(len(self.rank), dtype=np.bool_)
+        mask[self.ids[chosen[:-1]]] = True
+        return mask
+
     def merged(self, classes: np.ndarray, firsts: np.ndarray) -> "TokenTrie":
         """The trie of the spellings `firsts`, of which each stands for all in its class."""
         rank = np.append(classes, len(firsts))[self.rank]
         return TokenTrie([self.spellings[i] for i in firsts.tolist()], self.ids[firsts], rank)
 
-    @cached_property
-    def flat(self) -> tuple[np.ndarray, np.ndarray]:
-        """All spellings end to end, and the offset of each."""
-        offsets = np.cumsum([0, *map(len, self.spellings)], dtype=np.int32)
-        return np.frombuffer(b"".join(self.spellings), dtype=np.uint8), offsets
+
+def _links(depth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The parent and the end of each node, from the depths in preorder."""
+    count = len(depth)
+    keys = np.sort(depth.astype(np.int64) * count + np.arange(count))
+    nodes = keys % count  # level by level, so that siblings are neighbours
+    parent = np.zeros(count, dtype=np.int32)
+    parent[nodes[1:]] = nodes[keys.searchsorted(keys[1:] - count) - 1]  # the last one a level up
+    end = np.full(count, count, dtype=np.int32)
+    elder = 1 + np.flatnonzero(parent[nodes[1:-1]] == parent[nodes[2:]])
+    end[nodes[elder]] = nodes[elder + 1]
+    # A last child ends where its parent does. Each round looks twice as far up.
+    source = np.where(end < count, np.arange(count), parent)
+    for _ in range(int(depth.max()).bit_length()):
+        source = source[source]
+    return parent, end[source]
 
 
 _tries: WeakKeyDictionary[Vocabulary, TokenTrie] = WeakKeyDictionary()

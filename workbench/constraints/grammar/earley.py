@@ -3,17 +3,22 @@
 In the textbook, an item names the position where its rule began. Here it points to the set that was
 there, and equal sets are one object. So two texts that leave the parser in the same situation have
 the same state, and whatever was worked out for one holds for the other.
+
+A set's items are grouped by the set that they point to. A group holds only numbers and names, and
+the same few groups turn up everywhere, so what a symbol does to one is worked out once.
 """
 
 import itertools
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from workbench.constraints.grammar.bnf import Rule, derivable
+from workbench.constraints.memo import Memo
 
-Item = tuple[int, "EarleySet", str]
-"""A dot in a rule; and where the rule returns to: a set, and the symbol that it completes there."""
+Item = tuple[int, str]
+"""A dot in a rule, and the symbol that the rule completes in the set where it returns."""
+Group = frozenset[Item]
 Arrival = tuple["EarleySet", str]
+"""A symbol that is complete, and the set in which it began."""
 
 
 class _Prediction:
@@ -32,34 +37,60 @@ class _Prediction:
                         seen.add(symbol)
                         names.append(symbol)
         self.terminals = frozenset(seen - parser.first_dots.keys())
-        self._parser = parser
-        self._cascades: dict[str, tuple[dict[str, list[int]], set[str]]] = {}
+        self.cascades = Memo[str, _Cascade](lambda symbol: _Cascade(parser, self, symbol))
 
-    def cascade(self, symbol: str) -> tuple[dict[str, list[int]], set[str]]:
-        """After a symbol: the dots that go on, by rule, and every symbol that is then complete."""
-        if symbol not in self._cascades:
-            dots: dict[str, list[int]] = defaultdict(list)
-            parser, finished = self._parser, {symbol}
-            for name in (todo := [symbol]):
-                for dot in self.waiting.get(name, ()):
-                    later, completes = parser.onward[dot + 1]
-                    if later:
-                        dots[parser.rule[dot]] += later
-                    if completes and parser.rule[dot] not in finished:
-                        finished.add(parser.rule[dot])
-                        todo.append(parser.rule[dot])
-            self._cascades[symbol] = dots, finished
-        return self._cascades[symbol]
+
+class _Cascade:
+    """What a complete symbol does in any set with this prediction."""
+
+    def __init__(self, parser: "Parser", prediction: _Prediction, symbol: str) -> None:
+        self._parser, self._finished = parser, {symbol}
+        dots: dict[str, list[int]] = {}
+        for name in (todo := [symbol]):
+            for dot in prediction.waiting.get(name, ()):
+                rule, (later, completes) = parser.rule[dot], parser.onward[dot + 1]
+                if later:
+                    dots.setdefault(self._goal(prediction, rule), []).extend(later)
+                if completes and rule not in self._finished:
+                    self._finished.add(rule)
+                    todo.append(rule)
+        self.called = [(goal, dots.pop(goal)) for goal in dots.keys() - prediction.waiting.keys()]
+        """The dots that go on in rules which only older items wait for, by their goal."""
+        self.begun = frozenset((dot, goal) for goal, own in dots.items() for dot in own)
+        """The other items that begin in the set and go on."""
+        self.moved = Memo(self._move)
+        """For an older group: its items that go on, and the goals of those that end."""
+
+    def _goal(self, prediction: _Prediction, name: str) -> str:
+        """What a rule completes, skipping the callers that would only return too.
+
+        This is tail-call elimination. It keeps a right-recursive list from growing the stack.
+        """
+        while name not in prediction.wanted:
+            callers = prediction.waiting[name]
+            if len(callers) > 1 or self._parser.symbol[callers[0] + 1]:
+                break
+            name = self._parser.rule[callers[0]]
+        return name
+
+    def _move(self, group: Group) -> tuple[Group, tuple[str, ...]]:
+        symbol, onward = self._parser.symbol, self._parser.onward
+        moved = [(*onward[dot + 1], goal) for dot, goal in group if symbol[dot] in self._finished]
+        going_on = frozenset([(dot, goal) for later, _, goal in moved for dot in later])
+        return going_on, tuple({goal for _, completes, goal in moved if completes})
 
 
 class EarleySet:
-    """`items` has the unfinished rules that began earlier. Those that begin here follow from it."""
+    """`groups` has the unfinished rules that began earlier. Those that begin here follow."""
 
-    __slots__ = ("accepting", "items", "prediction")
+    __slots__ = ("accepting", "groups", "prediction")
 
-    def __init__(self, items: frozenset[Item], accepting: bool, prediction: _Prediction) -> None:
-        self.items, self.accepting, self.prediction = items, accepting, prediction
+    def __init__(self, groups: "Groups", accepting: bool, prediction: _Prediction) -> None:
+        self.groups, self.accepting, self.prediction = groups, accepting, prediction
 
+
+Groups = frozenset[tuple[EarleySet, Group]]
+"""Each group with the set to which its rules return."""
 
 OUTSIDE: EarleySet = object.__new__(EarleySet)
 """Where the start rule returns to."""
@@ -86,8 +117,11 @@ class Parser:
             if symbol := self.symbol[dot]:
                 later, completes = self.onward[dot + 1] if symbol in nullable else ((), False)
                 self.onward[dot] = (dot, *later), completes
+        self._uses: dict[str, list[int]] = {}
+        for dot, symbol in enumerate(self.symbol):
+            self._uses.setdefault(symbol, []).append(dot)
         self.forget()
-        self.start = self._set(frozenset({(0, OUTSIDE, "")}), start in nullable)
+        self.start = self._set({OUTSIDE: frozenset({(0, "")})}, start in nullable)
 
     def before(self, dot: int) -> Iterator[str]:
         """The symbols of a rule that the dot has passed, the last first."""
@@ -95,78 +129,93 @@ class Parser:
 
     def forget(self) -> None:
         """Drop the caches. Sets in use stay valid; equal ones are just no longer shared."""
-        self._sets: dict[tuple[frozenset[Item], bool], EarleySet] = {}
-        self._predictions: dict[frozenset[str], _Prediction] = {}
-        self._advances: dict[frozenset[Arrival], tuple[EarleySet, bool]] = {}
+        self._sets: dict[tuple[Groups, bool], EarleySet] = {}
         self._tops: dict[tuple[EarleySet, int], EarleySet] = {}
+        self._predictions = Memo[frozenset[str], _Prediction](
+            lambda wanted: _Prediction(self, wanted)
+        )
+        self._waiting = Memo(self._by_symbol)
+        self._cut = Memo(self._without_goals)
+        self.followers = Memo(self._followers)
+        """The terminals that can come after any of some symbols, anywhere in the grammar."""
         self.cached_items = 0
 
-    def _set(self, items: frozenset[Item], accepting: bool) -> EarleySet:
-        found = self._sets.get((items, accepting))
+    def _by_symbol(self, group: Group) -> dict[str, list[Item]]:
+        waiting: dict[str, list[Item]] = {}
+        for item in group:
+            waiting.setdefault(self.symbol[item[0]], []).append(item)
+        return waiting
+
+    def _without_goals(self, group: Group) -> Group:
+        """At the CUT a rule completes only itself, so that more tops are equal."""
+        return frozenset((dot, self.rule[dot]) for dot, _ in group)
+
+    def _followers(self, symbols: frozenset[str]) -> frozenset[str]:
+        wanted: set[str] = set()
+        seen = {"", *symbols}
+        for symbol in (todo := list(symbols)):
+            for dot in self._uses.get(symbol, ()):
+                later, completes = self.onward[dot + 1]
+                wanted.update(map(self.symbol.__getitem__, later))
+                if completes and self.rule[dot] not in seen:
+                    seen.add(self.rule[dot])
+                    todo.append(self.rule[dot])
+        return self._predictions[frozenset(wanted)].terminals
+
+    def _set(self, groups: dict[EarleySet, Group], accepting: bool) -> EarleySet:
+        key = frozenset(groups.items()), accepting
+        found = self._sets.get(key)
         if found is None:
-            wanted = frozenset([self.symbol[item[0]] for item in items])
-            if wanted not in self._predictions:
-                self._predictions[wanted] = _Prediction(self, wanted)
-            found = EarleySet(items, accepting, self._predictions[wanted])
-            self._sets[items, accepting] = found
-            self.cached_items += len(items)
+            wanted = frozenset().union(*[self._waiting[group] for group in groups.values()])
+            found = self._sets[key] = EarleySet(*key, self._predictions[wanted])
+            self.cached_items += sum(map(len, groups.values()))
         return found
 
-    def advance(self, terminals: frozenset[Arrival]) -> tuple[EarleySet, bool]:
-        """The set after these terminals, which all end here; and whether it needed the CUT."""
-        if terminals not in self._advances:
-            items: list[Item] = []
-            seen, todo = set(terminals), list(terminals)
-            for origin, symbol in todo:
-                if origin is not OUTSIDE and origin is not CUT:
-                    further = set(self._arrive(origin, symbol, items)) - seen
-                    seen |= further
-                    todo += further
-            following = self._set(frozenset(items), (OUTSIDE, "") in seen)
-            self._advances[terminals] = following, (CUT, "") in seen
-        return self._advances[terminals]
-
-    def _arrive(self, here: EarleySet, symbol: str, items: list[Item]) -> list[Arrival]:
-        """A symbol that began `here` is complete. Add the items that go on; give those that end."""
-        dots, finished = here.prediction.cascade(symbol)
-        for name, own in dots.items():
-            origin, goal = self._return_of(here, name)
-            items += [(dot, origin, goal) for dot in own]
-        arrivals = []
-        for dot, origin, goal in here.items:
-            if self.symbol[dot] in finished:
-                later, completes = self.onward[dot + 1]
-                items += [(next_dot, origin, goal) for next_dot in later]
-                if completes:
-                    arrivals.append((origin, goal))
-        return arrivals
+    def advance(self, terminals: list[Arrival]) -> tuple[EarleySet, list[str]]:
+        """The set after these terminals, which all end here; and what they complete at the CUT."""
+        groups: dict[EarleySet, Group] = {}
+        seen, lost = set(terminals), []
+        for here, symbol in (todo := list(seen)):
+            if here is CUT:
+                lost.append(symbol)
+            elif here is not OUTSIDE:
+                cascade = here.prediction.cascades[symbol]
+                _add(groups, here, cascade.begun)
+                for name, dots in cascade.called:
+                    origin, goal = self._return_of(here, name)
+                    _add(groups, origin, frozenset([(dot, goal) for dot in dots]))
+                for origin, group in here.groups:
+                    going_on, goals = cascade.moved[group]
+                    _add(groups, origin, going_on)
+                    for goal in goals:
+                        if (origin, goal) not in seen:
+                            seen.add((origin, goal))
+                            todo.append((origin, goal))
+        return self._set(groups, (OUTSIDE, "") in seen), lost
 
     def _return_of(self, here: EarleySet, name: str) -> Arrival:
-        """Where a rule that begins `here` returns to, skipping callers that would only return too.
-
-        This is tail-call elimination. It keeps a right-recursive list from growing the stack.
-        """
-        prediction = here.prediction
-        while name not in prediction.wanted:
-            callers = prediction.waiting[name]
-            if len(callers) > 1 or self.symbol[callers[0] + 1]:
-                return here, name
-            name = self.rule[callers[0]]
-        if name not in prediction.waiting:
-            items = [item for item in here.items if self.symbol[item[0]] == name]
-            if len(items) == 1 and not self.symbol[items[0][0] + 1]:
-                return items[0][1:]
-        return here, name
+        """Where a rule returns to: past the older item that waits for it, if that ends with it."""
+        callers = [
+            (origin, goal, self.symbol[dot + 1])
+            for origin, group in here.groups
+            for dot, goal in self._waiting[group].get(name, ())
+        ]
+        return callers[0][:2] if len(callers) == 1 and not callers[0][2] else (here, name)
 
     def top(self, whole: EarleySet, depth: int) -> EarleySet:
         """The set with only `depth` levels of the stack under it, itself included."""
         if whole is OUTSIDE or not depth:
             return whole if whole is OUTSIDE else CUT
-        if (whole, depth) not in self._tops:
-            tops = {origin: self.top(origin, depth - 1) for origin in {i[1] for i in whole.items}}
-            items = frozenset(
-                (dot, tops[origin], "" if tops[origin] is CUT else goal)
-                for dot, origin, goal in whole.items
-            )
-            self._tops[whole, depth] = self._set(items, whole.accepting)
-        return self._tops[whole, depth]
+        found = self._tops.get((whole, depth))
+        if found is None:
+            groups: dict[EarleySet, Group] = {}
+            for origin, group in whole.groups:
+                top = self.top(origin, depth - 1)
+                _add(groups, top, self._cut[group] if top is CUT else group)
+            found = self._tops[whole, depth] = self._set(groups, whole.accepting)
+        return found
+
+
+def _add(groups: dict[EarleySet, Group], origin: EarleySet, group: Group) -> None:
+    if group:
+        groups[origin] = groups[origin] | group if origin in groups else group

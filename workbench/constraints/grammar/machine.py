@@ -2,16 +2,17 @@
 
 A *scan* is a lexeme under way: a lexer state, and the Earley set in which the lexeme began. A state
 of the automaton is a set of scans, one for each place where the present lexeme could have begun.
+
+Where the parser needs a part of the stack that was cut off, a scan with the set CUT takes over. It
+is a *guess*: it lets a terminal follow another if it can do so anywhere in the grammar. So a text
+that even the guesses refuse is refused whatever the stack holds.
 """
 
-from collections import defaultdict
-from typing import NamedTuple
-
 from workbench.constraints.grammar.bnf import MOST_SYMBOLS, Bnf, derivable
-from workbench.constraints.grammar.earley import Arrival, EarleySet, Parser
+from workbench.constraints.grammar.earley import CUT, Arrival, EarleySet, Parser
 from workbench.constraints.grammar.lexer import Lexer, LexState
+from workbench.constraints.memo import Memo
 from workbench.constraints.regex.language import Point
-from workbench.constraints.table import UNSURE
 from workbench.errors import ConstraintError
 
 MOST_CACHED = 300_000
@@ -19,20 +20,13 @@ MOST_CACHED = 300_000
 MOST_LEXER_STATES = 10_000
 
 Scan = tuple[LexState, EarleySet]
+Scans = frozenset[Scan]
+Opened = list[tuple[LexState, EarleySet, dict[int, LexState]]]
+"""The scans of a state and their moves, once terminals have ended and new lexemes have begun."""
 
 
-class Scans(NamedTuple):
-    scans: frozenset[Scan]
-    unsure: bool = False
-    """Whether the parser needed a part of the stack that was cut off, so there may be more."""
-
-
-class Opened(NamedTuple):
-    """A state once the terminals that can end have ended, and new lexemes have begun."""
-
-    scans: list[Scan]
-    moves: list[tuple[dict[int, LexState], EarleySet]]
-    unsure: bool
+def is_guess(state: Scans) -> bool:
+    return all(earley is CUT for _, earley in state)
 
 
 class Machine:
@@ -51,49 +45,45 @@ class Machine:
         self.parser = Parser(rules, bnf.start)
         self.epoch = 0
         """How often the caches have been dropped."""
-        self._opened: dict[Scans, Opened] = {}
-        self.start = Scans(frozenset({self._begin(self.parser.start, self.lexer.beginning)}))
+        self.opened = Memo(self._open)
+        """Filled only when the next symbol is read, as most tokens end without needing it."""
+        start = self.parser.start
+        self.start = frozenset(
+            {(self.lexer.start(start.prediction.terminals, self.lexer.beginning), start)}
+        )
 
-    def _begin(self, earley: EarleySet, after: Point) -> Scan:
-        return self.lexer.start(earley.prediction.terminals, after), earley
-
-    def open(self, state: Scans) -> Opened:
-        """Done only when the next symbol is read, as most tokens end without needing it."""
-        opened = self._opened.get(state)
-        if opened is None:
-            scans = {(lex.going_on, earley) for lex, earley in state.scans}
-            ended: dict[Point, list[Arrival]] = defaultdict(list)
-            for lex, earley in state.scans:
-                for name, condition in lex.ends:
-                    ended[condition, lex.past].append((earley, name))
-            unsure = state.unsure
-            # All that end here make one Earley set, which is what keeps the parser polynomial.
-            for after, terminals in ended.items():
-                following, needed_cut = self.parser.advance(frozenset(terminals))
-                unsure |= needed_cut
-                if following.items or following.accepting:
-                    scans.add(self._begin(following, after))
-            kept = [scan for scan in scans if scan[0].threads or scan[0].may_stop]
-            moves = [(self.lexer.moves(lex), earley) for lex, earley in kept]
-            opened = self._opened[state] = Opened(kept, moves, unsure)
-        return opened
+    def _open(self, state: Scans) -> Opened:
+        lexer, parser = self.lexer, self.parser
+        scans = set()
+        ended: dict[Point, list[Arrival]] = {}
+        for lex, earley in state:
+            scans.add((lex.going_on, earley))
+            for name, condition in lex.ends:
+                ended.setdefault((condition, lex.past), []).append((earley, name))
+        # All that end here make one Earley set, which is what keeps the parser polynomial.
+        for after, terminals in ended.items():
+            following, lost = parser.advance(terminals)
+            if following.groups or following.accepting:
+                scans.add((lexer.start(following.prediction.terminals, after), following))
+            if lost:
+                scans.add((lexer.start(parser.followers[frozenset(lost)], after), CUT))
+        return [
+            (lex, earley, lexer.moves(lex)) for lex, earley in scans if lex.threads or lex.may_stop
+        ]
 
     def move(self, state: Scans, symbol: int) -> Scans | None:
-        _, moves, unsure = self.open(state)
-        scans = [(own[symbol], earley) for own, earley in moves if symbol in own]
-        if scans:
-            return Scans(frozenset(scans), unsure)
-        return UNSURE if unsure else None
+        scans = [(own[symbol], earley) for _, earley, own in self.opened[state] if symbol in own]
+        return frozenset(scans) if scans else None
 
     def is_final(self, state: Scans) -> bool:
-        return any(lex.may_stop and earley.accepting for lex, earley in self.open(state).scans)
+        return any(lex.may_stop and earley.accepting for lex, earley, _ in self.opened[state])
 
     def trim(self) -> None:
         """Drop the caches that have grown past their bounds."""
         lexer_full = len(self.lexer.states) > MOST_LEXER_STATES
-        if lexer_full or self.parser.cached_items + 4 * len(self._opened) > MOST_CACHED:
+        if lexer_full or self.parser.cached_items + 4 * len(self.opened) > MOST_CACHED:
             self.epoch += 1
             self.parser.forget()
-            self._opened = {}
+            self.opened.clear()
         if lexer_full:
             self.lexer.forget()

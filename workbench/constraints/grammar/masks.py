@@ -4,9 +4,10 @@
    are few of those, so the trie is walked once for each.
 2. That walk also finds the tokens that run past the end of a terminal, such as `);`. They are a few
    hundred, and only they go through the parser.
-3. Their verdicts depend on the stack, but hardly ever on more than its top. So they are run with
-   the stack cut off at depth 1, and cached by that top. Those that needed the part that was cut
-   off are run again with more of it.
+3. Their verdicts depend on the stack, but seldom on more than its top. So they are run with no
+   stack, then with one level and with two, and cached by that top. A handful, such as `)))`, are
+   left for the whole stack.
+4. Many states come to the same verdicts, and these share one mask.
 """
 
 from collections.abc import Set as AbstractSet
@@ -17,15 +18,18 @@ import numpy as np
 from workbench.constraints.char_matcher import CharMatcher
 from workbench.constraints.grammar.earley import EarleySet
 from workbench.constraints.grammar.lexer import LexState
-from workbench.constraints.grammar.machine import MOST_LEXER_STATES, Machine, Scans
+from workbench.constraints.grammar.machine import MOST_LEXER_STATES, Machine, Scans, is_guess
 from workbench.constraints.matcher import MASK_CACHE_BYTES
 from workbench.constraints.table import RowTable, StepTable
 from workbench.text.token_set import Mask
 from workbench.text.vocabulary import Vocabulary
 
-_DEPTHS = (1, 2, 3, 4, 6, 8, 12, 16, None)
+_DEPTHS = (0, 1, 2, None)
 _RULES_SHOWN = 3
 _BYTES_AN_ENTRY = 500
+
+Piece = tuple[LexState, bytes]
+"""What a scan allows: the tokens inside its lexeme, and the others as the bytes of an id array."""
 
 
 class GrammarMatcher(CharMatcher[Scans]):
@@ -34,7 +38,7 @@ class GrammarMatcher(CharMatcher[Scans]):
         self._machine = machine
 
     def symbols(self, state: Scans) -> AbstractSet[int]:
-        return frozenset().union(*(moves for moves, _ in self._machine.open(state).moves))
+        return frozenset().union(*(moves for _, _, moves in self._machine.opened[state]))
 
     def move(self, state: Scans, symbol: int) -> Scans | None:
         self._machine.trim()
@@ -45,10 +49,10 @@ class GrammarMatcher(CharMatcher[Scans]):
 
     def _text_mask(self, state: tuple[Scans, int]) -> Mask:
         self._machine.trim()
-        mask = self.no_tokens()
-        for lex, earley in self._machine.open(state[0]).scans:
-            self._masks.add(mask, lex, earley, state[1])
-        return mask
+        masks, partial = self._masks, state[1]
+        scans = self._machine.opened[state[0]]
+        pieces = frozenset([masks.piece(lex, earley, partial) for lex, earley, _ in scans])
+        return masks.assemble(pieces, partial)
 
     @cached_property
     def _masks(self) -> "_Masks":
@@ -56,8 +60,8 @@ class GrammarMatcher(CharMatcher[Scans]):
 
     def _under_way(self, state: Scans) -> list[tuple[str, EarleySet]]:
         """The terminals that could go on. Ignored ones count only where nothing else can."""
-        scans = self._machine.open(state).scans
-        threads = [(thread, earley) for lex, earley in scans for thread in lex.threads]
+        scans = self._machine.opened[state]
+        threads = [(thread, earley) for lex, earley, _ in scans for thread in lex.threads]
         wanted = [pair for pair in threads if not pair[0].skipping]
         return [(thread.name, earley) for thread, earley in wanted or threads]
 
@@ -68,7 +72,8 @@ class GrammarMatcher(CharMatcher[Scans]):
     def place(self, state: tuple[Scans, int]) -> str | None:
         """The innermost rules under way. Those that have read a terminal say most, if any has."""
         parser, bnf = self._machine.parser, self._machine.bnf
-        dots = {item[0] for _, earley in self._under_way(state[0]) for item in earley.items}
+        groups = {group for _, earley in self._under_way(state[0]) for _, group in earley.groups}
+        dots = {dot for group in groups for dot, _ in group}
         telling = [dot for dot in dots if not bnf.terminals.keys().isdisjoint(parser.before(dot))]
         begun = (parser.rule[dot] or bnf.start for dot in sorted(telling or dots))
         names = list(dict.fromkeys(bnf.labels.get(name, name) for name in begun))
@@ -82,28 +87,34 @@ class _Masks:
         lexemes = RowTable(self._trie, self._alphabet, machine.lexer.moves, lambda q: bool(q.ends))
         kept = min(2 * MASK_CACHE_BYTES // len(matcher.vocab), MOST_LEXER_STATES)
         self._inside = lru_cache(kept)(lexemes.mask_and_exits)
+        self.assemble = lru_cache(kept // 4)(self._assemble)
         self._forget_stacks()
 
     def _forget_stacks(self) -> None:
-        self._across = StepTable(self._trie, self._alphabet, self._machine.move)
-        self._verdicts: dict[object, tuple[np.ndarray, np.ndarray]] = {}
+        self._across = StepTable(self._trie, self._alphabet, self._machine.move, is_guess)
+        self._verdicts: dict[object, tuple[bytes, np.ndarray]] = {}
         self._verdict_bytes, self._epoch = 0, self._machine.epoch
 
-    def add(self, mask: Mask, lex: LexState, earley: EarleySet, partial: int) -> None:
-        """Allow the tokens that one scan allows."""
+    def piece(self, lex: LexState, earley: EarleySet, partial: int) -> Piece:
         if self._epoch != self._machine.epoch or self._verdict_bytes > MASK_CACHE_BYTES:
             self._forget_stacks()
-        inside, undecided = self._inside(lex, partial)
-        mask |= inside
+        across, undecided = b"", self._inside(lex, partial)[1]
         for depth in _DEPTHS:
             if not len(undecided):
-                return
-            top = self._machine.parser.top(earley, depth) if depth else earley
+                break
+            top = earley if depth is None else self._machine.parser.top(earley, depth)
             key = lex, partial, top, depth
             if key not in self._verdicts:
-                start = Scans(frozenset({(lex, top)}))
-                allowed, unsure = self._across.sort(start, partial, undecided)
-                self._verdicts[key] = self._trie.ids[allowed], unsure
+                allowed, unsure = self._across.sort(frozenset({(lex, top)}), partial, undecided)
+                self._verdicts[key] = self._trie.ids[allowed].tobytes(), unsure
                 self._verdict_bytes += allowed.nbytes + unsure.nbytes + _BYTES_AN_ENTRY
-            allowed, undecided = self._verdicts[key]
-            mask[allowed] = True
+            ids, undecided = self._verdicts[key]
+            across += ids
+        return lex, across
+
+    def _assemble(self, pieces: frozenset[Piece], partial: int) -> Mask:
+        mask = np.zeros(len(self._trie.rank), dtype=np.bool_)
+        for lex, across in pieces:
+            mask |= self._inside(lex, partial)[0]
+            mask[np.frombuffer(across, dtype=np.intp)] = True
+        return mask

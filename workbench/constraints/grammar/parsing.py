@@ -62,6 +62,6 @@ def _lexemes(machine: Machine, symbols: list[int], place: Place) -> list[tuple[P
             if name in lexer.ignored:
                 found.append(((*rank, -1, name), (offset, earley, after), None))
             if name in wanted:
-                following, _ = machine.parser.advance(frozenset({(earley, name)}))
+                following, _ = machine.parser.advance([(earley, name)])
                 found.append(((*rank, terminal.literal, name), (offset, following, after), name))
     return [entry[1:] for entry in sorted(found, key=lambda entry: entry[0])]

@@ -19,19 +19,24 @@ _BLOCK = 128
 _FEW_RANGES = 8
 _END_OF_SCRIPTS = 0x40000
 """Unicode has no letter, digit or space from here on, so searches can stop."""
+_IDEOGRAPHS = 0x20000
+"""From here on it has no digit or space, and no letter with a case."""
 
 
-def _all_characters() -> str:
-    points = np.arange(_END_OF_SCRIPTS, dtype="<u4")
-    return points.tobytes().decode("utf-32-le", errors="surrogatepass")
+def _all_characters(end: int) -> str:
+    points = np.arange(end, dtype="<u4")
+    points[0xD800:0xE000] = 0  # surrogates are in no class either, and are slow to decode
+    return str(points.data, "utf-32-le")
 
 
 @cache
 def category(letter: str, ascii_only: bool) -> CharSet:
     """The characters of `\\d`, `\\s` or `\\w`."""
-    text = "".join(map(chr, range(128))) if ascii_only else _all_characters()
-    runs = re.finditer(rf"\{letter}+", text, re.ASCII if ascii_only else re.NOFLAG)
-    return charset((run.start(), run.end() - 1) for run in runs)
+    text = _all_characters(128 if ascii_only else _END_OF_SCRIPTS if letter == "w" else _IDEOGRAPHS)
+    # To match the gaps too is several times as quick as to search for the next run.
+    pattern = rf"\{letter.upper()}*+(\{letter}*+)"
+    runs = [run.span(1) for run in re.finditer(pattern, text, re.ASCII if ascii_only else 0)]
+    return tuple([(start, end - 1) for start, end in runs if start < end])
 
 
 @lru_cache(maxsize=1024)
@@ -53,7 +58,7 @@ def describe_class(chars: CharSet) -> str:
 @cache
 def _cased() -> str:
     """The characters for which ignoring case could make a difference."""
-    text = _all_characters()
+    text = _all_characters(_IDEOGRAPHS)
     blocks = (text[start : start + _BLOCK] for start in range(0, len(text), _BLOCK))
     mixed = "".join(block for block in blocks if block.lower() != block or block.upper() != block)
     changing = {char for char in mixed if char.lower() != char or char.upper() != char}
@@ -64,7 +69,7 @@ def _cased() -> str:
 def characters(code: Any, argument: Any, flags: int) -> CharSet:
     """The set that a literal, a negated literal or a class stands for under these flags."""
     members = argument if code is parser.IN else [(parser.LITERAL, argument)]
-    chars = charset(span for kind, value in members for span in _ranges(kind, value, flags))
+    chars = charset([span for kind, value in members for span in _ranges(kind, value, flags)])
     if code is parser.NOT_LITERAL or members[0][0] is parser.NEGATE:
         chars = sets.complement(chars)
     if not flags & re.IGNORECASE:

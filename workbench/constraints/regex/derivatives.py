@@ -57,6 +57,8 @@ class Derivatives(Terms):
 
     def _along(self, term: Term, stop: Term | None, held: Held) -> Moves:
         """Any node of a chain, up to `stop`, may read the symbol if those before match nothing."""
+        if isinstance(term, Chain) and term is not stop and term.node.shortest:
+            return self._consume(term.node, term.rest, held)  # the usual case: only the first can
         options, condition = [], ALWAYS
         while term is not stop and condition is not NEVER:
             if not isinstance(term, Chain):
@@ -155,6 +157,8 @@ class Derivatives(Terms):
     def _either(self, options: Iterable[Moves]) -> Moves:
         options = [moves for moves in options if moves]
         self.spend(3 * len(options))
+        if len(options) == 1:
+            return options[0]
         if len(set().union(*options)) == sum(map(len, options)):  # no symbol has two ways
             return dict(itertools.chain.from_iterable(moves.items() for moves in options))
         lists: dict[int, list[Term]] = defaultdict(list)

@@ -22,8 +22,10 @@ class Node:
 
     def _adopt(self, children: Iterable["Node"]) -> None:
         self.children = tuple(children)
-        self.plain = all(child.plain for child in self.children)
-        self.depth = 1 + max((child.depth for child in self.children), default=0)
+        self.plain, self.depth = True, 1
+        for child in self.children:
+            self.plain &= child.plain
+            self.depth = max(self.depth, 1 + child.depth)
         if self.depth > MOST_DEPTH:
             raise ConstraintError(f"the pattern is nested more than {MOST_DEPTH} levels deep")
 
