@@ -8,7 +8,7 @@ is asked only for the transitions that the loop finds missing, a batch at a time
 
 A third thing helps where an alphabet is small: to `[^"]`, most tokens of one length are the same
 token, so the walk is over a trie with one token of each such class. Finding the classes costs about
-as much as one walk of the whole trie, so it waits until the walks have cost that much.
+as much as one walk of the whole trie, so it waits until the walks would cost that much.
 """
 
 from abc import ABC, abstractmethod
@@ -28,7 +28,7 @@ TABLE_BYTES = 32 << 20
 _PYTHON_BYTES_A_STATE = 600
 _MOST_CLASSES = 4096
 _SHARED_MASKS = 32
-_TOKENS_WORTH_A_WALK = 500
+_TOKENS_WORTH_A_WALK = 250
 
 
 class Table(ABC, Generic[S]):
@@ -49,9 +49,6 @@ class Table(ABC, Generic[S]):
         self._stack = np.empty((trie.height + 1, 3), dtype=np.int32)
         self._numbers: dict[S | None, int] = {}
         self._states: list[Any] = []
-        self._walked = 0
-        """The cost of the walks of the whole trie so far, in tokens reached."""
-        self._spread = lru_cache(_SHARED_MASKS)(self._spread_classes)
 
     @abstractmethod
     def _fill(self, missing: np.ndarray) -> None:
@@ -104,24 +101,8 @@ class Table(ABC, Generic[S]):
         return verdicts
 
     def mask(self, state: S, partial: int = 0) -> Mask:
-        """The token ids that the automaton survives. States may share the array."""
-        trie = self._trie
-        if self._walked > len(trie.ids) // 4 and not partial:
-            return self._spread(self._walk(self._merged_trie, state, 0).tobytes())
-        allowed = self._walk(trie, state, partial).view(np.bool_)
-        self._walked += int(np.count_nonzero(allowed)) + _TOKENS_WORTH_A_WALK
-        return trie.by_id(allowed)
-
-    def _spread_classes(self, verdicts: bytes) -> Mask:
-        mask: Mask = np.frombuffer(verdicts, dtype=np.bool_).take(self._merged_trie.rank)
-        return mask
-
-    @cached_property
-    def _merged_trie(self) -> TokenTrie:
-        trie = self._trie
-        classes, firsts = np.empty(len(trie.ids), np.intp), np.empty(_MOST_CLASSES, np.intp)
-        count = self._kernels.classify(trie.arrays, self._alphabet.arrays[0], classes, firsts)
-        return trie.merged(classes, firsts[:count]) if count else trie
+        """The token ids that the automaton survives."""
+        return self._trie.by_id(self._walk(self._trie, state, partial).view(np.bool_))
 
     def mask_and_exits(self, state: S, partial: int) -> tuple[Mask, np.ndarray]:
         """Also the spellings that it does not survive, but that take it through a marked state."""
@@ -181,6 +162,38 @@ class RowTable(Table[S]):
     ) -> None:
         super().__init__(trie, alphabet, is_marked)
         self._moves = moves
+        self._reached = 0
+        """How many tokens the walks of the whole trie have had to look at."""
+        self._spread = lru_cache(_SHARED_MASKS)(self._spread_classes)
+
+    def mask(self, state: S, partial: int = 0) -> Mask:
+        """States that allow the same classes of tokens share the array."""
+        worth_merging = len(self._trie.ids) // 4
+        if self._reached <= worth_merging:
+            tokens = self._tokens_by_symbol
+            self._reached += _TOKENS_WORTH_A_WALK + sum(tokens[s] for s in self._moves(state))
+        if partial or self._reached <= worth_merging:
+            return super().mask(state, partial)
+        return self._spread(self._walk(self._merged_trie, state, 0).tobytes())
+
+    def _spread_classes(self, verdicts: bytes) -> Mask:
+        return np.frombuffer(verdicts, dtype=np.bool_).take(self._merged_trie.rank)
+
+    @cached_property
+    def _tokens_by_symbol(self) -> list[int]:
+        """How many tokens begin with each symbol, of those that begin with an ASCII character."""
+        tokens = [0] * self._alphabet.size
+        for symbol, count in zip(self._alphabet.decoder[0], self._trie.by_first_byte, strict=True):
+            if symbol >= 0:
+                tokens[symbol] += count
+        return tokens
+
+    @cached_property
+    def _merged_trie(self) -> TokenTrie:
+        trie = self._trie
+        classes, firsts = np.empty(len(trie.ids), np.intp), np.empty(_MOST_CLASSES, np.intp)
+        count = self._kernels.classify(trie.arrays, self._alphabet.arrays[0], classes, firsts)
+        return trie.merged(classes, firsts[:count]) if count else trie
 
     def _fill(self, missing: np.ndarray) -> None:
         for number in set(missing[:, 0].tolist()):

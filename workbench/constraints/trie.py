@@ -29,6 +29,8 @@ class TokenTrie:
         data = np.frombuffer(b"".join(spellings), dtype=np.uint8)
         self.flat = data, offsets
         """All spellings end to end, and the offset of each."""
+        self.by_first_byte: list[int] = np.bincount(data[offsets[:-1]], minlength=256).tolist()
+        """How many spellings begin with each byte."""
 
         # A spelling adds a node for each byte from the first in which it parts from the one before.
         owner = np.arange(len(spellings), dtype=np.int32).repeat(lengths)
