@@ -16,6 +16,8 @@ from numpy.typing import NDArray
 
 from workbench.sampling.prediction import Logits
 
+Bits = NDArray[np.uint64]
+
 _WORTH_SIFTING = 16_384
 
 
@@ -25,22 +27,29 @@ def address(*parts: int | str | Sequence[int]) -> int:
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "little")
 
 
-def _mixed(key: int, tokens: NDArray[np.intp]) -> NDArray[np.uint64]:
-    """Output `token` of SplitMix64 seeded with `key`, but for a step that keeps the top bits."""
-    bits = tokens.astype(np.uint64)
-    bits += 1
-    bits *= 0x9E3779B97F4A7C15
-    bits += key
-    bits ^= bits >> 30
+def _counters(tokens: NDArray[np.intp]) -> Bits:
+    return (tokens.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+
+
+@lru_cache(4)
+def _all_counters(count: int) -> Bits:
+    return _counters(np.arange(count))
+
+
+def _mixed(key: int, counters: Bits) -> Bits:
+    """The outputs of SplitMix64 seeded with `key`, but for a last step that keeps the top bits."""
+    bits = counters + np.uint64(key)
+    shifted = bits >> 30
+    bits ^= shifted
     bits *= 0xBF58476D1CE4E5B9
-    bits ^= bits >> 27
+    bits ^= np.right_shift(bits, 27, out=shifted)
     bits *= 0x94D049BB133111EB
     return bits
 
 
 def gumbel(key: int, tokens: NDArray[np.intp]) -> NDArray[np.float64]:
-    """Standard Gumbel noise for each token."""
-    bits = _mixed(key, tokens)
+    """Standard Gumbel noise for each token, from output `token` of the generator."""
+    bits = _mixed(key, _counters(tokens))
     bits ^= bits >> 31
     bits >>= 12
     uniform = (bits.view(np.int64) + 0.5) * 2.0**-52  # exact, and never 0 or 1
@@ -49,24 +58,20 @@ def gumbel(key: int, tokens: NDArray[np.intp]) -> NDArray[np.float64]:
 
 def draw(logits: Logits, key: int) -> int:
     """A token distributed as softmax(logits), of which at least one must be finite."""
-    peak, possible = np.float64(logits.max()), logits > -np.inf
+    best, possible = logits.argmax(keepdims=True), logits > -np.inf
+    peak = np.float64(logits[best[0]])
     if np.count_nonzero(possible) > _WORTH_SIFTING:
-        possible &= _may_win(logits, peak, key)
+        possible &= _may_win(logits, peak + gumbel(key, best)[0], key)
     tokens = possible.nonzero()[0]
     return int(tokens[(logits[tokens] - peak + gumbel(key, tokens)).argmax()])
 
 
-def _may_win(logits: Logits, peak: float, key: int) -> NDArray[np.bool_]:
+def _may_win(logits: Logits, score: float, key: int) -> NDArray[np.bool_]:
     """Spares most tokens their two logarithms, and changes no draw.
 
-    The likeliest token's noise is above -3.61, and that of a token whose top eight bits are not all
-    set is below 5.55. So such a token has lost if its logit is more than 9.16 under the peak.
+    `score` is one token's logit plus noise. Unless a token's top eight bits are all set, its noise
+    is below 5.55, so it has lost if its logit is further than that under the score.
     """
-    lucky = _mixed(key, _all_tokens(len(logits))) >= np.uint64(0xFF << 56)
-    near: NDArray[np.bool_] = logits >= np.nextafter(np.float32(peak - 9.2), np.float32(-np.inf))
+    lucky = _mixed(key, _all_counters(len(logits))) >= np.uint64(0xFF << 56)
+    near: NDArray[np.bool_] = logits >= np.nextafter(np.float32(score - 5.6), np.float32(-np.inf))
     return lucky | near
-
-
-@lru_cache(4)
-def _all_tokens(count: int) -> NDArray[np.intp]:
-    return np.arange(count)

@@ -104,7 +104,7 @@ def test_what_the_pool_lacks_room_for_waits_in_host_memory():
 def test_another_process_loads_it(tmp_path):
     lm, path = fixed_lm(), tmp_path / "a.snapshot"
     lm.save_snapshot(path, things(lm))
-    code = f"from contexts.test_snapshot import *; assert_restored(fixed_lm(), {str(path)!r})"
+    code = f"from contexts.test_snapshots import *; assert_restored(fixed_lm(), {str(path)!r})"
     subprocess.run([sys.executable, "-c", code], cwd=tiny.HERE, check=True)
 
 
