@@ -75,6 +75,7 @@ class _Block:
         qkv = self._qkv(self._attention_norm(hidden))
         queries = qkv[:, :width].view(rows, self._heads, -1)
         scale = queries.shape[2] ** -0.5
-        hidden.add_(self._out(attention(queries, qkv[:, width:], kv_heads=self._heads, scale=scale)))
+        mixed = attention(queries, qkv[:, width:], kv_heads=self._heads, scale=scale)
+        hidden.add_(self._out(mixed))
         inner = functional.gelu(self._up(self._mlp_norm(hidden)), approximate="tanh")
         return hidden.add_(self._down(inner))

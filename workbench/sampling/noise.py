@@ -58,7 +58,7 @@ def gumbel(key: int, tokens: NDArray[np.intp]) -> NDArray[np.float64]:
 
 def draw(logits: Logits, key: int) -> int:
     """A token distributed as softmax(logits), of which at least one must be finite."""
-    best, possible = logits.argmax(keepdims=True), logits > -np.inf
+    best, possible = np.array([logits.argmax()]), logits > -np.inf
     peak = np.float64(logits[best[0]])
     if np.count_nonzero(possible) > _WORTH_SIFTING:
         possible &= _may_win(logits, peak + gumbel(key, best)[0], key)
