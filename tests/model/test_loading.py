@@ -60,8 +60,8 @@ def test_a_window_that_the_architecture_reads_otherwise_gives_no_wrong_numbers(k
 
 
 def test_the_probe_catches_a_runner_that_is_slightly_wrong(monkeypatch):
-    norm = fused._Norm.__call__
-    monkeypatch.setattr(fused._Norm, "__call__", lambda self, x: 1.002 * norm(self, x))
+    norm = fused.Norm.__call__
+    monkeypatch.setattr(fused.Norm, "__call__", lambda self, x: 1.002 * norm(self, x))
     with pytest.warns(wb.WorkbenchWarning, match="logits differ.*Using the packed runner"):
         wb.from_transformers(tiny.tiny_model(), tiny.TOKENIZER)
 

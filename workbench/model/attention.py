@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from workbench.model.grouping import Group, group_spans
 from workbench.model.pool import KVPool
-from workbench.model.runner import Batch
+from workbench.model.runner import Batch, upload
 
 
 class PoolAttention:
@@ -15,7 +15,7 @@ class PoolAttention:
 
     def __init__(self, batch: Batch, pool: KVPool, device: torch.device) -> None:
         self._pool = pool
-        self._slots = torch.from_numpy(batch.slots).to(device)
+        self._slots = upload(batch.slots, device)
         self._highest_slot = int(batch.slots.max())
         self._groups = [_GroupAttention(group, device) for group in group_spans(batch)]
         self._layers_done = 0
@@ -52,7 +52,7 @@ class _GroupAttention:
         # Consecutive slots are read in place, with no copy.
         self._slots: slice | torch.Tensor = slice(first, last + 1)
         if last - first >= len(group.slots):
-            self._slots = torch.from_numpy(group.slots).to(device)
+            self._slots = upload(group.slots, device)
         self._masks: dict[tuple[int | None, int], torch.Tensor | None] = {}
 
     def _mask(self, window: int | None, share: int, like: torch.Tensor) -> torch.Tensor | None:
@@ -63,7 +63,7 @@ class _GroupAttention:
                 visible = visible & (self._group.distance < window)
             mask = None
             if not visible.all():
-                hidden = torch.from_numpy(~visible).to(like.device).repeat_interleave(share, 0)
+                hidden = upload(~visible, like.device).repeat_interleave(share, 0)
                 mask = like.new_zeros(hidden.shape).masked_fill_(hidden, -math.inf)
             self._masks[window, share] = mask
         return self._masks[window, share]

@@ -1,4 +1,4 @@
-"""GPT-2's block, written out as `fused.py` writes out Llama's."""
+"""GPT-2's block, written out as `llama_block.py` writes out Llama's."""
 
 from typing import Any
 
@@ -9,6 +9,7 @@ from workbench.model.architecture import is_unmodified
 from workbench.model.attention import PoolAttention
 from workbench.model.linear import Product, prepack
 from workbench.model.pooled import PooledRunner
+from workbench.model.runner import Batch
 
 
 def is_gpt2_shaped(model: Any) -> bool:
@@ -32,13 +33,9 @@ class FusedGPT2Runner(PooledRunner):
         self._norm = _Norm(body.ln_f)
         self._head = prepack(model.lm_head.weight)
 
-    def _logits(
-        self,
-        tokens: torch.Tensor,
-        positions: torch.Tensor,
-        outputs: torch.Tensor,
-        attention: PoolAttention,
-    ) -> torch.Tensor:
+    def _logits(self, batch: Batch) -> torch.Tensor:
+        tokens, positions, outputs = self._on_device(batch)
+        attention = PoolAttention(batch, self._pool, self.device)
         hidden = self._embeddings[tokens] + self._positions[positions]
         for block in self._blocks:
             hidden = block(hidden, attention)

@@ -4,6 +4,7 @@ torch's stock layer is several times slower at the few rows of a decoding step. 
 used here are private and depend on the CPU, so each is tried once before it is trusted.
 """
 
+import threading
 import warnings
 from collections.abc import Callable
 from functools import cache
@@ -12,6 +13,8 @@ import torch
 from torch.nn import functional
 
 _NUMBERS_AT_ONCE = 1 << 17
+_TRYING = threading.Lock()
+"""The warning filters are global, and weights are repacked in several threads."""
 
 Product = Callable[[torch.Tensor], torch.Tensor]
 Packer = Callable[[torch.Tensor, torch.Tensor | None], Product]
@@ -41,6 +44,7 @@ def _half_weights(weight: torch.Tensor, bias: torch.Tensor | None) -> Product:
     """float16 weights under float32 arithmetic: half the memory to read at each step."""
     packed = torch.ops.quantized.linear_prepack_fp16(weight, bias)
     multiply = torch.ops.quantized.linear_dynamic_fp16.default
+    multiply = getattr(multiply, "_op", multiply)  # without checks that only tracing needs
     return lambda x: multiply(x, packed)
 
 
@@ -49,7 +53,7 @@ def _works(packer: Packer) -> bool:
     weight = torch.arange(-96.0, 96.0).reshape(12, 16) / 64
     bias, x = torch.arange(12.0), torch.linspace(-1, 1, 48).reshape(3, 16)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with _TRYING, warnings.catch_warnings(action="ignore"):
             return torch.allclose(packer(weight, bias)(x), _stock(weight, bias)(x), atol=1e-5)
     except (AttributeError, RuntimeError, TypeError):
         return False

@@ -15,6 +15,7 @@ from workbench.model.architecture import (
 from workbench.model.attention import PoolAttention
 from workbench.model.linear import prepack
 from workbench.model.pooled import PooledRunner
+from workbench.model.runner import Batch
 
 _ATTENTION_NAME = "workbench_pool"
 
@@ -34,13 +35,9 @@ class PackedRunner(PooledRunner):
         self._model.set_attn_implementation(_ATTENTION_NAME)
         _prepack_layers(self._model)
 
-    def _logits(
-        self,
-        tokens: torch.Tensor,
-        positions: torch.Tensor,
-        outputs: torch.Tensor,
-        attention: PoolAttention,
-    ) -> torch.Tensor:
+    def _logits(self, batch: Batch) -> torch.Tensor:
+        tokens, positions, outputs = self._on_device(batch)
+        attention = PoolAttention(batch, self._pool, self.device)
         result = self._model(
             input_ids=tokens[None],
             position_ids=positions[None],

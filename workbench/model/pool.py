@@ -28,14 +28,18 @@ class KVPool:
         self, layer: int, slots: torch.Tensor, highest: int, kv: torch.Tensor
     ) -> torch.Tensor:
         """Store `kv`, [rows, width], in `slots`, none above `highest`. Gives the whole table."""
-        table = self._tables.get(layer)
-        if table is None or highest >= len(table):
+        if layer not in self._tables:
+            self._tables[layer] = kv.new_empty(0, kv.shape[1])
+        return self.table(layer, highest).index_copy_(0, slots, kv)
+
+    def table(self, layer: int, highest: int) -> torch.Tensor:
+        """That of a layer which has been written before, with room for the slot `highest`."""
+        if highest >= len(table := self._tables[layer]):
             size = max(highest, min(2 * highest, self.most_slots or highest)) + 1
-            grown = kv.new_empty(size, kv.shape[1])
-            if table is not None:
-                grown[: len(table)] = table
+            grown = table.new_empty(size, table.shape[1])
+            grown[: len(table)] = table
             table = self._tables[layer] = grown
-        return table.index_copy_(0, slots, kv)
+        return table
 
     def read_all(self, slots: torch.Tensor) -> torch.Tensor:
         """The slots' rows, with the layers side by side."""

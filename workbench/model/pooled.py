@@ -5,9 +5,8 @@ from typing import Any
 
 import torch
 
-from workbench.model.attention import PoolAttention
 from workbench.model.pool import KVPool
-from workbench.model.runner import Batch, Forward, Indices, Runner
+from workbench.model.runner import Batch, Forward, Indices, Runner, upload
 
 
 class PooledRunner(Runner):
@@ -34,19 +33,12 @@ class PooledRunner(Runner):
 
     def forward(self, batch: Batch) -> Forward:
         with torch.inference_mode():
-            tokens, positions, outputs = (
-                torch.from_numpy(indices).to(self.device)
-                for indices in (batch.tokens, batch.positions, batch.outputs)
-            )
-            attention = PoolAttention(batch, self._pool, self.device)
-            return Forward.of(batch, self._logits(tokens, positions, outputs, attention))
+            return Forward.of(batch, self._logits(batch))
 
     @abstractmethod
-    def _logits(
-        self,
-        tokens: torch.Tensor,
-        positions: torch.Tensor,
-        outputs: torch.Tensor,
-        attention: PoolAttention,
-    ) -> torch.Tensor:
-        """The logits of the rows in `outputs`, calling `attention` once a layer, in order."""
+    def _logits(self, batch: Batch) -> torch.Tensor:
+        """The logits of the rows in `batch.outputs`."""
+
+    def _on_device(self, batch: Batch) -> tuple[torch.Tensor, ...]:
+        """Its tokens, positions and outputs."""
+        return tuple(upload(a, self.device) for a in (batch.tokens, batch.positions, batch.outputs))

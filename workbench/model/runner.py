@@ -138,3 +138,8 @@ class TokenRunner(Runner):
             (self._tokens[span.path], batch.positions[span.rows][wanted[span.rows]])
             for span in batch.spans
         ]
+
+
+def upload(array: NDArray[Any], device: torch.device) -> torch.Tensor:
+    """Without waiting for CUDA, so that a step's only wait is for its logits."""
+    return torch.from_numpy(array).to(device, non_blocking=device.type == "cuda")

@@ -1,0 +1,83 @@
+"""The Llama block again, for a decoding step on a CPU, with `kernels.py` between its products.
+
+With few rows, a torch call costs more than its arithmetic, and `Block` makes some thirty. That
+was half of a step. `Block` is the twin that the tests compare this with.
+"""
+
+import importlib
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+
+from workbench.model.llama_block import Block
+from workbench.model.pool import KVPool
+from workbench.model.runner import Batch
+
+_ROWS_A_SPAN = 8
+_MOST_WORK = 5_000_000
+"""Keys attended to, times the queries' width. Past it torch's attention wins, on several cores."""
+
+
+def suits(batch: Batch, block: Block) -> bool:
+    """Whether the batch is a small step. A first pass never is, so it need not wait for Numba."""
+    if len(batch.tokens) > _ROWS_A_SPAN * len(batch.spans) or not batch.positions.all():
+        return False
+    return bool(batch.positions.sum() * block.heads * block.dim <= _MOST_WORK)
+
+
+@cache
+def _loading(heads: int, kv_heads: int, dim: int) -> Future[Any]:
+    """In a thread, since an interrupt in the middle of importing Numba would leave it broken."""
+
+    def load() -> Any:
+        kernels = importlib.import_module("workbench.model.kernels")
+        kernels.compile_for(heads, kv_heads, dim)
+        return kernels
+
+    loader = ThreadPoolExecutor(1, "workbench-kernels")
+    future = loader.submit(load)
+    loader.shutdown(wait=False)
+    return future
+
+
+def decode(
+    blocks: Sequence[Block],
+    batch: Batch,
+    pool: KVPool,
+    embedded: torch.Tensor,
+    rotary: Sequence[torch.Tensor],
+) -> torch.Tensor:
+    """The last block's output, [rows, width]. `rotary` is cos and sin, each [1, rows, dim]."""
+    first, rows = blocks[0], len(batch.tokens)
+    heads, kv_heads, dim = first.heads, first.kv_heads, first.dim
+    kernels = _loading(heads, kv_heads, dim).result()
+    attend = kernels.attention_for(heads, kv_heads, dim)
+    cos, sin = (table[0].contiguous().numpy() for table in rotary)
+    own = [span.path[: end + 1] for span in batch.spans for end in batch.positions[span.rows]]
+    paths, bounds = np.concatenate(own), np.cumsum([0, *map(len, own)])
+    highest = int(batch.slots.max())
+
+    # Each is a tensor for the products, and an array over the same memory for the kernels.
+    widths = embedded.shape[1], heads * dim, first.inner_width
+    normed_tensor, mixed_tensor, gated_tensor = (embedded.new_empty(rows, w) for w in widths)
+    normed, gated = normed_tensor.numpy(), gated_tensor.numpy()
+    mixed = mixed_tensor.numpy().reshape(rows, heads, dim)
+
+    hidden = embedded.numpy()
+    residual = np.zeros_like(hidden)
+    for layer, block in enumerate(blocks):
+        norm = block.attention_norm
+        kernels.add_and_norm(hidden, residual, norm.weight.numpy(), norm.epsilon, normed)
+        qkv = block.qkv(normed_tensor).numpy().reshape(rows, -1, dim)
+        table = pool.table(layer, highest).numpy().reshape(-1, 2 * kv_heads, dim)
+        kernels.rotate_and_store(qkv, cos, sin, heads, table, batch.slots)
+        attend(qkv, table, paths, bounds, block.window or len(paths), block.scale, mixed)
+        residual, norm = block.out(mixed_tensor).numpy(), block.mlp_norm
+        kernels.add_and_norm(hidden, residual, norm.weight.numpy(), norm.epsilon, normed)
+        kernels.gate(block.gate_up(normed_tensor).numpy(), gated)
+        residual = block.down(gated_tensor).numpy()
+    return torch.from_numpy(hidden + residual)
