@@ -1,7 +1,9 @@
 """Plain generation, beam search and batches of prompts, beside transformers and llama.cpp."""
 
+import re
 import statistics
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -37,6 +39,14 @@ def with_transformers(name: str, prompts: list[list[int]], **options: Any) -> in
     return int(output[:, longest:].numel())
 
 
+def with_shared_prompt(name: str, prompt: list[int], branches: int) -> int:
+    """More than `generate` does by itself: the prompt's cache is made once, and copied."""
+    with torch.inference_mode():
+        cache = their_model(name).base_model(torch.tensor([prompt[:-1]])).past_key_values
+        cache.batch_repeat_interleave(branches)
+    return with_transformers(name, [prompt] * branches, past_key_values=cache, **SAMPLING)
+
+
 def written(*runs: wb.Run) -> int:
     return sum(len(output.tokens) for run in runs for output in run.outputs)
 
@@ -47,13 +57,13 @@ def warm_up(name: str) -> None:
 
 
 def step_and_floor(name: str, branches: int) -> str:
-    """A decoding step, beside the matrix products of one that are run alone."""
-    model, lm = their_model(name), our_model(name)
-    weights = [
-        layer.weight if isinstance(layer, torch.nn.Linear) else layer.weight.T
-        for layer in model.modules()
-        if isinstance(layer, torch.nn.Linear | transformers.pytorch_utils.Conv1D)
-    ]
+    """A decoding step, beside its matrix products alone, merged as the runner merges them."""
+    lm, merged = our_model(name), defaultdict[str, list[torch.Tensor]](list)
+    for path, layer in their_model(name).named_modules():
+        if isinstance(layer, torch.nn.Linear | transformers.pytorch_utils.Conv1D):
+            weight = layer.weight if isinstance(layer, torch.nn.Linear) else layer.weight.T
+            merged[re.sub("[kv]_proj", "q_proj", path).replace("up_proj", "gate_proj")] += [weight]
+    weights = [torch.cat(parts) for parts in merged.values()]
     products = [(linear.prepack(w), torch.randn(branches, w.shape[1])) for w in weights]
     floors = []
     for _ in range(NEW_TOKENS):
@@ -72,6 +82,8 @@ def branching(name: str, branches: int, peers: dict[str, LlamaCpp]) -> dict[str,
         OURS: lambda prompt: written(our_model(name).generate(prompt, n=branches, **OPTIONS)),
         **{k: partial(p.generate, branches=branches, steps=NEW_TOKENS) for k, p in peers.items()},
     }
+    if branches > 1:
+        runners["by hand"] = partial(with_shared_prompt, name, branches=branches)
     times = race(runners, fresh_prompt, branches * NEW_TOKENS, 5)
     return times | ({"llama.cpp": min(times[peer] for peer in peers)} if peers else {})
 
@@ -88,11 +100,15 @@ def decoding() -> Iterator[Row]:
         warm_up(name)
         times = branching(name, branches, peers if name == SMOLLM else {})
         first, *rest = rows_of(work, times, targets)
-        yield from (first._replace(remark=step_and_floor(name, branches)), *rest)
+        remark = step_and_floor(name, branches)
+        if by_hand := times.get("by hand"):
+            remark += f"; {by_hand / times[OURS]:.2f}x if the peer's prompt is shared by hand"
+        yield from (first._replace(remark=remark), *rest)
 
 
 def with_generate_batch(prompts: list[list[int]]) -> int:
     config = transformers.GenerationConfig(max_new_tokens=NEW_TOKENS, eos_token_id=-1, **SAMPLING)
+    # Room for every sequence at once, and our own budget of tokens a pass.
     sizes = transformers.ContinuousBatchingConfig(num_blocks=64, max_batch_tokens=512)
     outputs = their_model(SMOLLM).generate_batch(
         prompts, generation_config=config, continuous_batching_config=sizes, progress_bar=False

@@ -308,7 +308,7 @@ def main() -> None:
     try:
         engines: list[Engine] = [ours, Llguidance(tokenizer), Xgrammar(tokenizer)]
     except ModuleNotFoundError:
-        raise SystemExit("the peer is missing: ./run python -m pip install xgrammar") from None
+        raise SystemExit("xgrammar is missing; docs/performance.md has the command") from None
 
     print(", ".join(f"{name} {version(name)}" for name in ("llguidance", "xgrammar", "numba")))
     for engine in engines:

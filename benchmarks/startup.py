@@ -39,6 +39,11 @@ def measure(program: str) -> tuple[float, float]:
 
 def startup() -> Iterator[Row]:
     turns = [{name: measure(program) for name, program in PROGRAMS.items()} for _ in range(5)]
+    later = statistics.median(
+        measure(PROGRAMS[OURS].replace("max_tokens=1", "max_tokens=2"))[0] for _ in range(3)
+    )
+    remarks = [f"{later:.2f} s to our second token, which loads Numba", ""]
     for index, (what, unit) in enumerate([("time", "s"), ("peak memory", "MiB")]):
         theirs, ours = (statistics.median(turn[name][index] for turn in turns) for name in PROGRAMS)
-        yield Row(f"import, load, first token: {what}", "transformers", theirs, ours, 1 / 1.3, unit)
+        work = f"import, load, first token: {what}"
+        yield Row(work, "transformers", theirs, ours, 1 / 1.3, unit, remarks[index])

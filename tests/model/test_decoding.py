@@ -5,6 +5,8 @@ import pytest
 import tiny
 import torch
 
+import workbench as wb
+from workbench import jit
 from workbench.model import decoding, kernels
 
 
@@ -30,7 +32,7 @@ def test_a_compiled_step_gives_transformers_logprobs(kind, monkeypatch):
     decode = decoding.decode
     monkeypatch.setattr(decoding, "decode", lambda *given: calls.append(1) or decode(*given))
     compiled = logprobs_along(tiny.quiet_lm(model), prompt, steps)
-    assert len(calls) == len(steps)
+    assert len(calls) == 1 + len(steps)
     monkeypatch.setattr(decoding, "suits", lambda *_: False)
     twin = logprobs_along(tiny.quiet_lm(model), prompt, steps)
     for (tokens, ours), (_, theirs) in zip(compiled, twin, strict=True):
@@ -44,3 +46,29 @@ def test_the_gate_is_silu_over_the_whole_range_and_keeps_nan():
     kernels.gate(torch.cat([gates, torch.full_like(gates, 2)])[None].numpy(), out)
     expected = 2 * torch.nn.functional.silu(gates)
     np.testing.assert_allclose(out[0], expected, rtol=1e-5, atol=1e-20)
+
+
+def assert_decodes(model, lm):
+    for tokens, found in logprobs_along(lm, [5, 6, 7], [[[8], [9]], [[10], [11]]]):
+        tiny.assert_close(found, tiny.cold(model, tokens)[-1])
+
+
+def test_layers_of_unlike_widths_are_left_to_torch():
+    model = tiny.tiny_model()
+    mlp = model.model.layers[1].mlp
+    mlp.gate_proj, mlp.up_proj = (torch.nn.Linear(32, 20, bias=False) for _ in range(2))
+    mlp.down_proj = torch.nn.Linear(20, 32, bias=False)
+    assert_decodes(model, wb.from_transformers(model, tiny.TOKENIZER, runner="fused"))
+
+
+def test_loops_that_disagree_with_torch_are_dropped_with_a_warning(llama, monkeypatch):
+    decode = decoding.decode
+    monkeypatch.setattr(decoding, "decode", lambda *given: decode(*given) * 1.01)
+    with pytest.warns(wb.WorkbenchWarning, match="disagree with torch"):
+        assert_decodes(*llama)
+
+
+def test_a_function_with_nowhere_to_be_cached_is_still_compiled():
+    function = jit.compiled(eval("lambda x: x + 1"))  # Numba has no folder for code without a file
+    assert function(1) == 2
+    assert function.signatures

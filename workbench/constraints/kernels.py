@@ -4,14 +4,11 @@ The loops read a transition table that has holes. They never fill one: they repo
 stalled, and are called again for those places once Python has filled them in.
 """
 
-from collections.abc import Callable
-from typing import TypeVar, cast
-
-import numba
 import numpy as np
 
+from workbench.jit import compiled
+
 Array = np.ndarray
-Function = TypeVar("Function", bound=Callable[..., object])
 
 # Entries of a transition table, besides the numbers of real states.
 UNKNOWN, DEAD = -1, 0
@@ -19,11 +16,7 @@ UNKNOWN, DEAD = -1, 0
 REFUSED, ALLOWED, UNDECIDED = 0, 1, 2
 
 
-def _compiled(function: Function) -> Function:
-    return cast(Function, numba.njit(cache=True, nogil=True)(function))
-
-
-@_compiled
+@compiled
 def _inside_character(
     table: Array, marked: Array, state: int, partial: int, reach_offsets: Array, reach: Array
 ) -> tuple[int, int]:
@@ -39,7 +32,7 @@ def _inside_character(
     return (best, -1) if missing < 0 else (UNKNOWN, missing)
 
 
-@_compiled
+@compiled
 def walk_trie(
     trie: tuple[Array, Array, Array, Array],
     alphabet: tuple[Array, Array, Array],
@@ -91,7 +84,7 @@ def walk_trie(
     return count
 
 
-@_compiled
+@compiled
 def run_tokens(
     flat: tuple[Array, Array],
     alphabet: tuple[Array, Array, Array],
@@ -135,7 +128,7 @@ def run_tokens(
     return count
 
 
-@_compiled
+@compiled
 def follow_text(
     trie: tuple[Array, Array, Array, Array], text: Array, starts: Array, found: Array
 ) -> None:
@@ -157,7 +150,7 @@ def follow_text(
             node = child if child < end[node] and byte[child] == text[position] else 0
 
 
-@_compiled
+@compiled
 def classify(
     trie: tuple[Array, Array, Array, Array], decoder: Array, classes: Array, firsts: Array
 ) -> int:

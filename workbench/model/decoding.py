@@ -15,18 +15,33 @@ import torch
 
 from workbench.model.llama_block import Block
 from workbench.model.pool import KVPool
-from workbench.model.runner import Batch
+from workbench.model.runner import Batch, Indices
 
 _ROWS_A_SPAN = 8
 _MOST_WORK = 5_000_000
-"""Keys attended to, times the queries' width. Past it torch's attention wins, on several cores."""
+"""The rows' positions summed, times the queries' width. Past it torch wins, on several cores."""
+
+
+def can_run(blocks: Sequence[Block]) -> bool:
+    """The loops check no bounds, so every layer must have the first one's shapes."""
+    weight = blocks[0].attention_norm.weight
+    on_cpu = weight.device.type == "cpu" and weight.dtype == torch.float32
+    return on_cpu and len({(block.dim, block.inner_width) for block in blocks}) == 1
 
 
 def suits(batch: Batch, block: Block) -> bool:
     """Whether the batch is a small step. A first pass never is, so it need not wait for Numba."""
-    if len(batch.tokens) > _ROWS_A_SPAN * len(batch.spans) or not batch.positions.all():
+    starts_a_sequence = 0 in batch.positions
+    if starts_a_sequence or len(batch.tokens) > _ROWS_A_SPAN * len(batch.spans):
         return False
     return bool(batch.positions.sum() * block.heads * block.dim <= _MOST_WORK)
+
+
+def _visible_slots(batch: Batch, window: int | None) -> tuple[Indices, Indices]:
+    """Those of each row, end to end; and the bounds between the rows."""
+    lengths = ((span, at + 1) for span in batch.spans for at in batch.positions[span.rows].tolist())
+    paths = [span.path[max(0, end - window) if window else 0 : end] for span, end in lengths]
+    return np.concatenate(paths), np.cumsum([0, *map(len, paths)])
 
 
 @cache
@@ -57,8 +72,7 @@ def decode(
     kernels = _loading(heads, kv_heads, dim).result()
     attend = kernels.attention_for(heads, kv_heads, dim)
     cos, sin = (table[0].contiguous().numpy() for table in rotary)
-    own = [span.path[: end + 1] for span in batch.spans for end in batch.positions[span.rows]]
-    paths, bounds = np.concatenate(own), np.cumsum([0, *map(len, own)])
+    visible = {window: _visible_slots(batch, window) for window in {b.window for b in blocks}}
     highest = int(batch.slots.max())
 
     # Each is a tensor for the products, and an array over the same memory for the kernels.
@@ -67,17 +81,19 @@ def decode(
     normed, gated = normed_tensor.numpy(), gated_tensor.numpy()
     mixed = mixed_tensor.numpy().reshape(rows, heads, dim)
 
-    hidden = embedded.numpy()
-    residual = np.zeros_like(hidden)
+    hidden = embedded.numpy().copy()
+    update = np.zeros_like(hidden)  # each is added in the same loop as the next norm
     for layer, block in enumerate(blocks):
         norm = block.attention_norm
-        kernels.add_and_norm(hidden, residual, norm.weight.numpy(), norm.epsilon, normed)
-        qkv = block.qkv(normed_tensor).numpy().reshape(rows, -1, dim)
+        kernels.add_and_norm(hidden, update, norm.weight.numpy(), norm.epsilon, normed)
+        qkv = block.qkv(normed_tensor).numpy().reshape(rows, heads + 2 * kv_heads, dim)
         table = pool.table(layer, highest).numpy().reshape(-1, 2 * kv_heads, dim)
         kernels.rotate_and_store(qkv, cos, sin, heads, table, batch.slots)
-        attend(qkv, table, paths, bounds, block.window or len(paths), block.scale, mixed)
-        residual, norm = block.out(mixed_tensor).numpy(), block.mlp_norm
-        kernels.add_and_norm(hidden, residual, norm.weight.numpy(), norm.epsilon, normed)
+        attend(qkv, table, *visible[block.window], block.scale, mixed)
+        update = block.out(mixed_tensor).numpy()
+
+        norm = block.mlp_norm
+        kernels.add_and_norm(hidden, update, norm.weight.numpy(), norm.epsilon, normed)
         kernels.gate(block.gate_up(normed_tensor).numpy(), gated)
-        residual = block.down(gated_tensor).numpy()
-    return torch.from_numpy(hidden + residual)
+        update = block.down(gated_tensor).numpy()
+    return torch.from_numpy(hidden + update)

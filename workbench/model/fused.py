@@ -1,17 +1,19 @@
 """The quickest runner, for the models that have Llama's block."""
 
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count, repeat
 from typing import Any
 
 import torch
 
+from workbench.errors import WorkbenchWarning, describe
 from workbench.model import decoding
 from workbench.model.architecture import UnsupportedError, is_unmodified
 from workbench.model.attention import PoolAttention
 from workbench.model.llama_block import Block, Norm, join
 from workbench.model.pooled import PooledRunner
-from workbench.model.runner import Batch, upload
+from workbench.model.runner import Batch, is_out_of_memory, upload
 
 _LLAMA_SHAPED = {"LlamaForCausalLM", "MistralForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM"}
 
@@ -39,12 +41,9 @@ class FusedRunner(PooledRunner):
         with ThreadPoolExecutor(torch.get_num_threads()) as workers:  # repacking uses one core
             head = workers.submit(join, model.lm_head)
             self._blocks = list(workers.map(Block, body.layers, repeat(model.config), count()))
-        self._head, self._compiled = head.result(), False
-
-    def reserve(self, slots: int) -> None:
-        super().reserve(slots)
-        # Not sooner, or the probe would make loading wait for Numba.
-        self._compiled = self.device.type == "cpu" and self.dtype == torch.float32
+        self._head = head.result()
+        self._compiled_is_right: bool | None = None if decoding.can_run(self._blocks) else False
+        """Unknown until its first step, so that loading does not wait for Numba."""
 
     def check_shifts(self) -> None:
         pass
@@ -62,14 +61,36 @@ class FusedRunner(PooledRunner):
     def _logits(self, batch: Batch) -> torch.Tensor:
         hidden = self._embeddings[upload(batch.tokens, self.device)]
         rotary = self._rotary(hidden, upload(batch.positions, self.device)[None])
-        if self._compiled and decoding.suits(batch, self._blocks[0]):
+        small = self.probed and decoding.suits(batch, self._blocks[0])
+        if small and self._compiled_is_right is None:
+            self._compiled_is_right = self._try_compiled(batch, hidden, rotary)
+        if small and self._compiled_is_right:
             hidden = decoding.decode(self._blocks, batch, self._pool, hidden, rotary)
         else:
-            attention = PoolAttention(batch, self._pool, self.device)
-            cos, sin = (table[0, :, None] for table in rotary)
-            # With its first half negated, `sin` turns a roll into RoPE's "rotate half".
-            sin[..., : sin.shape[-1] // 2].neg_()
-            for block in self._blocks:
-                hidden = block(hidden, cos, sin, attention)
+            hidden = self._in_torch(batch, hidden, rotary)
         wanted = hidden[upload(batch.outputs, self.device)]
         return self._head(self._norm(wanted)) if len(wanted) else wanted
+
+    def _in_torch(self, batch: Batch, embedded: torch.Tensor, rotary: Any) -> torch.Tensor:
+        attention, hidden = PoolAttention(batch, self._pool, self.device), embedded.clone()
+        cos, sin = (table[0, :, None].clone() for table in rotary)
+        # With its first half negated, `sin` turns a roll into RoPE's "rotate half".
+        sin[..., : sin.shape[-1] // 2].neg_()
+        for block in self._blocks:
+            hidden = block(hidden, cos, sin, attention)
+        return hidden
+
+    def _try_compiled(self, batch: Batch, embedded: torch.Tensor, rotary: Any) -> bool:
+        expected = self._in_torch(batch, embedded, rotary)
+        try:
+            found = decoding.decode(self._blocks, batch, self._pool, embedded, rotary)
+            slack = 1e-4 * float(expected.nan_to_num().abs().max())
+            if not torch.allclose(found, expected, rtol=0, atol=slack, equal_nan=True):
+                raise UnsupportedError("they disagree with torch")
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            message = f"decoding is slower, as its compiled loops cannot be used. {describe(error)}"
+            warnings.warn(message, WorkbenchWarning, stacklevel=1)
+            return False
+        return True

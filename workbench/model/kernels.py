@@ -6,24 +6,18 @@ that they vectorize: over contiguous slices, from zero, and with an exponential 
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
 
+from workbench.jit import compiled
+
 Array = np.ndarray
-Function = TypeVar("Function", bound=Callable[..., object])
 F = np.float32
 
 
-def _compiled(function: Function) -> Function:
-    # Sums may be reordered, but NaN and infinity keep their meaning, so a fault still shows.
-    liberties = {"reassoc", "contract", "nsz"}
-    jit = numba.njit(cache=True, nogil=True, fastmath=liberties, error_model="numpy")
-    return cast(Function, jit(function))
-
-
-@_compiled
+@compiled
 def _exp(x: F) -> F:
     """2**n times a Taylor series of the rest, good to a few parts in ten million."""
     power = min(max(x * F(1.442695041), F(-100)), F(100))  # no subnormals, which are slow
@@ -34,21 +28,21 @@ def _exp(x: F) -> F:
     return F(series * np.int32((np.int32(whole) + 127) << 23).view(np.float32))
 
 
-@_compiled
-def add_and_norm(hidden: Array, residual: Array, weight: Array, epsilon: float, out: Array) -> None:
-    """Add `residual` to `hidden`, and put that in `out` after an RMS norm."""
+@compiled
+def add_and_norm(hidden: Array, update: Array, weight: Array, epsilon: float, out: Array) -> None:
+    """Add `update` to `hidden`, and put that in `out` after an RMS norm."""
     width = len(weight)
     for row in range(len(hidden)):
         squares = F(0)
         for i in range(width):
-            hidden[row, i] += residual[row, i]
+            hidden[row, i] += update[row, i]
             squares += hidden[row, i] * hidden[row, i]
         scale = F(1 / np.sqrt(squares / width + epsilon))
         for i in range(width):
             out[row, i] = hidden[row, i] * scale * weight[i]
 
 
-@_compiled
+@compiled
 def gate(gate_up: Array, out: Array) -> None:
     """SiLU of each row's first half, times its second."""
     width = out.shape[1]
@@ -58,7 +52,7 @@ def gate(gate_up: Array, out: Array) -> None:
             own[i] = gates[i] * ups[i] / (F(1) + _exp(-gates[i]))
 
 
-@_compiled
+@compiled
 def rotate_and_store(
     qkv: Array, cos: Array, sin: Array, heads: int, table: Array, slots: Array
 ) -> None:
@@ -76,9 +70,9 @@ def rotate_and_store(
             target[i] = source[i]
 
 
-@_compiled
-def _weigh(scores: Array, scale: float) -> None:
-    """Softmax, in place."""
+@compiled
+def _softmax(scores: Array, scale: float) -> None:
+    """Of `scores * scale`, in place."""
     peak, total = scores.max(), F(0)
     for i in range(len(scores)):
         scores[i] = _exp((scores[i] - peak) * F(scale))
@@ -87,54 +81,59 @@ def _weigh(scores: Array, scale: float) -> None:
         scores[i] *= F(1) / total
 
 
+@compiled
+def _four_slots(path: Array, at: int) -> tuple[int, int, int, int]:
+    """Past the end, the last one again."""
+    last = len(path) - 1
+    return path[at], path[min(at + 1, last)], path[min(at + 2, last)], path[min(at + 3, last)]
+
+
 @cache
 def attention_for(heads: int, kv_heads: int, dim: int) -> Callable[..., None]:
     """Compiled for one shape, since with constant bounds the inner loops unroll."""
     share = heads // kv_heads
 
-    @_compiled
+    @compiled
     def attend(
-        qkv: Array, table: Array, paths: Array, bounds: Array, window: int, scale: float, out: Array
+        qkv: Array, table: Array, paths: Array, bounds: Array, scale: float, out: Array
     ) -> None:
-        """Each row over the last `window` slots of `paths[bounds[row] : bounds[row + 1]]`.
+        """Each row over the slots `paths[bounds[row] : bounds[row + 1]]`.
 
-        `table` is [slots, key heads + value heads, dim], and `out` [rows, heads, dim]. Keys go four
-        at a time, so that a query is loaded, and a sum stored, once for all four.
+        `table` is [slots, key heads + value heads, dim], and `out` [rows, heads, dim]. Slots go
+        four at a time, so that a query is loaded, and a sum stored, once for all four.
         """
         for row in range(len(out)):
-            path = paths[max(bounds[row], bounds[row + 1] - window) : bounds[row + 1]]
-            last = len(path) - 1
-            scores = np.zeros((heads, last + 4), np.float32)
+            path = paths[bounds[row] : bounds[row + 1]]
+            scores = np.empty((heads, len(path) + 3), np.float32)
             for at in range(0, len(path), 4):
-                a, b = path[at], path[min(at + 1, last)]
-                c, d = path[min(at + 2, last)], path[min(at + 3, last)]
-                for k in range(kv_heads):
-                    for head in range(k * share, (k + 1) * share):
-                        w = x = y = z = F(0)
-                        for i in range(dim):
-                            q = qkv[row, head, i]
-                            w += q * table[a, k, i]
-                            x += q * table[b, k, i]
-                            y += q * table[c, k, i]
-                            z += q * table[d, k, i]
-                        scores[head, at], scores[head, at + 1] = w, x
-                        scores[head, at + 2], scores[head, at + 3] = y, z
+                a, b, c, d = _four_slots(path, at)
+                for head in range(heads):
+                    key = head // share
+                    dot_a = dot_b = dot_c = dot_d = F(0)
+                    for i in range(dim):
+                        query = qkv[row, head, i]
+                        dot_a += query * table[a, key, i]
+                        dot_b += query * table[b, key, i]
+                        dot_c += query * table[c, key, i]
+                        dot_d += query * table[d, key, i]
+                    scores[head, at], scores[head, at + 1] = dot_a, dot_b
+                    scores[head, at + 2], scores[head, at + 3] = dot_c, dot_d
+
             for head in range(heads):
-                _weigh(scores[head, : last + 1], scale)
-            scores[:, last + 1 :] = 0
+                _softmax(scores[head, : len(path)], scale)
+            scores[:, len(path) :] = 0  # the repeats of the last slot weigh nothing
+
             sums = np.zeros((heads, dim), np.float32)
             for at in range(0, len(path), 4):
-                a, b = path[at], path[min(at + 1, last)]
-                c, d = path[min(at + 2, last)], path[min(at + 3, last)]
-                for k in range(kv_heads):
-                    v = kv_heads + k
-                    for head in range(k * share, (k + 1) * share):
-                        w, x = scores[head, at], scores[head, at + 1]
-                        y, z = scores[head, at + 2], scores[head, at + 3]
-                        for i in range(dim):
-                            sums[head, i] += (w * table[a, v, i] + x * table[b, v, i]) + (
-                                y * table[c, v, i] + z * table[d, v, i]
-                            )
+                a, b, c, d = _four_slots(path, at)
+                for head in range(heads):
+                    value = kv_heads + head // share
+                    of_a, of_b = scores[head, at], scores[head, at + 1]
+                    of_c, of_d = scores[head, at + 2], scores[head, at + 3]
+                    for i in range(dim):
+                        first = of_a * table[a, value, i] + of_b * table[b, value, i]
+                        second = of_c * table[c, value, i] + of_d * table[d, value, i]
+                        sums[head, i] += first + second
             for head in range(heads):
                 for i in range(dim):
                     out[row, head, i] = sums[head, i]
@@ -150,6 +149,6 @@ def compile_for(heads: int, kv_heads: int, dim: int) -> None:
         (add_and_norm, (rows, rows, row, real, rows)),
         (gate, (rows, rows)),
         (rotate_and_store, (cube, rows, rows, integer, cube, ids)),
-        (attention_for(heads, kv_heads, dim), (cube, cube, ids, ids, integer, real, cube)),
+        (attention_for(heads, kv_heads, dim), (cube, cube, ids, ids, real, cube)),
     ]:
         cast(Any, kernel).compile(signature)

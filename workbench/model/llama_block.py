@@ -50,8 +50,9 @@ class Block:
         """[rows, (query, key and value heads) * dim], before they are turned."""
         qkv = self._qkv(normed)
         if self._qk_norms:
-            parts = qkv.view(len(qkv), -1, self.dim).split([self.heads, *[self.kv_heads] * 2], 1)
-            for part, norm in zip(parts, self._qk_norms, strict=False):
+            by_head = qkv.view(len(qkv), -1, self.dim)
+            queries, keys, _ = by_head.split([self.heads, self.kv_heads, self.kv_heads], 1)
+            for part, norm in zip((queries, keys), self._qk_norms, strict=True):
                 part.copy_(norm(part))
         return qkv
 

@@ -143,6 +143,7 @@ def _build(kind: str, model: Any, probe: ParityProbe) -> Runner:
         except Exception as error:  # a model may fail in any way under an attention not its own
             failure = UnsupportedError(f"it raised {describe(error)}")
         else:
+            runner.probed = True
             return runner
     raise failure
 

@@ -35,8 +35,8 @@ class KVPool:
     def table(self, layer: int, highest: int) -> torch.Tensor:
         """That of a layer which has been written before, with room for the slot `highest`."""
         if highest >= len(table := self._tables[layer]):
-            size = max(highest, min(2 * highest, self.most_slots or highest)) + 1
-            grown = table.new_empty(size, table.shape[1])
+            doubled = min(2 * highest, self.most_slots or highest)
+            grown = table.new_empty(max(highest, doubled) + 1, table.shape[1])
             grown[: len(table)] = table
             table = self._tables[layer] = grown
         return table

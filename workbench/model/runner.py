@@ -61,6 +61,8 @@ class Runner(ABC):
     """The runner's name, as `load(runner=...)` takes it."""
     device = torch.device("cpu")
     dtype = torch.float32
+    probed = False
+    """Whether loading is over, and it has been seen to agree with transformers."""
 
     @abstractmethod
     def forward(self, batch: Batch) -> Forward:

@@ -1,0 +1,22 @@
+"""Compiling with Numba. Importing this module is slow, so it happens on first use."""
+
+from collections.abc import Callable
+from typing import TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., object])
+
+_LIBERTIES = {"reassoc", "contract", "nsz"}
+"""Sums may be reordered, but NaN and infinity keep their meaning, so a fault still shows."""
+
+
+def compiled(function: Function) -> Function:
+    def jit(cache: bool) -> Function:
+        compiler = numba.njit(cache=cache, nogil=True, fastmath=_LIBERTIES, error_model="numpy")
+        return cast(Function, compiler(function))
+
+    try:
+        return jit(cache=True)
+    except RuntimeError:  # no folder can be written, so each process compiles for itself
+        return jit(cache=False)
