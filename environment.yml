@@ -19,6 +19,7 @@ dependencies:
   - numpy>=2.0,<3
   - openpyxl>=3.1,<4
   - pandas>=2.2,<4
+  - pillow>=10.1
   - psutil>=5.9
   - pyarrow>=17
   - pytorch-cpu>=2.6,<3

@@ -50,11 +50,21 @@ submit("a storm that lasted for a whole year", 1, priority=5)
 submit("a map", 2, priority=-1)
 wb.KVView(small)
 """
+IMAGE = """
+from PIL import Image, ImageDraw
+
+vlm = wb.load("HuggingFaceTB/SmolVLM-256M-Instruct", image_options={"do_image_splitting": False})
+picture = Image.new("RGB", (400, 300), "white")
+ImageDraw.Draw(picture).circle((200, 150), 100, fill="red")
+parts = [{"type": "image", "image": picture}, {"type": "text", "text": "What do you see?"}]
+vlm.chat([{"role": "user", "content": parts}], n=3, max_tokens=12, sampler=sampler, seed=0)
+"""
 IN_DOCS = {
     "inspector": "lm.chat(question, constraint=city, n=3, sampler=sampler, seed=2)",
     "kv": "lm.generate('The sea at night is', n=2, max_tokens=12, sampler=sampler, seed=0)\n"
     "lm.chat(question, n=5, max_tokens=30, sampler=sampler, seed=1)\nwb.KVView(lm)",
     "queues": QUEUES,
+    "image": IMAGE,
     "debugger": "lm.debug(controllers.EveryFourthUpper(), 'Here is a tweet about spring:', n=3,"
     " sampler=sampler, seed=0, breakpoint='step.step > 8 and step.mask_kept < 0.01')",
     "constraint-lab": "wb.ConstraintLab(lm, text='42.1')",

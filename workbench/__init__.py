@@ -91,6 +91,8 @@ from workbench.sampling.catalogue import (
 from workbench.sampling.funnel import distribution
 from workbench.sampling.stage import Stage, StageContext, StatefulStage
 from workbench.sampling.stopping import FinishReason
+from workbench.sandbox.limits import SandboxLimits
+from workbench.sandbox.sandboxed import Sandboxed
 from workbench.text.decoder import StreamDecoder
 from workbench.text.token_set import TokenSet
 from workbench.text.vocabulary import Vocabulary
@@ -156,6 +158,8 @@ __all__ = [
     "Run",
     "Sample",
     "SamplerError",
+    "SandboxLimits",
+    "Sandboxed",
     "Script",
     "ScriptSequence",
     "Selection",

@@ -13,6 +13,8 @@ from typing import Any
 from workbench.errors import InputError, WorkbenchError, WorkbenchWarning
 from workbench.experiments.results import Results
 from workbench.experiments.sweep import sweep
+from workbench.sandbox import building
+from workbench.trace.storage.atomic import write_atomically
 
 _FAILED_CELLS, _UNUSABLE, _INTERRUPTED = 1, 2, 130
 
@@ -33,7 +35,26 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("--retry-failed", action="store_true", help="run failed cells again")
     command.add_argument("--quiet", action="store_true", help="show no progress bar")
     command.set_defaults(run=_sweep)
+    command = commands.add_parser(
+        "build",
+        help="turn a Python controller into a WebAssembly component",
+        description="Turn a Python controller into a component. The file's code is not run.",
+    )
+    command.add_argument("source", type=Path, help="a Python file with a wb.Controller class")
+    command.add_argument("-o", "--output", type=Path, help="by default its name with .wasm")
+    command.add_argument("--class", dest="class_name", metavar="NAME", help="if it has several")
+    command.set_defaults(run=_build)
     return parser
+
+
+def _build(arguments: argparse.Namespace) -> int:
+    output = arguments.output or arguments.source.with_suffix(".wasm")
+    if output.resolve() == arguments.source.resolve():
+        raise InputError(f"the component would replace its source, {output}")
+    program = building.read_program(arguments.source, arguments.class_name)
+    write_atomically(output, building.build(program))
+    print(f"wrote {output}; load it with wb.Sandboxed({str(output)!r})")
+    return 0
 
 
 def _read_experiment(path: Path) -> dict[str, Any]:

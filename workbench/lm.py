@@ -243,7 +243,9 @@ class LM:
     def _encode(self, prompt: Prompt | EncodedPrompt) -> EncodedPrompt:
         if isinstance(prompt, Sequence):
             return prompt._as_prompt(self.engine)
-        return prompt if isinstance(prompt, EncodedPrompt) else encode_prompt(self.vocab, prompt)
+        if isinstance(prompt, EncodedPrompt):
+            return prompt
+        return encode_prompt(self.vocab, prompt, self.engine.images)
 
     def _job(self, prompt: Prompt | EncodedPrompt, program: Any, options: Mapping[str, Any]) -> Job:
         self.last_run = None  # or a call that is refused would seem to have made the one before

@@ -1,6 +1,6 @@
 """The three ways to get an LM."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -16,6 +16,7 @@ from workbench.model.pool import return_memory
 from workbench.model.toy import ToyFunction, ToyRunner, toy_vocabulary
 from workbench.text import hub
 from workbench.text.hub import Source
+from workbench.text.images import ImageEncoder
 
 
 def load(
@@ -27,6 +28,7 @@ def load(
     step_tokens: int = STEP_TOKENS,
     swap_tokens: int | None = None,
     runner: RunnerChoice = "auto",
+    image_options: Mapping[str, Any] | None = None,
 ) -> LM:
     """Load a causal language model from a hub id or a folder.
 
@@ -36,15 +38,26 @@ def load(
     step_tokens  the most tokens in one forward pass
     swap_tokens  the most tokens whose KV preempted runs may keep in host memory
     runner       "fused", "packed" or "plain"; "auto" takes the quickest that is right
+    image_options  for a model that takes images, its processor's: {"do_image_splitting": False}
     """
     sizes: dict[str, Any] = {
         "kv_tokens": kv_tokens,
         "step_tokens": step_tokens,
         "swap_tokens": swap_tokens,
     }
-    recipe = partial(load, hub.anchored(source), device=device, dtype=dtype, runner=runner, **sizes)
+    recipe = partial(
+        load,
+        hub.anchored(source),
+        device=device,
+        dtype=dtype,
+        runner=runner,
+        image_options=image_options,
+        **sizes,
+    )
     device, dtype = loading.resolve_device(device), loading.resolve_dtype(dtype)
-    model = loading.prepare(*loading.read_model(source, dtype), device, dtype, runner)
+    model = loading.prepare(
+        *loading.read_model(source, dtype), device, dtype, runner, image_options
+    )
     return_memory(device)  # the weights as they were read, now that the runner has repacked them
     return LM(Engine(model, **sizes), recipe)
 
@@ -59,10 +72,12 @@ def from_transformers(
     step_tokens: int = STEP_TOKENS,
     swap_tokens: int | None = None,
     runner: RunnerChoice = "auto",
+    image_options: Mapping[str, Any] | None = None,
 ) -> LM:
     """Run a transformers model that is already loaded, and leave it as it was.
 
-    The options are `load`'s. By default the model runs where it is: in float32 on a CPU, and
+    For images, give its processor as the tokenizer. The options are `load`'s.
+    By default the model runs where it is: in float32 on a CPU, and
     elsewhere in its own type. After changing its weights or hooks, call this again.
     """
     if not isinstance(model, torch.nn.Module) or not hasattr(model, "config"):
@@ -70,7 +85,7 @@ def from_transformers(
     first = next(model.parameters())
     device = loading.resolve_device(first.device if device is None else device)
     dtype = loading.resolve_dtype(dtype or ("float32" if device.type == "cpu" else first.dtype))
-    prepared = loading.prepare(model, tokenizer, device, dtype, runner)
+    prepared = loading.prepare(model, tokenizer, device, dtype, runner, image_options)
     return LM(
         Engine(prepared, kv_tokens=kv_tokens, step_tokens=step_tokens, swap_tokens=swap_tokens)
     )
@@ -94,7 +109,12 @@ def toy(
     vocab = toy_vocabulary(tokens)
     length = check_integer("context_length", context_length, minimum=1)
     model = Model(
-        "toy", vocab, ToyRunner(vocab, predict), length, Identity("", (), (predict, length))
+        "toy",
+        vocab,
+        ToyRunner(vocab, predict),
+        length,
+        Identity("", (), (predict, length)),
+        ImageEncoder("a toy model takes no images"),
     )
     sizes: dict[str, Any] = {
         "kv_tokens": kv_tokens,

@@ -153,6 +153,7 @@ def test_a_wheel_has_every_file_and_loads_its_own_data(tmp_path):
         "workbench": "workbench",
         "controllers": "controllers",
         "datasets": "workbench/_datasets",
+        "wit": "workbench/_wit",
     }
     expected = set()
     for folder, place in places.items():

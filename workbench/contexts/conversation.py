@@ -10,9 +10,10 @@ from workbench.control.controller import Controller
 from workbench.control.options import RunOptions, Settings
 from workbench.control.script import Script, check_program
 from workbench.engine.engine import Engine
-from workbench.engine.sequence import Sequence
+from workbench.engine.sequence import Sequence, exact
 from workbench.errors import ContextError, InputError, check_integer
 from workbench.text.chat import Message, encode_messages
+from workbench.text.images import ImagePiece, Part, image_parts, with_images
 from workbench.text.prompt import EncodedPrompt, encode_prompt
 from workbench.trace.run import Run
 
@@ -43,11 +44,19 @@ class Conversation:
         if overflow == "shift":
             host.engine.runner.check_shifts()
         # This finds a bad message, or a model with no template, now and not at the first turn.
-        encode_messages(host.engine.vocab, messages or [{"role": "user", "content": ""}])
         self._host, self.overflow = host, overflow
-        self._messages: list[Message] = copy.deepcopy([dict(message) for message in messages])
+        self._keys(messages or [{"role": "user", "content": ""}])
+        self._messages = self._own(messages)
         self._sequence = Sequence(host.engine, [])
         """The tokens that it last used. It holds any KV that was shifted."""
+
+    def _keys(self, messages: SequenceOf[Message]) -> list[int | ImagePiece]:
+        return encode_messages(self._host.engine.vocab, messages, self._host.engine.images)
+
+    def _own(self, messages: SequenceOf[Message]) -> list[Message]:
+        """A copy with the images encoded, so that their files no longer matter."""
+        images = self._host.engine.images.encode(image_parts(messages))
+        return copy.deepcopy(with_images(messages, images))
 
     @property
     def messages(self) -> list[Message]:
@@ -72,7 +81,7 @@ class Conversation:
 
     def say(
         self,
-        content: str,
+        content: str | SequenceOf[Part],
         program: Controller | Script | None = None,
         **options: Unpack[RunOptions],
     ) -> Run:
@@ -82,11 +91,12 @@ class Conversation:
         """
         if program is not None:
             check_program(program)
-        draft, message = self.fork(), {"role": "user", "content": content}
+        draft, message = self.fork(), self._own([{"role": "user", "content": content}])[0]
         draft._make_room(message, Settings().updated(options, RunOptions).max_tokens)
-        prompt = encode_prompt(self._host.engine.vocab, [*draft._messages, message])
-        draft._follow(prompt.tokens)
-        prompt = replace(draft._sequence._as_prompt(self._host.engine), roles=prompt.roles)
+        engine = self._host.engine
+        prompt = encode_prompt(engine.vocab, [*draft._messages, message], engine.images)
+        draft._follow(prompt.keys or prompt.tokens)
+        prompt = replace(draft._sequence._as_prompt(engine), roles=prompt.roles)
         run = self._host._generate(prompt, program, options)
         messages = [*draft._messages, message, {"role": "assistant", "content": run.text}]
         self._messages, self._sequence = messages, draft._sequence
@@ -142,22 +152,22 @@ class Conversation:
             raise InputError(f"cannot drop {turns} turns from a conversation of {self.turns}")
         return turns
 
-    def _tokens(self) -> list[int]:
-        return encode_messages(self._host.engine.vocab, self._messages) if self.turns else []
+    def _tokens(self) -> list[int | ImagePiece]:
+        return self._keys(self._messages) if self.turns else []
 
-    def _follow(self, tokens: list[int]) -> None:
+    def _follow(self, tokens: SequenceOf[int | ImagePiece]) -> None:
         """Make the sequence these tokens, keeping as much of its start as they share."""
         sequence = self._sequence
-        shared = _common_length(sequence.tokens, tokens)
+        shared = _common_length(list(map(exact, sequence._keys)), tokens)
         sequence.rewind(len(sequence) - shared)
-        sequence.append(tokens[shared : self._host.engine.max_length])
+        sequence._extend(tokens[shared : self._host.engine.max_length])
 
     def _make_room(self, message: Message, max_tokens: int) -> None:
         engine, trial = self._host.engine, self.fork()
         max_tokens = min(max_tokens, engine.max_length // 4)  # or a generous one would cost all
 
         def length() -> int:
-            return len(encode_messages(engine.vocab, [*trial._messages, message]))
+            return len(self._keys([*trial._messages, message]))
 
         while (
             self.overflow != "error" and trial.turns and length() + max_tokens > engine.max_length
@@ -171,6 +181,6 @@ class Conversation:
         self.drop_oldest(self.turns - trial.turns, shift=self.overflow == "shift")
 
 
-def _common_length(one: list[int], other: list[int]) -> int:
+def _common_length(one: SequenceOf[object], other: SequenceOf[object]) -> int:
     pairs = enumerate(zip(one, other, strict=False))
     return next((index for index, (a, b) in pairs if a != b), min(len(one), len(other)))

@@ -9,6 +9,7 @@ import torch
 
 from workbench.contexts import snapshot_file
 from workbench.contexts.conversation import Conversation, Host
+from workbench.contexts.snapshot_images import SavedImages
 from workbench.engine.engine import Engine
 from workbench.engine.sequence import Sequence
 from workbench.engine.tree import Node, Shifted
@@ -42,8 +43,10 @@ def save(engine: Engine, path: Path, saved: object) -> None:
         "ends": torch.tensor(list(logits), dtype=torch.int64),
         "logits": torch.stack(list(logits.values())) if logits else torch.zeros(0, 0),
     }
-    entries = [_entry(item, index[s._node]) for item, s in zip(items, sequences, strict=True)]
-    snapshot_file.write(path, engine, {"shape": shape, "items": entries}, tensors)
+    images, ends = SavedImages(), (index[sequence._node] for sequence in sequences)
+    entries = [_entry(item, end, images) for item, end in zip(items, ends, strict=True)]
+    images.write(nodes, contents := {"shape": shape, "items": entries}, tensors)
+    snapshot_file.write(path, engine, contents, tensors)
 
 
 def _taken_apart(saved: object) -> tuple[Any, list[Any]]:
@@ -69,14 +72,14 @@ def _sequence_of(item: object, engine: Engine) -> Sequence:
     return item.fork()
 
 
-def _entry(item: object, end: int) -> dict[str, Any]:
+def _entry(item: object, end: int, images: SavedImages) -> dict[str, Any]:
     if not isinstance(item, Conversation):
         return {"end": end}
     try:
-        json.dumps(item.messages)
+        json.dumps(messages := images.plain_messages(item.messages))
     except (TypeError, ValueError) as error:
         raise InputError(f"a message holds something that JSON cannot: {error}") from error
-    return {"end": end, "messages": item.messages, "overflow": item.overflow}
+    return {"end": end, "messages": messages, "overflow": item.overflow}
 
 
 def load(host: Host, path: Path) -> Any:
@@ -85,12 +88,13 @@ def load(host: Host, path: Path) -> Any:
     contents, tensors = snapshot_file.read(path, engine)
     columns = (tensors[name].tolist() for name in ("tokens", "parents", "shifted"))
     nodes: list[Node] = []
+    pieces = (images := SavedImages()).read(engine, contents, tensors)
     for token, parent, shifted, row in zip(*columns, tensors["kv"], strict=True):
         if shifted:
             engine.runner.check_shifts()
-        key = Shifted(token, row.clone()) if shifted else token
+        key = Shifted(token, row.clone()) if shifted else pieces.get(len(nodes), token)
         nodes.append(engine.tree.child(nodes[parent] if parent >= 0 else engine.tree.root, key))
-    items = [_item(host, entry, nodes) for entry in contents["items"]]
+    items = [_item(host, entry, nodes, images) for entry in contents["items"]]
     ends = zip(tensors["ends"].tolist(), tensors["logits"].numpy(), strict=True)
     try:
         engine.adopt(
@@ -103,11 +107,13 @@ def load(host: Host, path: Path) -> Any:
     return items if shape == "list" else items[0]
 
 
-def _item(host: Host, entry: dict[str, Any], nodes: list[Node]) -> Sequence | Conversation:
+def _item(
+    host: Host, entry: dict[str, Any], nodes: list[Node], images: SavedImages
+) -> Sequence | Conversation:
     path = nodes[entry["end"]].path() if entry["end"] >= 0 else []
     sequence = Sequence(host.engine, [node.key for node in path])
     if "messages" not in entry:
         return sequence
-    conversation = Conversation(host, entry["messages"], entry["overflow"])
+    conversation = Conversation(host, images.messages(entry["messages"]), entry["overflow"])
     conversation._sequence = sequence
     return conversation

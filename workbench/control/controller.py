@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from workbench.constraints.constraint import check_constraint
+from workbench.constraints.constraint import Constraint, check_constraint
 from workbench.constraints.state import ConstraintState
 from workbench.control.actions import Action, Fork, Sample, Splice, Stop, Wait
 from workbench.control.branch import Branch
@@ -48,10 +48,12 @@ class ControllerView(SequenceView):
 
     @property
     def constraint_state(self) -> ConstraintState | None:
-        guidance, constraint = self._passage.guidance, self._passage.settings.constraint
-        if constraint is not None:
-            return guidance.guide(constraint, self._passage.start).state
-        return guide.state if (guide := guidance.latest()) else None
+        if (constraint := self._passage.settings.constraint) is not None:
+            return self._state_under(constraint)
+        return guide.state if (guide := self._passage.guidance.latest()) else None
+
+    def _state_under(self, constraint: Constraint) -> ConstraintState:
+        return self._passage.guidance.guide(constraint, self._passage.start).state
 
 
 async def steer(

@@ -17,7 +17,7 @@ from workbench.control.variables import unwatched
 from workbench.engine.engine import Engine
 from workbench.engine.request import Request
 from workbench.engine.ticket import Ticket
-from workbench.engine.tree import Node
+from workbench.engine.tree import Node, Shifted
 from workbench.errors import WorkbenchError, describe
 from workbench.sampling.stopping import FinishReason
 from workbench.text.decoder import to_text
@@ -288,7 +288,7 @@ class Driver:
             b.output(b.marks[0], FinishReason.STOP if b.pruned else b.finish or reason, b.text_end)
             for b in branches
         ]
-        runner, approximate = engine.runner, bool(job.prompt.keys)
+        runner, approximate = engine.runner, any(isinstance(k, Shifted) for k in job.prompt.keys)
         dtype = str(runner.dtype).removeprefix("torch.")
         hardware = {"runner": runner.kind, "dtype": dtype, "device": str(runner.device)}
         run = Run(

@@ -32,6 +32,8 @@ def copy_of(program: P) -> P:
     name = type(program).__name__
     try:
         twin = program.copy()
+    except ControllerError:
+        raise
     except Exception as error:
         raise ControllerError(
             f"{name} cannot be copied ({describe(error)}); override its copy() to say how"

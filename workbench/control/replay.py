@@ -41,6 +41,10 @@ class Replays:
             raise InputError(f"this run was made by {made_by}")
         if fixed := options.keys() & {"seed", "trace"}:
             raise InputError(f"a replay takes {' and '.join(sorted(fixed))} from the run")
+        options, prompt = dict(options), run.prompt
+        if not isinstance(pictures := options.pop("images", []), list | tuple):
+            raise InputError(f"images is a list of the prompt's images, not {pictures!r:.80}")
+        prompt = prompt.with_pictures(pictures, host.engine.images)
         given = {**run.settings, "limits": Limits(**run.settings["limits"]), **options}
         for name, value in given.items():
             parts = value if isinstance(value, list) else [value]
@@ -49,7 +53,7 @@ class Replays:
                     f"{name} holds code that a file cannot, {code.description}: pass {name}= again"
                 )
         host.engine.vocab.check(run.prompt.tokens)
-        return cls(host, Job.of(run.prompt, program, {**given, "seed": run.seed}))
+        return cls(host, Job.of(prompt, program, {**given, "seed": run.seed}))
 
     @property
     def host(self) -> Any:

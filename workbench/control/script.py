@@ -136,7 +136,10 @@ class ScriptSequence(SequenceView):
         if not isinstance(engine, Engine):
             raise InputError(f"lm must be a model from wb.load or wb.toy, not {lm!r:.80}")
         opened = Branch(
-            branch.shared, engine, encode_prompt(engine.vocab, prompt), branch.new_path()
+            branch.shared,
+            engine,
+            encode_prompt(engine.vocab, prompt, engine.images),
+            branch.new_path(),
         )
         return self._sibling(opened)
 

@@ -8,6 +8,7 @@ from cachetools import LRUCache
 from workbench.engine.tree import Node, PrefixTree
 from workbench.errors import IntegrityError
 from workbench.model.runner import SCRATCH_SLOT, Batch, Indices, Span
+from workbench.text.images import ImagePiece
 
 _PATH_CACHE_BYTES = 16 << 20
 _BYTES_AN_ENTRY = 1024
@@ -65,5 +66,8 @@ def build_batch(
         slots=np.array([n.slot if n in fresh else SCRATCH_SLOT for n in nodes], dtype=np.int64),
         spans=spans,
         outputs=np.array(outputs, dtype=np.int64),
+        embeddings={
+            i: n.key.embedding for i, n in enumerate(nodes) if isinstance(n.key, ImagePiece)
+        },
     )
     return batch, [nodes[row] for row in outputs]

@@ -4,7 +4,7 @@ import functools
 import gc
 import math
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from time import monotonic
 from typing import Concatenate, ParamSpec, Self, TypeVar
@@ -33,6 +33,7 @@ from workbench.model.loading import Model
 from workbench.model.pool import default_capacity, return_memory
 from workbench.model.runner import ClosedRunner, Runner, is_out_of_memory
 from workbench.sampling.prediction import Prediction
+from workbench.text.images import ImageEncoder
 
 STEP_TOKENS = 512
 _PLACE_KEPT_SECONDS = 0.5
@@ -85,7 +86,7 @@ class Engine:
         swap_tokens: int | None = None,
     ) -> None:
         self.name, self.vocab, self.identity = model.name, model.vocab, model.identity
-        self.context_length = model.context_length
+        self.context_length, self.images = model.context_length, model.images
         self.step_tokens = check_integer("step_tokens", step_tokens, minimum=1)
         """The most tokens in one forward pass. A longer prompt runs in chunks."""
         runner = model.runner
@@ -343,7 +344,7 @@ class Engine:
                 cache.remember(node, prediction)
 
     @_exclusive
-    def sharing(self, named: Mapping[str, Sequence[int]] | None = None) -> Sharing:
+    def sharing(self, named: Mapping[str, Sequence[Hashable]] | None = None) -> Sharing:
         """What the pool holds, who shares it, and who waits. `named` has sequences to look for."""
         self.check_open()
         tree, cache = self.tree, self._cache
@@ -362,6 +363,7 @@ class Engine:
     def close(self) -> None:
         """Free the weights and all KV. Requests that are waiting end with an error."""
         self.closed, self.identity = True, replace(self.identity, rest=None)
+        self.images = ImageEncoder(f"{self.name} has been closed; load it again")
         for node in self.tree.nodes():  # sequences that are still about must not hold any
             node.host_kv = node.score = None
         self._cache = Cache(ClosedRunner(self.runner), self.tree.capacity, 0, len(self.vocab))

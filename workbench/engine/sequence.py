@@ -9,6 +9,7 @@ from workbench.engine.engine import Engine
 from workbench.engine.request import Request
 from workbench.engine.tree import Key, Shifted
 from workbench.errors import InputError, check_integer
+from workbench.text.images import ImagePiece
 from workbench.text.prompt import EncodedPrompt, first_token
 from workbench.text.vocabulary import Tokens
 
@@ -25,6 +26,10 @@ class Sequence:
     def tokens(self) -> list[int]:
         """Every token, the prompt's included."""
         return [node.token for node in self._node.path()]
+
+    @property
+    def _keys(self) -> list[Key]:
+        return [node.key for node in self._node.path()]
 
     @property
     def text(self) -> str:
@@ -45,7 +50,7 @@ class Sequence:
         return f"<Sequence of {len(self)} tokens{mark}: {self.text!r}>"
 
     def __fingerprint__(self) -> object:
-        return self._engine, [node.key for node in self._node.path()]
+        return self._engine, self._keys
 
     def fork(self) -> Self:
         """An independent sequence at the same node. No KV is copied."""
@@ -60,9 +65,11 @@ class Sequence:
 
     def append(self, content: str | int | Tokens) -> None:
         """Add plain text or token ids."""
-        tokens = self._engine.vocab.to_tokens(content)
-        self._engine.check_length(len(self) + len(tokens), "the longer sequence")
-        self._node = self._engine.tree.extend(self._node, tokens)
+        self._extend(self._engine.vocab.to_tokens(content))
+
+    def _extend(self, keys: SequenceOf[Key]) -> None:
+        self._engine.check_length(len(self) + len(keys), "the longer sequence")
+        self._node = self._engine.tree.extend(self._node, keys)
 
     def rewind(self, count: int) -> None:
         """Drop the last `count` tokens, which may reach into the prompt."""
@@ -84,9 +91,11 @@ class Sequence:
         if start == end:
             return
         engine, path = self._engine, self._node.path()
-        keys: list[Key] = [node.token for node in path[end:]]
+        keys: list[Key] = [exact(node.key) for node in path[end:]]
         if shift:
             engine.runner.check_shifts()
+            if any(isinstance(key, ImagePiece) for key in keys):
+                raise InputError("an image's KV is not shifted; drop the span without shift")
         if shift and (moved := path[end:-1]):  # the last token has to run anyway, for its logits
             kv = engine.runner.shift(engine.read(moved)[0], start - end)
             keys[:-1] = [Shifted(n.token, row) for n, row in zip(moved, kv, strict=True)]
@@ -95,8 +104,7 @@ class Sequence:
     def _as_prompt(self, engine: Engine) -> EncodedPrompt:
         if engine is not self._engine:
             raise InputError("the sequence belongs to another model; pass its .tokens or .text")
-        keys = tuple(node.key for node in self._node.path()) if self.approximate else ()
-        return EncodedPrompt(self.tokens or [first_token(engine.vocab)], keys=keys)
+        return EncodedPrompt.of(self._keys or [first_token(engine.vocab)])
 
     def _request(self) -> Request:
         if len(self):
@@ -112,6 +120,11 @@ class Sequence:
         request = self._request()
         self._engine.complete([request])
         return request.logprobs()
+
+
+def exact(key: Key) -> int | ImagePiece:
+    """The key that the token would have, had its KV not been shifted."""
+    return key.token if isinstance(key, Shifted) else key
 
 
 def length_after_rewind(length: int, count: int) -> int:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from workbench.engine.ticket import State, Ticket
-from workbench.engine.tree import Node, PrefixTree
+from workbench.engine.tree import Node, PrefixTree, name_of
 
 _EVICTIONS_KEPT, _KEYS_KEPT = 5, 24
 
@@ -117,7 +117,7 @@ def lay_out(
 ) -> tuple[list[Holder], list[Stretch]]:
     children: dict[Node, dict[Hashable, Node]] = defaultdict(dict)
     for node in tree.resident():
-        children[node.parent][node.key] = node
+        children[node.parent][name_of(node.key)] = node
     ends: dict[Node, list[Holder]] = defaultdict(list)
     rank: dict[Node, int] = {}
     for index, (name, keys) in enumerate(named.items()):

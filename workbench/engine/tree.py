@@ -9,7 +9,7 @@ import heapq
 import threading
 import weakref
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -17,6 +17,7 @@ import torch
 
 from workbench.errors import IntegrityError
 from workbench.model.runner import SCRATCH_SLOT
+from workbench.text.images import ImagePiece
 
 if TYPE_CHECKING:
     from workbench.engine.request import Score
@@ -36,7 +37,14 @@ class Shifted:
     kv: torch.Tensor
 
 
-Key = int | Shifted
+Key = int | ImagePiece | Shifted
+
+
+def name_of(key: Key) -> Hashable:
+    """Equal for equal keys, but it holds no KV or embedding, as it can outlive its node."""
+    if isinstance(key, int):
+        return key
+    return ("shifted", id(key)) if isinstance(key, Shifted) else (key.digest, key.index)
 
 
 class Node:
@@ -59,7 +67,7 @@ class Node:
     def __init__(self, parent: "Node | None", key: Key) -> None:
         self.parent: Node = parent or self  # the root alone has no parent
         self.key = key
-        self.token = key.token if isinstance(key, Shifted) else key
+        self.token = key if isinstance(key, int) else key.token
         self.host_kv = key.kv if isinstance(key, Shifted) else None
         """Its KV in host memory, from which it gets a slot without being computed."""
         self.position: int = parent.position + 1 if parent else -1
@@ -118,7 +126,7 @@ class PrefixTree:
         return list(self._resident.values())
 
     def child(self, parent: Node, key: Key) -> Node:
-        name = ("shifted", id(key)) if isinstance(key, Shifted) else key  # a dead entry holds no KV
+        name = name_of(key)
         with self._growing:
             if (known := parent.children.get(name)) and (node := known()):
                 return node

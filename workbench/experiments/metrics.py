@@ -141,7 +141,7 @@ def _judged(lm: LM, name: str, value: Callable[[float, int], float]) -> Metric:
         raise InputError(f"expected a model from wb.load or wb.toy, not {lm!r:.80}")
 
     def measure(cells: Sequence[Cell]) -> list[float]:
-        prompt = cells[0]._item.encode_for_another(lm.vocab).tokens
+        prompt: Any = cells[0]._item.encode_for_another(lm.engine)
         texts = [lm.vocab.encode(cell.text) for cell in cells]
         scores = iter(lm.score(prompt, [t for t in texts if t]) if any(texts) else [])
         return [value(next(scores) if text else 0.0, len(text)) for text in texts]

@@ -20,7 +20,7 @@ from workbench.errors import ConstraintError, InputError, check_integer, check_n
 from workbench.lm import LM
 from workbench.sampling.prediction import Prediction
 from workbench.text.decoder import to_text
-from workbench.text.prompt import Prompt, encode_prompt
+from workbench.text.prompt import Prompt
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -121,12 +121,11 @@ def enumerate_truth(
         raise InputError(f"lm must be a model from wb.load or wb.toy, not {lm!r:.80}")
     budget = check_integer("budget", budget, minimum=1)
     tolerance = check_number("tolerance", tolerance, minimum=0, maximum=1)
-    start = encode_prompt(lm.vocab, prompt).tokens
-    lm.engine.check_length(len(start), "the prompt")
+    start = lm.sequence(prompt)
     room = check_integer("max_tokens", max_tokens, minimum=0)
     room = min(room, lm.engine.max_length - len(start))
     tree, tally = lm.engine.tree, _Tally()
-    root = tree.extend(tree.root, start)
+    root = start._node
     waiting = [_Path((), 0.0, 0.0, check_constraint(constraint).start(lm.vocab))]
     while waiting and budget and (not tally.q or max(tally.left_out(waiting)) > tolerance):
         size = min(_BATCH, budget)

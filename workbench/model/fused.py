@@ -60,6 +60,8 @@ class FusedRunner(PooledRunner):
 
     def _logits(self, batch: Batch) -> torch.Tensor:
         hidden = self._embeddings[upload(batch.tokens, self.device)]
+        for row, given in batch.embeddings.items():
+            hidden[row] = upload(given, self.device)
         rotary = self._rotary(hidden, upload(batch.positions, self.device)[None])
         small = self.probed and decoding.suits(batch, self._blocks[0])
         if small and self._compiled_is_right is None:

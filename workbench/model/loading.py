@@ -1,7 +1,7 @@
 """From a name or a transformers model to a runner that is known to reproduce it."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -10,7 +10,7 @@ from typing import Any, Literal
 import torch
 
 from workbench.errors import InputError, ModelError, WorkbenchWarning, describe
-from workbench.model import architecture
+from workbench.model import architecture, vision
 from workbench.model.architecture import UnsupportedError
 from workbench.model.fused import FusedRunner, is_llama_shaped
 from workbench.model.fused_gpt2 import FusedGPT2Runner, is_gpt2_shaped
@@ -20,6 +20,7 @@ from workbench.model.plain import PlainRunner
 from workbench.model.probe import NARROW_WINDOW, ParityProbe
 from workbench.model.runner import Runner
 from workbench.text import hub
+from workbench.text.images import ImageEncoder
 from workbench.text.vocabulary import Vocabulary
 
 RunnerChoice = Literal["auto", "fused", "packed", "plain"]
@@ -41,6 +42,7 @@ class Model:
     runner: Runner
     context_length: int
     identity: Identity
+    images: ImageEncoder
 
 
 def resolve_device(device: str | torch.device) -> torch.device:
@@ -74,14 +76,22 @@ def _without_progress_bar() -> Iterator[None]:
 
 
 def read_model(source: hub.Source, dtype: torch.dtype) -> tuple[Any, Any]:
-    """The model and tokenizer in a folder or on the hub. No code from there is run."""
-    from transformers import AutoConfig, AutoModelForCausalLM
+    """The model, and its tokenizer or processor, in a folder or on the hub. No code is run."""
+    import transformers
 
     with hub.reading(source) as name:
-        architecture.check_decoder(AutoConfig.from_pretrained(name, trust_remote_code=False))
-        tokenizer = hub.read_tokenizer(name)
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        architecture.check_decoder(config)
+        kind: Any = transformers.AutoModelForCausalLM
+        if vision.is_supported(config):
+            kind = transformers.AutoModelForImageTextToText
+            tokenizer = transformers.AutoProcessor.from_pretrained(name, trust_remote_code=False)
+        elif hasattr(config, "vision_config") and type(config) not in kind._model_mapping:
+            raise ModelError(vision.refusal(config, name))
+        else:
+            tokenizer = hub.read_tokenizer(name)
         with _without_progress_bar():
-            loaded: Any = AutoModelForCausalLM.from_pretrained(
+            loaded = kind.from_pretrained(
                 name, dtype=dtype, trust_remote_code=False, output_loading_info=True
             )
     model, report = loaded
@@ -94,24 +104,47 @@ def read_model(source: hub.Source, dtype: torch.dtype) -> tuple[Any, Any]:
 
 
 def prepare(
-    model: Any, tokenizer: Any, device: torch.device, dtype: torch.dtype, choice: RunnerChoice
+    model: Any,
+    tokenizer: Any,
+    device: torch.device,
+    dtype: torch.dtype,
+    choice: RunnerChoice,
+    image_options: Mapping[str, Any] | None,
 ) -> Model:
     """Check the model and give it a runner. The model itself is left as it was."""
     if choice not in ("auto", *_RUNNERS):
         raise InputError(f"runner must be one of auto, {', '.join(_RUNNERS)}, not {choice!r}")
     architecture.check_decoder(model.config)
-    original, model = model, architecture.private_copy(model, device, dtype)
-    config = model.config.get_text_config()
+    whole = architecture.private_copy(model, device, dtype)
+    name, sees = whole.name_or_path or type(whole).__name__, vision.is_supported(whole.config)
+    if image_options is not None and not (sees and isinstance(image_options, Mapping)):
+        problem = "it must be a dict" if sees else vision.refusal(whole.config, name)
+        raise InputError(f"image_options cannot be used: {problem}")
+    text = vision.language_model(whole) if sees else whole
+    config = text.config.get_text_config()
     if getattr(config, "attn_logit_softcapping", None):
-        model.set_attn_implementation("eager")  # transformers' default attention skips the cap
-    name = model.name_or_path or type(model).__name__
-    probe = ParityProbe(model)
-    generation = getattr(model, "generation_config", None)
+        text.set_attn_implementation("eager")  # transformers' default attention skips the cap
+    probe = ParityProbe(text)
+    processor = tokenizer if hasattr(tokenizer, "image_processor") else None
+    tokenizer = processor.tokenizer if processor else tokenizer
+    generation = getattr(text, "generation_config", None)
     vocab = Vocabulary.from_tokenizer(tokenizer, config, generation, size=probe.width)
-    runner = _choose_runner(model, name, probe, choice)
-    return Model(
-        name, vocab, runner, _context(config, name), identify(model, original, probe.last_logits)
-    )
+    runner, context = _choose_runner(text, name, probe, choice), _context(config, name)
+    identity = identify(whole, model, probe.last_logits)
+    if not sees:
+        images = ImageEncoder(vision.refusal(whole.config, name))
+    elif processor is None:
+        images = ImageEncoder("for images, give from_transformers the processor, not the tokenizer")
+    elif not isinstance(runner, FusedRunner):
+        images = ImageEncoder(f"images need the fused runner, and {name} is on the {runner.kind}")
+    else:
+        vision.check_parity(whole, runner)
+        images = vision.VisionEncoder(
+            whole, processor, image_options or {}, identity.weights, context
+        )
+        if vocab.tokenizer and processor.chat_template:
+            vocab.tokenizer.chat_template = processor.chat_template
+    return Model(name, vocab, runner, context, identity, images)
 
 
 def _choose_runner(model: Any, name: str, probe: ParityProbe, choice: RunnerChoice) -> Runner:

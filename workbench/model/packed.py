@@ -33,7 +33,7 @@ class PackedRunner(PooledRunner):
         AttentionInterface.register(_ATTENTION_NAME, _attend)
         self._model = private_copy(model)
         self._model.set_attn_implementation(_ATTENTION_NAME)
-        _prepack_layers(self._model)
+        prepack_layers(self._model)
 
     def _logits(self, batch: Batch) -> torch.Tensor:
         tokens, positions, outputs = self._on_device(batch)
@@ -105,7 +105,7 @@ class _PrepackedLinear(nn.Module):
         return self._product(x)
 
 
-def _prepack_layers(model: nn.Module) -> None:
+def prepack_layers(model: nn.Module) -> None:
     from transformers.pytorch_utils import Conv1D
 
     for parent in list(model.modules()):

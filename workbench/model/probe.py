@@ -14,6 +14,11 @@ NARROW_WINDOW = 3
 """A sliding window that the probe reaches past, as it cannot reach past a real one."""
 
 
+def tolerance(spread: float, dtype: torch.dtype) -> float:
+    """Relative to the logits' spread, so that the test is as sharp for a random model."""
+    return spread * (5e-4 if dtype.itemsize >= 4 else 0.25)
+
+
 class ParityProbe:
     """Two paths with a common start, and the logits that transformers gives for each alone."""
 
@@ -38,9 +43,8 @@ class ParityProbe:
         if not (self._expected < torch.inf).all():
             raise ModelError(f"the model gives NaN or infinite logits in {model.dtype}")
         self.width: int = self._expected.shape[2]
-        # Relative to the logits' spread, so that the test is as sharp for a random model.
         spread = float(self._possible(self._expected).std(-1).mean())
-        self._tolerance = spread * (5e-4 if model.dtype.itemsize >= 4 else 0.25)
+        self._tolerance = tolerance(spread, model.dtype)
         if not self._error(*self._expected[:, :_SHARED]) <= self._tolerance:
             raise ModelError(
                 f"{type(model).__name__} is not causal: its logits depend on later tokens"

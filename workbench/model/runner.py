@@ -1,7 +1,8 @@
 """The one interface between the engine and a model."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,8 @@ class Batch:
     spans: list[Span]
     outputs: Indices
     """The rows whose logits are wanted, in ascending order."""
+    embeddings: Mapping[int, NDArray[np.float32]] = field(default_factory=dict)
+    """By row, what takes the place of the token's own embedding: a piece of an image."""
 
 
 @dataclass(frozen=True)

@@ -7,27 +7,43 @@ the text around it is encoded as plain text afterwards.
 
 import re
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from workbench.errors import InputError, describe
 from workbench.text.decoder import to_bytes
+from workbench.text.images import (
+    NO_IMAGES,
+    ImageEncoder,
+    ImagePiece,
+    Part,
+    image_parts,
+    is_image_part,
+)
 from workbench.text.vocabulary import Vocabulary
 
 Message = Mapping[str, Any]
 
 
-def encode_messages(vocab: Vocabulary, messages: Sequence[Message]) -> list[int]:
-    """The tokens that ask for a reply, or that continue a final message of the assistant's."""
-    template = _Template(vocab)
-    hidden = [template.hide_in(_checked(message, index)) for index, message in enumerate(messages)]
+def encode_messages(
+    vocab: Vocabulary, messages: Sequence[Message], images: ImageEncoder = NO_IMAGES
+) -> list[int | ImagePiece]:
+    """The keys that ask for a reply, or that continue a final message of the assistant's."""
+    pictures = images.encode(image_parts(messages))
+    template, as_parts = _Template(vocab), images.token is not None
+    hidden = [template.hide_in(_checked(one, i, as_parts)) for i, one in enumerate(messages)]
     continues = hidden[-1]["role"] == "assistant"
     text = template.render(
         hidden, add_generation_prompt=not continues, continue_final_message=continues
     )
     if template.hid_something:
-        return template.encode(text)
-    return template.tokenizer.encode(text, add_special_tokens=False)
+        tokens = template.encode(text)
+    else:
+        tokens = template.tokenizer.encode(text, add_special_tokens=False)
+    if (places := tokens.count(-1 if images.token is None else images.token)) != len(pictures):
+        raise InputError(f"the chat template wrote {places} of the {len(pictures)} images")
+    runs = map(images.keys, pictures)
+    return [key for token in tokens for key in (next(runs) if token == images.token else [token])]
 
 
 def encode_turn(vocab: Vocabulary, earlier: Sequence[str], role: str, content: str) -> list[int]:
@@ -35,8 +51,10 @@ def encode_turn(vocab: Vocabulary, earlier: Sequence[str], role: str, content: s
 
     Earlier turns are rendered as placeholders, so the tokens they already have stay as they are.
     """
-    template = _Template(vocab)
-    message = template.hide_in(_checked({"role": role, "content": content}, len(earlier)))
+    template, turn = _Template(vocab), {"role": role, "content": content}
+    if image_parts([turn]):
+        raise InputError("a turn takes text; give an image in the prompt's messages, or to open")
+    message = template.hide_in(_checked(turn, len(earlier), as_parts=False))
     history = [{"role": name, "content": template.placeholder(name)} for name in earlier]
     if role == "assistant" and history and not content:
         text = template.render(history, add_generation_prompt=True)
@@ -65,18 +83,36 @@ def _split(text: str, placeholder: str, role: str) -> tuple[str, str]:
     return before, after
 
 
-def _checked(message: object, index: int) -> dict[str, Any]:
-    """The message with its content as one string."""
+def _checked(message: object, index: int, as_parts: bool) -> dict[str, Any]:
+    """The message with its content as one string; or as parts, of which images hold nothing."""
     if not isinstance(message, Mapping) or not isinstance(message.get("role"), str):
         raise InputError(f"message {index} must be a dict with a 'role', not {message!r:.80}")
     content = message.get("content", None)
     if content is None and "tool_calls" in message:
         content = ""
-    if isinstance(content, list) and all(_is_text_part(part) for part in content):
-        content = "".join(part["text"] for part in content)
-    if not isinstance(content, str):
-        raise InputError(f"the 'content' of message {index} must be text, not {content!r:.80}")
-    return {**message, "content": content}
+    parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
+    if not isinstance(parts, list | tuple) or not all(
+        is_image_part(part) or _is_text_part(part) for part in parts
+    ):
+        raise InputError(
+            f"the 'content' of message {index} must be text, or a list of text and image parts, "
+            f"not {content!r:.80}"
+        )
+    if not as_parts:
+        return {**message, "content": "".join(part["text"] for part in parts)}
+    bare = [
+        {"type": "image"} if is_image_part(part) else {"type": "text", "text": part["text"]}
+        for part in parts
+    ]
+    return {**message, "content": bare}
+
+
+def text_of(content: object, label: Callable[[Part], str] = lambda _: "") -> str:
+    """A message's content as one string, with a label for each image."""
+    if not isinstance(content, list | tuple):
+        return str(content)
+    known = (part for part in content if _is_text_part(part) or is_image_part(part))
+    return "".join(label(part) if is_image_part(part) else part["text"] for part in known)
 
 
 def _is_text_part(part: object) -> bool:
@@ -87,7 +123,7 @@ class _Template:
     """One rendering of a vocabulary's chat template, and the placeholders used in it."""
 
     def __init__(self, vocab: Vocabulary) -> None:
-        if vocab.tokenizer is None or not vocab.tokenizer.source.chat_template:
+        if vocab.tokenizer is None or not vocab.tokenizer.chat_template:
             raise InputError("this model has no chat template: give it a string, not messages")
         self._vocab = vocab
         self.tokenizer = vocab.tokenizer
@@ -121,10 +157,11 @@ class _Template:
         return dict(hide(message))
 
     def render(self, messages: list[dict[str, Any]], **options: bool) -> str:
+        own = self.tokenizer.chat_template
+        # One of several named templates is for transformers to choose.
+        chosen = {"chat_template": own if isinstance(own, str) else None, "tokenize": False}
         try:
-            return str(
-                self.tokenizer.source.apply_chat_template(messages, tokenize=False, **options)
-            )
+            return str(self.tokenizer.source.apply_chat_template(messages, **chosen, **options))
         except Exception as error:
             raise InputError(
                 f"the chat template refused the messages. {describe(error)}"

@@ -1,13 +1,14 @@
 """The three forms of a prompt: a string, token ids, or chat messages."""
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from workbench.errors import InputError, WorkbenchWarning
-from workbench.text.chat import Message, encode_messages
+from workbench.text.chat import Message, encode_messages, text_of
 from workbench.text.decoder import to_bytes
+from workbench.text.images import NO_IMAGES, ImageEncoder, ImageNote, ImagePiece
 from workbench.text.vocabulary import Vocabulary
 
 Prompt = str | Iterable[int] | Sequence[Message]
@@ -20,13 +21,45 @@ class EncodedPrompt:
     """For messages, the role of each turn. The last turn is open."""
     keys: tuple[Any, ...] = ()
     """Where the tokens do not say all about the KV: what the prefix tree knows each by."""
+    images: tuple[tuple[int, ImageNote], ...] = ()
+    """Each image, after the position of its first placeholder."""
+
+    @classmethod
+    def of(cls, keys: Sequence[Any], roles: tuple[str, ...] = ()) -> Self:
+        """From the prefix tree's keys, each a token id or something that has a `token`."""
+        tokens = [key if isinstance(key, int) else key.token for key in keys]
+        pieces = ((at, key) for at, key in enumerate(keys) if isinstance(key, ImagePiece))
+        images = tuple((at, key.image.note) for at, key in pieces if key.index == 0)
+        return cls(tokens, roles, () if tokens == list(keys) else tuple(keys), images)
+
+    def placeholders(self) -> Iterator[tuple[ImageNote, list[int]]]:
+        """Each image, with the positions of its placeholders."""
+        ends = [*(start for start, _ in self.images), len(self.tokens)][1:]
+        for (start, note), end in zip(self.images, ends, strict=True):
+            yield note, [at for at in range(start, end) if self.tokens[at] == self.tokens[start]]
+
+    def with_pictures(self, pictures: Sequence[Any], images: ImageEncoder) -> Self:
+        """A run's prompt, which keeps only notes of its images, as it was given."""
+        parts = [{"type": "image", "image": picture} for picture in pictures]
+        given = {image.note.digest: image for image in images.encode(parts)}
+        keys: list[Any] = list(self.tokens)
+        for note, places in self.placeholders():
+            if note.digest not in given:
+                raise InputError(
+                    f"the prompt had an image of {note.width} by {note.height}, which the run does "
+                    "not keep: pass it in images=[...], to a model with the same image_options"
+                )
+            for index, at in enumerate(places):
+                keys[at] = ImagePiece(keys[at], note.digest, index, given[note.digest])
+        return self.of(keys, self.roles)
 
 
-def encode_prompt(vocab: Vocabulary, prompt: Prompt) -> EncodedPrompt:
+def encode_prompt(
+    vocab: Vocabulary, prompt: Prompt, images: ImageEncoder = NO_IMAGES
+) -> EncodedPrompt:
     """Encode a prompt as transformers would. An empty one starts from BOS."""
     value: Any = prompt
     tokens: Iterable[int]
-    roles: tuple[str, ...] = ()
     if isinstance(value, str):
         to_bytes(value)
         tokenizer = vocab.tokenizer
@@ -35,10 +68,13 @@ def encode_prompt(vocab: Vocabulary, prompt: Prompt) -> EncodedPrompt:
         )
         _warn_of_dropped_text(vocab, value)
     elif isinstance(value, list | tuple) and value and isinstance(value[0], Mapping):
-        tokens = encode_messages(vocab, value)
+        keys = encode_messages(vocab, value, images)
         roles = tuple(message["role"] for message in value)
         roles += () if roles[-1] == "assistant" else ("assistant",)
-        _warn_of_dropped_text(vocab, "".join(str(message.get("content")) for message in value))
+        _warn_of_dropped_text(vocab, "".join(text_of(message.get("content")) for message in value))
+        encoded = EncodedPrompt.of(keys or [first_token(vocab)], roles)
+        vocab.check(encoded.tokens)
+        return encoded
     elif isinstance(value, Mapping | bytes) or not isinstance(value, Iterable):
         raise InputError(
             f"a prompt is a string, a list of token ids or a list of messages, not {value!r:.80}"
@@ -47,7 +83,10 @@ def encode_prompt(vocab: Vocabulary, prompt: Prompt) -> EncodedPrompt:
         raise InputError("a call takes one prompt, not a list of them")
     else:
         tokens = value
-    return EncodedPrompt(vocab.check(tokens) or [first_token(vocab)], roles)
+    checked = vocab.check(tokens)
+    if images.token in checked:
+        raise InputError("the prompt has an image's placeholder but no image: give it in a message")
+    return EncodedPrompt(checked or [first_token(vocab)])
 
 
 def encode_with_fields(

@@ -47,6 +47,7 @@ class Tokenizer:
 
     def __init__(self, source: Any) -> None:
         self.source = source
+        self.chat_template = getattr(source, "chat_template", None)
         self._backend: Any = getattr(source, "backend_tokenizer", None)
         if self._backend is None:
             raise ModelError(

@@ -140,6 +140,6 @@ def _noise_difference(a: Side, x: TokenRecord, b: Side, y: TokenRecord) -> str |
         return f"the branches are {branch_name(x.branch)} and {branch_name(y.branch)}"
     if x.draw != y.draw:
         return f"{a.name} had made {x.draw} draws before, and {b.name} {y.draw}"
-    if a.run.prompt.tokens != b.run.prompt.tokens:
+    if (a.run.prompt.tokens, a.run.prompt.images) != (b.run.prompt.tokens, b.run.prompt.images):
         return "the runs started from different prompts"
     return None

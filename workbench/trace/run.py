@@ -174,6 +174,7 @@ class Run:
         """Give a loaded run what a replay needs, and return it.
 
         That is its model, its controller or script, and any option that holds code of your own.
+        If the prompt had images, pass them as `images=[...]`.
         """
         if not hasattr(lm, "_replayer_for"):
             raise InputError(f"lm must be a model from wb.load or wb.toy, not {lm!r:.80}")

@@ -84,6 +84,11 @@ class Feed:
             "facts": formats.header_facts(run),
             "ends": [_end(output, run, node_of) for output in (*run.outputs, *run.pruned)],
         }
+        if first == 0 and run.prompt.images:
+            found["images"] = [
+                {"nodes": node_of[places[0] : places[-1] + 1], **formats.image(note)}
+                for note, places in run.prompt.placeholders()
+            ]
         if self._brief:
             return found
         steps = run.step_records[first:]

@@ -1,10 +1,12 @@
 """Figures and words that the views share."""
 
+import base64
 import json
 import math
 from typing import Any
 
 from workbench.sampling.stopping import FinishReason
+from workbench.text.images import ImageNote
 from workbench.trace.records import Output
 from workbench.trace.run import Run
 from workbench.trace.summary import printable
@@ -50,6 +52,12 @@ def logprob_colour(logprob: float) -> str | None:
 
 def annotation(value: float | str) -> str:
     return shorten(value, 60) if isinstance(value, str) else f"{value:z.4g}"
+
+
+def image(note: ImageNote) -> dict[str, str]:
+    """The attributes of its thumbnail."""
+    source = f"data:image/jpeg;base64,{base64.b64encode(note.thumbnail).decode()}"
+    return {"src": source, "alt": f"an image of {note.width} by {note.height}"}
 
 
 def ending(run: Run, output: Output) -> str:

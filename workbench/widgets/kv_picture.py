@@ -44,8 +44,10 @@ def _queue(state: str, entries: list[QueueEntry]) -> Json:
 def kv_picture(engine: Engine, run: Run | None) -> Json:
     named = {}
     if run:
+        placed = run.prompt.placeholders()  # a prompt's positions are its records' ids
+        pieces = {at: (note.digest, i) for note, places in placed for i, at in enumerate(places)}
         for name, end in named_ends(engine, run).items():
-            named[name] = [record.token for record in run.path(end)]
+            named[name] = [pieces.get(record.id, record.token) for record in run.path(end)]
     sharing = engine.sharing(named)
 
     def text(keys: Sequence[Hashable]) -> str:

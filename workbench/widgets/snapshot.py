@@ -12,7 +12,7 @@ from workbench.trace.summary import branch_name, printable
 from workbench.widgets import formats
 from workbench.widgets.pieces import read_pieces
 
-OUTPUTS_SHOWN = 20
+OUTPUTS_SHOWN, IMAGES_SHOWN = 20, 8
 CHARACTERS_SHOWN = 8000
 """Of all the outputs together."""
 PROMPT_CHARACTERS_SHOWN = 400
@@ -32,6 +32,9 @@ def snapshot_html(run: Run) -> str:
         parts.append(f"<div><b>Approximate.</b> {_muted(formats.APPROXIMATE)}</div>")
     if run.error:
         parts.append(f'<pre style="{_TEXT};color:#d9534f">{_text(run.error, 2000)}</pre>')
+    for _, note in run.prompt.images[:IMAGES_SHOWN]:
+        attributes = (f'{name}="{escape(value)}"' for name, value in formats.image(note).items())
+        parts.append(f'<img {" ".join(attributes)} style="max-height:96px;margin:4px 4px 4px 0">')
     shown = run.outputs[:OUTPUTS_SHOWN]
     for output in shown:
         prompt, spans = _spans(run, output)
@@ -51,7 +54,8 @@ def _spans(run: Run, output: Output) -> tuple[str, list[Span]]:
     path = run.path(output.last_record)
     if [record.token for record in path[len(path) - len(output.tokens) :]] != output.tokens:
         path = path[:-1]  # a final EOS or stop token has a record, but is not in the output
-    pieces = list(read_pieces(path).values())
+    hidden = {at for _, own in run.prompt.placeholders() for at in range(own[0] + 1, own[-1] + 1)}
+    pieces = [piece for at, piece in read_pieces(path).items() if at not in hidden]
     first = len(pieces) - len(output.tokens)
     prompt = "".join(piece.text for piece in pieces[:first])
     written = "".join(piece.text for piece in pieces[first:])

@@ -66,7 +66,7 @@ class Outline:
         if not changes and digests[0].isdisjoint(digests[1]):
             changes.append("the model")
         changes += [f"the strategy {name!r}" for name in _changed(old.strategies, self.strategies)]
-        had, has = ({repr(item.prompt) for item in outline.items} for outline in (old, self))
+        had, has = ({item.text for item in outline.items} for outline in (old, self))
         if count := min(len(had - has), len(has - had)):
             changes.append(f"{count} of the prompts")
         return changes

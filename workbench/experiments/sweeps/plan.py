@@ -123,7 +123,7 @@ class Plan:
         self, models: list[ModelEntry], by_row: list[list[str]], seeds: list[int]
     ) -> Iterator[str]:
         for model, prompts in zip(models, self._prompts, strict=True):
-            texts = [fingerprint(repr((prompt.tokens, prompt.roles))) for prompt in prompts]
+            texts = [_prompt_digest(prompt) for prompt in prompts]
             for digests in by_row:
                 for (digest, text), seed in itertools.product(
                     zip(digests, texts, strict=True), seeds
@@ -154,10 +154,15 @@ def _encode_all(items: Sequence[Item], lm: LM) -> list[EncodedPrompt]:
     prompts = []
     for index, item in enumerate(items):
         try:
-            prompts.append(item.encode(lm.vocab))
+            prompts.append(item.encode(lm.engine))
         except InputError as error:
             raise InputError(f"prompt {index}: {error}") from error
     return prompts
+
+
+def _prompt_digest(prompt: EncodedPrompt) -> str:
+    images = (note.digest for _, note in prompt.images)
+    return fingerprint(repr((prompt.tokens, prompt.roles, *images)))
 
 
 def _digests(variant: Variant, items: Sequence[Item]) -> list[str]:

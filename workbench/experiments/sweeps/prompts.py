@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from workbench.engine.engine import Engine
 from workbench.errors import InputError, describe
-from workbench.text.chat import Message
+from workbench.text.chat import Message, text_of
+from workbench.text.image_files import label_of
 from workbench.text.prompt import EncodedPrompt, Prompt, encode_prompt, encode_with_fields
 from workbench.text.vocabulary import Vocabulary
 
@@ -31,18 +33,18 @@ class Item:
     fields: Spans = ()
     """The parts of a string that came from the dataset, and so stay plain text."""
 
-    def encode(self, vocab: Vocabulary) -> EncodedPrompt:
+    def encode(self, engine: Engine) -> EncodedPrompt:
         if isinstance(self.prompt, str):
-            return encode_with_fields(vocab, self.prompt, self.fields)
-        return encode_prompt(vocab, self.prompt)
+            return encode_with_fields(engine.vocab, self.prompt, self.fields)
+        return encode_prompt(engine.vocab, self.prompt, engine.images)
 
     @property
     def is_tokens(self) -> bool:
         return not isinstance(self.prompt, str) and not _is_messages(self.prompt)
 
-    def encode_for_another(self, vocab: Vocabulary) -> EncodedPrompt:
+    def encode_for_another(self, engine: Engine) -> EncodedPrompt:
         """For a model to which token ids may mean something else."""
-        return (replace(self, prompt=self.text) if self.is_tokens else self).encode(vocab)
+        return (replace(self, prompt=self.text) if self.is_tokens else self).encode(engine)
 
 
 def read_items(
@@ -156,10 +158,15 @@ def _item(prompt: Any, row: Row, fields: Spans, vocab: Vocabulary) -> Item:
         prompt = prompt.tolist()
     if isinstance(prompt, str):
         return Item(prompt, prompt, row, fields)
-    tokens = encode_prompt(vocab, prompt).tokens
     if not _is_messages(prompt):
+        tokens = encode_prompt(vocab, prompt).tokens
         return Item(tokens, vocab.decode(tokens), row)
-    turns = [(message["role"], message.get("content")) for message in prompt]
+    # What is wrong with a message is said when it is encoded.
+    turns = [
+        (m.get("role"), text_of(m.get("content"), label_of))
+        for m in prompt
+        if isinstance(m, Mapping)
+    ]
     if len(turns) == 1 and turns[0][0] == "user":
-        return Item(prompt, str(turns[0][1]), row)
+        return Item(prompt, turns[0][1], row)
     return Item(prompt, "\n".join(f"{role}: {content}" for role, content in turns), row)

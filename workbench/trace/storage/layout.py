@@ -5,11 +5,13 @@ Names are listed here and not taken from the classes, so that a class can change
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from workbench.sampling.stopping import FinishReason
+from workbench.text.images import ImageNote
 from workbench.text.prompt import EncodedPrompt
 from workbench.trace.candidates import ROW, Candidates
 from workbench.trace.records import (
@@ -99,6 +101,10 @@ def flatten(run: Run) -> tuple[Plain, np.ndarray]:
     """The run as dicts and columns; and the candidates of all its records as one array."""
     plain: Plain = {name: getattr(run, name) for name in _RUN}
     plain["prompt"] = {"tokens": run.prompt.tokens, "roles": run.prompt.roles}
+    if run.prompt.images:
+        plain["prompt"]["images"] = [
+            {"position": at, **asdict(note)} for at, note in run.prompt.images
+        ]
     plain["usage"] = {name: getattr(run.usage, name) for name in _USAGE}
     for table, (_, fields) in _TABLES.items():
         rows = getattr(run, table)
@@ -120,7 +126,10 @@ def build(plain: Plain, candidates: np.ndarray) -> Run:
         columns = [_values(plain[table][name], convert) for name, convert in fields.items()]
         rows = zip(*columns, strict=True)
         tables[table] = [kind(**dict(zip(fields, row, strict=True))) for row in rows]
-    prompt = EncodedPrompt(plain["prompt"]["tokens"], plain["prompt"]["roles"])
+    images = tuple(
+        (one.pop("position"), ImageNote(**one)) for one in plain["prompt"].get("images", ())
+    )
+    prompt = EncodedPrompt(plain["prompt"]["tokens"], plain["prompt"]["roles"], images=images)
     usage = Usage(**{name: plain["usage"][name] for name in _USAGE})
     parts: Plain = {**{name: plain[name] for name in _RUN}, **tables}
     run = Run(prompt=prompt, usage=usage, **parts)

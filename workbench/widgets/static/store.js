@@ -14,7 +14,7 @@ export class Store {
   }
 
   apply({ reset, version, nodes, tokens, runs, details, progress }) {
-    if (reset) Object.assign(this, { tokens: {}, runs: [], children: [], roots: [] });
+    if (reset) Object.assign(this, { tokens: {}, images: [], runs: [], children: [], roots: [] });
     for (const [name, values] of Object.entries(tokens)) {
       this.tokens[name] ??= [];
       nodes.forEach((node, index) => {
@@ -30,6 +30,7 @@ export class Store {
       this.details = new Map(Object.entries(details ?? {}).map(([node, x]) => [Number(node), x]));
     }
     for (const run of runs) {
+      for (const image of run.images ?? []) for (const at of image.nodes) this.images[at] = image;
       const earlier = this.runs[run.index]?.steps.slice(0, run.firstStep) ?? [];
       const preempted = new Set(run.preempted);
       const steps = run.steps?.map((times, index) => ({

@@ -18,6 +18,12 @@ function textSpan({ store: { tokens }, colouring }, nodes) {
   return html("span", attributes, parts);
 }
 
+/** It stands for all of the image's tokens. */
+function thumbnail({ nodes, src, alt }) {
+  const title = `${alt}, in ${nodes.length} tokens`;
+  return html("img", { class: "wb-piece wb-image", "data-node": nodes[0], src, alt, title });
+}
+
 export function textPanel(view) {
   const { store, selection } = view;
   const click = (event) => {
@@ -32,6 +38,11 @@ export function textPanel(view) {
     spanOf.clear();
     let nodes = [];
     for (const node of selection.path) {
+      const image = store.images[node];
+      if (image) {
+        spanOf.set(node, spanOf.get(image.nodes[0]) ?? thumbnail(image));
+        continue;
+      }
       nodes.push(node);
       if (!store.tokens.piece[node] && node !== selection.path.at(-1)) continue;
       const span = textSpan(view, nodes);

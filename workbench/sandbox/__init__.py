@@ -1,0 +1,1 @@
+"""WebAssembly components as controllers. docs/sandbox.md says what holds them in."""

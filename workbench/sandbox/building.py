@@ -1,0 +1,125 @@
+"""From Python source to a component, with componentize-py."""
+
+import ast
+import shutil
+import sys
+import tokenize
+from importlib.metadata import version
+from pathlib import Path
+from typing import TypedDict
+
+from workbench.errors import FileError
+from workbench.sandbox import cache
+from workbench.sandbox.process import require
+
+MODULES = (
+    *("__future__", "abc", "array", "base64", "bisect", "collections", "contextlib", "copy"),
+    *("dataclasses", "datetime", "decimal", "difflib", "enum", "fractions", "functools", "heapq"),
+    *("itertools", "json", "math", "operator", "os", "pathlib", "pprint", "random", "re"),
+    *("socket", "statistics", "string", "struct", "sys", "textwrap", "time", "typing"),
+    *("unicodedata", "warnings", "encodings.idna", "encodings.latin_1", "encodings.ascii"),
+)
+"""A guest has no files, so it has only the modules that were imported when it was built."""
+
+_HERE = Path(__file__).parent
+_BAKED = """
+import contextlib, importlib
+PROGRAM = {program!r}
+for name in {modules!r}:
+    with contextlib.suppress(ImportError):
+        importlib.import_module(name)
+"""
+_COMPONENTIZE = (
+    "import sys; sys.path.append(sys.argv.pop(1)); import componentize_py as c; c.script()"
+)
+
+Program = TypedDict("Program", {"file": str, "source": str, "class": str | None})
+
+
+def read_program(path: Path, class_name: str | None) -> Program:
+    """The file is parsed, and never run."""
+    try:
+        with tokenize.open(path) as file:
+            source = file.read()
+        tree = ast.parse(source, path.name)
+    except OSError as error:
+        raise FileError(f"cannot read {path}: {error.strerror}") from error
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        raise FileError(f"{path} is not valid Python: {error}") from error
+    classes = [
+        node.name for node in ast.walk(tree) if isinstance(node, ast.ClassDef) and node.bases
+    ]
+    if not classes or class_name not in (None, *classes):
+        wanted = f"class {class_name}" if classes else "subclass of wb.Controller"
+        raise FileError(f"{path} defines no {wanted}")
+    return {"file": path.name, "source": source, "class": class_name}
+
+
+def imports_of(program: Program) -> list[str]:
+    """The standard modules that it imports anywhere. Any other import is an error."""
+    found = set()
+    for node in ast.walk(ast.parse(program["source"])):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            listed = [alias.name for alias in node.names]
+            names = (
+                listed if isinstance(node, ast.Import) else ["." * node.level + (node.module or "")]
+            )
+            for name in set(names) - {"workbench"}:
+                if name.partition(".")[0] not in sys.stdlib_module_names:
+                    raise FileError(
+                        f"{program['file']} imports {name} on line {node.lineno}, but the sandbox "
+                        "has only the standard library and `import workbench`"
+                    )
+                found.add(name)
+    return sorted(found)
+
+
+def interpreter(modules: list[str]) -> bytes:
+    """A component that runs any program, given as the argument with the empty name.
+
+    So thirty students' files take one build, and not thirty.
+    """
+    return _componentize(None, modules, "the Python sandbox, once")
+
+
+def build(program: Program) -> bytes:
+    """A component that stands alone."""
+    return _componentize(program, imports_of(program), program["file"])
+
+
+def wit_file() -> Path:
+    """A wheel has it inside the package."""
+    installed = _HERE.parent / "_wit"
+    return (installed if installed.is_dir() else _HERE.parent.parent / "wit") / "controller.wit"
+
+
+def _componentize(program: Program | None, modules: list[str], name: str) -> bytes:
+    packages, sources = require("componentize_py"), sorted((_HERE / "guest").glob("*.py"))
+    extra = {one for one in modules if one not in MODULES} - {"collections.abc", "os.path"}
+    baked = _BAKED.format(program=program, modules=[*MODULES, *sorted(extra)])
+
+    def make(target: Path) -> None:
+        (app := target.with_name("app")).joinpath("workbench").mkdir(parents=True)
+        (app / "steering.py").write_text("from workbench.steering import Controller, Steering")
+        (app / "baked.py").write_text(baked, "utf-8")
+        for source in sources:
+            shutil.copy(source, app / "workbench")
+        # Given an environment with no packages, it does not go looking for ours.
+        (empty := target.with_name("empty")).joinpath("lib", "site-packages").mkdir(parents=True)
+        command = [sys.executable, "-I", "-S", "-c", _COMPONENTIZE, str(packages)]
+        command += [
+            "-d",
+            str(wit_file()),
+            "-w",
+            "controller",
+            "componentize",
+            "steering",
+            "-o",
+            str(target),
+        ]
+        environment = {"VIRTUAL_ENV": str(empty)}
+        if problem := cache.run_slowly(command, f"building {name}", cwd=app, env=environment):
+            raise FileError(f"componentize-py could not build {name}: {problem}")
+
+    texts = [file.read_bytes() for file in (*sources, wit_file())]
+    return cache.cached([*texts, baked, version("componentize-py")], ".wasm", make).read_bytes()

@@ -1,0 +1,59 @@
+"""A guest's time."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from time import monotonic
+from typing import Any
+
+from workbench.errors import LimitError
+from workbench.sandbox.limits import SandboxLimits
+
+
+class _Overrun(BaseException):
+    """No `except Exception` on its way mistakes it for a fault in a grammar."""
+
+
+class Clock:
+    def __init__(self, limits: SandboxLimits) -> None:
+        self._limits, self._left = limits, limits.run_seconds
+        self.allowed = self.deadline = 0.0
+        """The seconds that the present call has, and when they end."""
+
+    @contextmanager
+    def call(self) -> Iterator[None]:
+        self.allowed = max(0.0, min(self._limits.step_seconds, self._left))
+        self.deadline = monotonic() + self.allowed
+        yield
+        self._left -= self.allowed - (self.deadline - monotonic())
+
+    def overrun(self) -> LimitError:
+        whole_step = self.allowed == self._limits.step_seconds
+        return self._limits.overrun("step_seconds" if whole_step else "run_seconds")
+
+    @contextmanager
+    def stopped(self) -> Iterator[None]:
+        started = monotonic()
+        yield
+        self.deadline += monotonic() - started
+
+    @contextmanager
+    def enforced(self) -> Iterator[None]:
+        """For the host's own work on a guest's pattern, which killing the guest would not end.
+
+        The time is checked at every call of a Python function.
+        """
+
+        def check(*_: Any) -> None:
+            if monotonic() > self.deadline:
+                raise _Overrun
+
+        previous = sys.gettrace()
+        try:
+            try:
+                sys.settrace(check)
+                yield
+            finally:
+                sys.settrace(previous)
+        except _Overrun:
+            raise self.overrun() from None

@@ -1,0 +1,1 @@
+"""The process in which guests run. It is started by path, and never imports the workbench."""

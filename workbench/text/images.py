@@ -1,0 +1,112 @@
+"""Images as parts of a prompt. `model/vision.py` encodes them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.errors import InputError
+
+Part = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class ImageNote:
+    """What a run keeps of an image."""
+
+    digest: str
+    """Of its pixels, and of how the model prepares them."""
+    width: int
+    height: int
+    thumbnail: bytes = field(repr=False)
+    """A small JPEG."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class EncodedImage:
+    """An image as one model sees it. It can stand for the image in that model's messages."""
+
+    note: ImageNote
+    model: str
+    """The digest of that model's weights."""
+    tokens: tuple[int, ...]
+    """What stands for it in a prompt: placeholders, and the markers around them."""
+    embeddings: NDArray[np.float32]
+    """[placeholders, width]"""
+
+    def __repr__(self) -> str:
+        return f"<image of {self.note.width}x{self.note.height}, {self.note.digest[:8]}>"
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+
+@dataclass(frozen=True)
+class ImagePiece:
+    """The key of one placeholder. Two images have the same tokens, but never an equal piece."""
+
+    token: int
+    digest: str
+    index: int
+    image: EncodedImage = field(compare=False)
+
+    @property
+    def embedding(self) -> NDArray[np.float32]:
+        row: NDArray[np.float32] = self.image.embeddings[self.index]
+        return row
+
+
+class ImageEncoder:
+    """This one is for a model that takes no images. `refusal` says why not."""
+
+    token: int | None = None
+    """The placeholder."""
+
+    def __init__(self, refusal: str = "images need a model; see docs/images.md") -> None:
+        self._refusal = refusal
+
+    def encode(self, parts: Sequence[Part]) -> list[EncodedImage]:
+        if parts:
+            raise InputError(self._refusal)
+        return []
+
+    def remember(self, image: EncodedImage) -> None:
+        """Take in an image that was encoded earlier."""
+        raise InputError(self._refusal)
+
+    def keys(self, image: EncodedImage) -> list[int | ImagePiece]:
+        digest, places = image.note.digest, iter(range(len(image.embeddings)))
+        return [
+            ImagePiece(token, digest, next(places), image) if token == self.token else token
+            for token in image.tokens
+        ]
+
+
+NO_IMAGES = ImageEncoder()
+
+
+def is_image_part(part: object) -> bool:
+    return isinstance(part, Mapping) and part.get("type") in ("image", "image_url")
+
+
+def image_parts(messages: Sequence[Mapping[str, Any]]) -> list[Part]:
+    contents = (message.get("content") for message in messages if isinstance(message, Mapping))
+    lists = (content for content in contents if isinstance(content, list | tuple))
+    return [part for content in lists for part in content if is_image_part(part)]
+
+
+def with_images(messages: Sequence[Mapping[str, Any]], images: Sequence[Any]) -> list[Any]:
+    """A copy of the messages in which the image parts hold these, in order."""
+    rest = iter(images)
+
+    def replaced(content: Any) -> Any:
+        if not isinstance(content, list | tuple):
+            return content
+        return [{"type": "image", "image": next(rest)} if is_image_part(p) else p for p in content]
+
+    return [
+        {name: replaced(value) if name == "content" else value for name, value in message.items()}
+        for message in messages
+    ]
