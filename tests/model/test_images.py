@@ -291,7 +291,7 @@ def test_the_kv_view_finds_a_branch_with_an_image():
 
     lm = seeing()
     run = lm.chat(asking(noise(0), "?"), **GREEDY)
-    (sequence,) = kv_picture(lm.engine, run)["sequences"]
+    (sequence,) = kv_picture(lm.engine, run)["rows"]
     assert sequence["cached"] == len(run.prompt.tokens) + 5
 
 

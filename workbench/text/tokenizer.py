@@ -24,7 +24,7 @@ def _byte_alphabet() -> dict[str, int]:
     return {chr(b): b for b in printable} | {chr(0x100 + i): b for i, b in enumerate(others)}
 
 
-_BYTE_OF = _byte_alphabet()
+_ALPHABET, _TO_LATIN_1 = frozenset(_byte_alphabet()), str.maketrans(_byte_alphabet())
 
 
 def _parts(component: Any) -> list[Spec]:
@@ -92,9 +92,9 @@ class Tokenizer:
     def _piece_bytes(self, piece: str, token: int) -> bytes:
         if self.byte_level:
             # An added token is matched in the raw text, so it is not in the byte alphabet.
-            if token in self._added or not all(char in _BYTE_OF for char in piece):
+            if token in self._added or not _ALPHABET.issuperset(piece):
                 return piece.encode()
-            return bytes(map(_BYTE_OF.__getitem__, piece))
+            return piece.translate(_TO_LATIN_1).encode("latin-1")
         if self._byte_fallback and (match := _FALLBACK_BYTE.fullmatch(piece)):
             return bytes.fromhex(match[1])
         return (piece.replace(_SPACE_MARK, " ") if self._marks_spaces else piece).encode()

@@ -12,6 +12,7 @@ from wasmtime.component import Component
 
 from . import channel
 from .instance import Instance, check_world
+from .reflection import remember_parts
 
 _SPARE_BYTES = 512 << 20
 _COMPILING_BYTES = 4 << 30
@@ -39,6 +40,7 @@ def _compile(source: str, target: str) -> None:
 
 
 def _serve(connection: socket.socket) -> None:
+    remember_parts()
     engine = Engine()
     instance: Instance | None = None
     channel.send(connection, ["done", None])

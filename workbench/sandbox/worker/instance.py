@@ -23,6 +23,7 @@ from wasmtime.component import (
 )
 
 from . import channel, wasi
+from .reflection import with_known_type
 
 _PACKAGE = "workbench:controller/"
 _STEERING = f"{_PACKAGE}steering@1.0.0"
@@ -114,7 +115,7 @@ class Instance:
         instance = self._linker.instantiate(self._store, self._component)
         steering = self._component.get_export_index(_STEERING)
         self._create, self._step, self._fork = (
-            partial(self._call, instance.get_func(self._store, index))
+            partial(self._call, with_known_type(instance.get_func(self._store, index), self._store))
             for name in _EXPORTS
             if (index := self._component.get_export_index(name, steering))
         )
