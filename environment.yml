@@ -33,4 +33,4 @@ dependencies:
   - python-xxhash>=3.4
   - pip
   - pip:
-      - --editable .
+      - --editable .[wasm]

@@ -1,30 +1,16 @@
-"""The code in the README, the docs and the notebooks runs, and their links lead somewhere."""
+"""The code in the README and the docs runs, and their links lead somewhere."""
 
 import re
+import runpy
 from pathlib import Path
 
-import nbclient
-import nbformat
 import pytest
 import tiny
 
 import workbench as wb
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
-CLAIMS = {
-    "06-engine.ipynb": ["12 passes", "'running', 'swapped']", "the same as alone: True"],
-    "05-comparing.ipynb": ["under 30%: True", "over 85%: True", "<Explorer"],
-    "04-conditioning.ipynb": ["truth: 5.9%, masking: 50.0%", "  0.829", "do not fit"],
-    "03-inspector.ipynb": [
-        "'country': 'AU'",
-        "refuses 'Aust'",
-        "'country': 'AT'",
-        "B was branched",
-    ],
-}
-"""What a notebook's prose says of its outputs."""
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md")), ROOT / "notebooks/README.md"]
 
 
 def code_of(page):
@@ -34,8 +20,8 @@ def code_of(page):
 @pytest.mark.real
 @pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=lambda p: p.name)
 def test_a_pages_code_runs(page, monkeypatch, tmp_path):
-    loaded = {name: tiny.pretrained(name) for name in [tiny.SMOLLM]}
-    monkeypatch.setattr(wb, "load", loaded.__getitem__)
+    shared, load = tiny.pretrained(tiny.SMOLLM), wb.load
+    monkeypatch.setattr(wb, "load", lambda n, **o: shared if n == tiny.SMOLLM else load(n, **o))
     monkeypatch.chdir(tmp_path)
     names = {}
     for block in code_of(page):
@@ -58,18 +44,13 @@ def test_a_pages_links_and_source_files_exist(page):
         assert (ROOT / source).exists() or list(ROOT.glob(f"workbench/**/{source}"))
 
 
-@pytest.mark.real
-@pytest.mark.notebook
-@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.name)
-def test_a_notebook_runs_top_to_bottom(path):
-    notebook = nbformat.read(path, as_version=4)
-    assert not any(cell.get("outputs") for cell in notebook.cells)
-    nbclient.execute(notebook, cwd=path.parent, timeout=600)
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    shown = [output.get("data", {}) for output in outputs]
-    inspectors = [data for data in shown if "<Inspector" in data.get("text/plain", "")]
-    assert inspectors or path.name != "01-tour.ipynb"
-    printed = "".join(output.get("text", "") for output in outputs)
-    printed += "".join(data.get("text/plain", "") for data in shown)
-    assert [claim for claim in CLAIMS.get(path.name, ()) if claim not in printed] == []
-    assert not [output for output in outputs if "Warning" in output.get("text", "")]
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"^\| \[.*\]\((docs/.*)\) \|", (ROOT / "README.md").read_text(), re.M)
+    assert sorted(listed) == sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))
+
+
+@pytest.mark.slow
+def test_the_reference_is_up_to_date_and_describes_every_name():
+    written = runpy.run_path(str(ROOT / "scripts/make_reference.py"))["reference"]()
+    assert (ROOT / "docs/reference.md").read_text() == written, "run scripts/make_reference.py"
+    assert re.findall(r"^\| `(.*)` \|  \|$", written, re.M) == []

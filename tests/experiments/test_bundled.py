@@ -153,6 +153,8 @@ def test_a_wheel_has_every_file_and_loads_its_own_data(tmp_path):
         "workbench": "workbench",
         "controllers": "controllers",
         "datasets": "workbench/_datasets",
+        "docs": "workbench/_docs",
+        "notebooks": "workbench/_notebooks",
         "wit": "workbench/_wit",
     }
     expected = set()
@@ -161,7 +163,7 @@ def test_a_wheel_has_every_file_and_loads_its_own_data(tmp_path):
         shutil.copytree(ROOT / folder, copy, ignore=shutil.ignore_patterns("__pycache__", ".*"))
         files = filter(Path.is_file, copy.rglob("*"))
         expected |= {f"{place}/{file.relative_to(copy).as_posix()}" for file in files}
-    for name in ("pyproject.toml", "README.md"):
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
     python("-c", "from setuptools.build_meta import build_wheel; build_wheel('dist')", cwd=source)
     with zipfile.ZipFile(next(source.glob("dist/*.whl"))) as wheel:

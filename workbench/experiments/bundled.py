@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from workbench import shipped
 from workbench.constraints.grammar.grammar import Grammar
 from workbench.constraints.schema.schema import JsonSchema
 from workbench.errors import InputError
@@ -13,7 +14,7 @@ from workbench.experiments.reading.dataset import read_dataset
 if TYPE_CHECKING:
     import pandas as pd
 
-_PACKAGE = Path(__file__).resolve().parent.parent
+_ROOT = shipped.folder("datasets")
 
 
 def load_dataset(name: str) -> "pd.DataFrame":
@@ -29,26 +30,20 @@ def dataset_card(name: str) -> str:
 def load_grammar(name: str) -> Grammar:
     """A bundled grammar, such as "sql". A bare name is the Lark file; "json.gbnf" is the other."""
     hint = "For a file of your own, give its text to wb.Grammar"
-    file = _find("grammar", name, _root() / "grammars", (".lark", ".gbnf"), hint)
+    file = _find("grammar", name, _ROOT / "grammars", (".lark", ".gbnf"), hint)
     return Grammar(file.read_text("utf-8"), "gbnf" if file.suffix == ".gbnf" else "lark")
 
 
 def load_schema(name: str) -> JsonSchema:
     """A bundled JSON Schema, such as "extraction"."""
     hint = "For a file of your own, give json.loads of its text to wb.JsonSchema"
-    file = _find("schema", name, _root() / "schemas", (".json",), hint)
+    file = _find("schema", name, _ROOT / "schemas", (".json",), hint)
     return JsonSchema(json.loads(file.read_text("utf-8")))
 
 
 def _dataset(name: str) -> Path:
     hint = "wb.read_dataset reads a file of your own; nothing is downloaded from a hub"
-    return _find("dataset", name, _root(), (".jsonl",), hint)
-
-
-def _root() -> Path:
-    """A wheel has the data inside the package, since the name `datasets` is Hugging Face's."""
-    installed = _PACKAGE / "_datasets"
-    return installed if installed.is_dir() else _PACKAGE.parent / "datasets"
+    return _find("dataset", name, _ROOT, (".jsonl",), hint)
 
 
 def _find(kind: str, name: object, folder: Path, suffixes: tuple[str, ...], hint: str) -> Path:

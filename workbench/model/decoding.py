@@ -18,8 +18,10 @@ from workbench.model.pool import KVPool
 from workbench.model.runner import Batch, Indices
 
 _ROWS_A_SPAN = 8
-_MOST_WORK = 5_000_000
-"""The rows' positions summed, times the queries' width. Past it torch wins, on several cores."""
+_MOST_WORK = 24_000_000
+"""The rows' positions summed, times the queries' width and torch's threads. The loops use one."""
+_LONG_PATH, _FEW_ROWS = 512, 4
+"""Each row reads its path anew, which for a long one is from memory; torch reads a prefix once."""
 
 
 def can_run(blocks: Sequence[Block]) -> bool:
@@ -31,10 +33,13 @@ def can_run(blocks: Sequence[Block]) -> bool:
 
 def suits(batch: Batch, block: Block) -> bool:
     """Whether the batch is a small step. A first pass never is, so it need not wait for Numba."""
-    starts_a_sequence = 0 in batch.positions
-    if starts_a_sequence or len(batch.tokens) > _ROWS_A_SPAN * len(batch.spans):
+    rows, starts_a_sequence = len(batch.tokens), 0 in batch.positions
+    if starts_a_sequence or rows > _ROWS_A_SPAN * len(batch.spans):
         return False
-    return bool(batch.positions.sum() * block.heads * block.dim <= _MOST_WORK)
+    keys = int(batch.positions.sum())
+    if rows > _FEW_ROWS and keys > rows * _LONG_PATH:
+        return False
+    return bool(keys * block.heads * block.dim * max(2, torch.get_num_threads()) <= _MOST_WORK)
 
 
 def _visible_slots(batch: Batch, window: int | None) -> tuple[Indices, Indices]:

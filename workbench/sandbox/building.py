@@ -8,6 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TypedDict
 
+from workbench import shipped
 from workbench.errors import FileError
 from workbench.sandbox import cache
 from workbench.sandbox.process import require
@@ -21,7 +22,7 @@ MODULES = (
 )
 """A guest has no files, so it has only the modules that were imported when it was built."""
 
-_HERE = Path(__file__).parent
+_HERE, _WIT = Path(__file__).parent, shipped.folder("wit") / "controller.wit"
 _BAKED = """
 import contextlib, importlib
 PROGRAM = {program!r}
@@ -87,12 +88,6 @@ def build(program: Program) -> bytes:
     return _componentize(program, imports_of(program), program["file"])
 
 
-def wit_file() -> Path:
-    """A wheel has it inside the package."""
-    installed = _HERE.parent / "_wit"
-    return (installed if installed.is_dir() else _HERE.parent.parent / "wit") / "controller.wit"
-
-
 def _componentize(program: Program | None, modules: list[str], name: str) -> bytes:
     packages, sources = require("componentize_py"), sorted((_HERE / "guest").glob("*.py"))
     extra = {one for one in modules if one not in MODULES} - {"collections.abc", "os.path"}
@@ -109,7 +104,7 @@ def _componentize(program: Program | None, modules: list[str], name: str) -> byt
         command = [sys.executable, "-I", "-S", "-c", _COMPONENTIZE, str(packages)]
         command += [
             "-d",
-            str(wit_file()),
+            str(_WIT),
             "-w",
             "controller",
             "componentize",
@@ -121,5 +116,5 @@ def _componentize(program: Program | None, modules: list[str], name: str) -> byt
         if problem := cache.run_slowly(command, f"building {name}", cwd=app, env=environment):
             raise FileError(f"componentize-py could not build {name}: {problem}")
 
-    texts = [file.read_bytes() for file in (*sources, wit_file())]
+    texts = [file.read_bytes() for file in (*sources, _WIT)]
     return cache.cached([*texts, baked, version("componentize-py")], ".wasm", make).read_bytes()

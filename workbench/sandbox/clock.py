@@ -20,11 +20,11 @@ class Clock:
         self.allowed = self.deadline = 0.0
         """The seconds that the present call has, and when they end."""
 
-    @contextmanager
-    def call(self) -> Iterator[None]:
+    def start(self) -> None:
         self.allowed = max(0.0, min(self._limits.step_seconds, self._left))
         self.deadline = monotonic() + self.allowed
-        yield
+
+    def stop(self) -> None:
         self._left -= self.allowed - (self.deadline - monotonic())
 
     def overrun(self) -> LimitError:

@@ -4,11 +4,9 @@ import itertools
 import re
 import sys
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from time import monotonic
-from typing import Any
+from typing import Any, NoReturn
 
 from workbench.control.actions import Action
 from workbench.control.view import SequenceView
@@ -34,49 +32,57 @@ class GuestRun:
         self._numbers, self._finished = itertools.count(), list[int]()
         self._log, self._printed, self._started = "", 0, False
         weakref.finalize(self, self._worker.give_back).atexit = False
-        with self._containing():
-            load = ["load", _LOAD_SECONDS, str(compiled), limits.memory_mib << 20]
-            channel.send(self._worker.connection, load)
-            case, problem = channel.receive(self._worker.connection, monotonic() + _LOAD_SECONDS)
-            if case != "done":
-                compiled.unlink(missing_ok=True)
-                raise ControllerError(
-                    f"it could not be loaded, and is compiled anew next time: {problem}"
-                )
+        try:
+            self._load(compiled)
+        except BaseException as cause:
+            self._fail(cause)
+
+    def _load(self, compiled: Path) -> None:
+        connection, memory = self._worker.connection, self._limits.memory_mib << 20
+        channel.send(connection, ["load", _LOAD_SECONDS, str(compiled), memory])
+        case, problem = channel.receive(connection, monotonic() + _LOAD_SECONDS)
+        if case != "done":
+            compiled.unlink(missing_ok=True)
+            raise ControllerError(f"it could not be loaded, and will be compiled anew: {problem}")
 
     def create(self, seq: SequenceView, arguments: str) -> int:
-        with self._calling(seq):
-            if not self._started:
-                self._call("start")
-                self._started = True
-            self._call("create", number := next(self._numbers), arguments)
+        self._host.seq = seq
+        if not self._started:
+            self._call("start")
+            self._started = True
+        self._call("create", number := next(self._numbers), arguments)
         return number
 
     def fork(self, number: int) -> int:
         """Of the controller that has just taken a step."""
-        with self._calling(self._host.seq):
-            self._call("fork", number, twin := next(self._numbers))
+        self._call("fork", number, twin := next(self._numbers))
         return twin
 
     def step(self, seq: SequenceView, number: int, kept: int, added: list[int]) -> Action:
+        self._host.seq = seq
         finished = [self._finished.pop() for _ in range(len(self._finished))]
         place = len(seq) - len(seq.generated), seq.branch
-        with self._calling(seq):
-            return self._host.action(*self._call("step", number, finished, kept, added, *place))
+        action: Action = self._call("step", number, finished, kept, added, *place)
+        return action
 
     def finish(self, number: int) -> None:
         """The collector calls this at any moment, so the guest is told with its next step."""
         self._finished.append(number)
 
-    @contextmanager
-    def _calling(self, seq: SequenceView) -> Iterator[None]:
-        self._host.seq = seq
-        with self._containing(), self._clock.call():
-            yield
-
     def _call(self, name: str, *arguments: object) -> Any:
+        try:
+            self._clock.start()
+            channel.send(self._worker.connection, [name, self._clock.allowed, *arguments])
+            result = self._serve()
+            result = self._host.action(*result) if name == "step" else result
+            self._clock.stop()
+        except BaseException as cause:
+            self._fail(cause)
+        return result
+
+    def _serve(self) -> Any:
+        """Answer the guest until it gives its result."""
         connection, clock = self._worker.connection, self._clock
-        channel.send(connection, [name, clock.allowed, *arguments])
         while True:
             match channel.receive(connection, clock.deadline, _MESSAGE_BYTES):
                 case "done", result:
@@ -105,18 +111,14 @@ class GuestRun:
             problem += f"\nIt has wb.SandboxLimits(memory_mib={self._limits.memory_mib})"
         return problem
 
-    @contextmanager
-    def _containing(self) -> Iterator[None]:
-        try:
-            yield
-        except BaseException as cause:
-            self._worker.kill()
-            if not isinstance(cause, Exception):
-                raise
-            error = self._as_error(cause)
-            log = f"\nThe end of its log:\n{self._log.rstrip()}" if self._log.strip() else ""
-            kind = LimitError if isinstance(error, LimitError) else ControllerError
-            raise kind(_harmless(f"{self._name}: {error!s:.{_MESSAGE_SHOWN}}{log}")) from None
+    def _fail(self, cause: BaseException) -> NoReturn:
+        self._worker.kill()
+        if not isinstance(cause, Exception):
+            raise cause
+        error = self._as_error(cause)
+        log = f"\nThe end of its log:\n{self._log.rstrip()}" if self._log.strip() else ""
+        kind = LimitError if isinstance(error, LimitError) else ControllerError
+        raise kind(_harmless(f"{self._name}: {error!s:.{_MESSAGE_SHOWN}}{log}")) from None
 
     def _as_error(self, cause: Exception) -> Exception:
         match cause:

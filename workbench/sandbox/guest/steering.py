@@ -7,8 +7,6 @@ import json
 import linecache
 import sys
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
@@ -22,21 +20,23 @@ from .view import SequenceView
 _MODULE = "sandboxed"
 
 
-@contextmanager
-def _reporting(doer: str) -> Iterator[None]:
-    """Turn an exception into the protocol's error, with the user's part of the traceback."""
-    try:
-        yield
-    except BaseException as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        own = traceback.format_list(
-            [one for one in frames if not one.filename.startswith("/")][-8:]
-        )
-        what = traceback.format_exception_only(error)
-        raise Err(f"{doer} raised {''.join([*what, *own]).rstrip()}") from None
-    finally:
+class _Reporting:
+    """Turns an exception into the protocol's error, with the user's part of the traceback."""
+
+    def __init__(self, doer: str) -> None:
+        self._doer = doer
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
         sys.stdout.flush()
         sys.stderr.flush()
+        if error is not None:
+            frames = traceback.extract_tb(error.__traceback__)
+            own = traceback.format_list([f for f in frames if not f.filename.startswith("/")][-8:])
+            what = traceback.format_exception_only(error)
+            raise Err(f"{self._doer} raised {''.join([*what, *own]).rstrip()}") from None
 
 
 def _module(file: str, source: str) -> ModuleType:
@@ -74,16 +74,16 @@ class Controller:
         given = json.loads(arguments)
         # A guest with no program baked in is given one: see `building.interpreter`.
         program = baked.PROGRAM or given.pop("")
-        with _reporting("loading it"):
+        with _Reporting("loading it"):
             module = _module(program["file"], program["source"])
         found = _find_class(module, program["class"])
-        with _reporting(f"{found.__name__}()"):
+        with _Reporting(f"{found.__name__}()"):
             return cls(found(**given), [])
 
     def step(self, kept: int, added: list[int], prompt: int, branch: list[int]) -> Any:
         self._tokens[kept:] = added
         view = SequenceView(self._tokens, prompt, tuple(branch))
-        with _reporting(f"{self._name}.step"):
+        with _Reporting(f"{self._name}.step"):
             action: object = self._inner.step(view)
             view.variables.store_changes()
             if isinstance(action, Action):
@@ -94,7 +94,7 @@ class Controller:
         )
 
     def fork(self) -> "Controller":
-        with _reporting(f"{self._name}.copy"):
+        with _Reporting(f"{self._name}.copy"):
             return Controller(self._inner.copy(), list(self._tokens))
 
 

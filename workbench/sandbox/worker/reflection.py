@@ -3,6 +3,7 @@
 Types never change, and the worker is a process of our own, so here each is read once.
 """
 
+from collections.abc import Callable
 from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
@@ -25,6 +26,21 @@ def remember_parts() -> None:
             cached = cached_property(vars(kind)[name].fget)
             cached.__set_name__(kind, name)
             setattr(kind, name, cached)
+    for kind in (component.OptionType, component.ResultType, component.VariantType):
+        for name in ("_cases", "_tagged"):
+            if method := getattr(kind, name, None):
+                setattr(kind, name, _once(method))
+
+
+def _once(method: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    key = f"known{method.__name__}"
+
+    def remembering(self: Any) -> Any:
+        if key not in vars(self):
+            vars(self)[key] = method(self)
+        return vars(self)[key]
+
+    return remembering
 
 
 def with_known_type(function: Any, store: Any) -> Any:

@@ -1,32 +1,21 @@
-"""The `workbench` command."""
+"""Run a sweep without a notebook, or go on with one. The exit status is 1 if any cell failed."""
 
 import argparse
 import runpy
 import signal
 import sys
-import traceback
 import warnings
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from workbench.errors import InputError, WorkbenchError, WorkbenchWarning
+from workbench.errors import InputError, WorkbenchWarning
 from workbench.experiments.results import Results
 from workbench.experiments.sweep import sweep
-from workbench.sandbox import building
-from workbench.trace.storage.atomic import write_atomically
 
-_FAILED_CELLS, _UNUSABLE, _INTERRUPTED = 1, 2, 130
+_FAILED_CELLS = 1
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="workbench", description="Steer language models.")
-    commands = parser.add_subparsers(required=True, metavar="command")
-    command = commands.add_parser(
-        "sweep",
-        help="run a sweep without a notebook",
-        description="Run a sweep, or go on with one. The exit status is 1 if any cell failed.",
-    )
+def add_arguments(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "experiment", type=Path, help="a Python file that sets `sweep` to wb.sweep's arguments"
     )
@@ -34,27 +23,6 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("--scheduler", metavar="ADDRESS", help="of a Dask cluster to run on")
     command.add_argument("--retry-failed", action="store_true", help="run failed cells again")
     command.add_argument("--quiet", action="store_true", help="show no progress bar")
-    command.set_defaults(run=_sweep)
-    command = commands.add_parser(
-        "build",
-        help="turn a Python controller into a WebAssembly component",
-        description="Turn a Python controller into a component. The file's code is not run.",
-    )
-    command.add_argument("source", type=Path, help="a Python file with a wb.Controller class")
-    command.add_argument("-o", "--output", type=Path, help="by default its name with .wasm")
-    command.add_argument("--class", dest="class_name", metavar="NAME", help="if it has several")
-    command.set_defaults(run=_build)
-    return parser
-
-
-def _build(arguments: argparse.Namespace) -> int:
-    output = arguments.output or arguments.source.with_suffix(".wasm")
-    if output.resolve() == arguments.source.resolve():
-        raise InputError(f"the component would replace its source, {output}")
-    program = building.read_program(arguments.source, arguments.class_name)
-    write_atomically(output, building.build(program))
-    print(f"wrote {output}; load it with wb.Sandboxed({str(output)!r})")
-    return 0
 
 
 def _read_experiment(path: Path) -> dict[str, Any]:
@@ -70,7 +38,7 @@ def _read_experiment(path: Path) -> dict[str, Any]:
     return given
 
 
-def _sweep(arguments: argparse.Namespace) -> int:
+def run(arguments: argparse.Namespace) -> int:
     # A batch system ends a job with SIGTERM, after which the finished cells should be written.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     given = _read_experiment(arguments.experiment)
@@ -101,18 +69,3 @@ def _report(results: Results, folder: object) -> int:
     if results.metrics:
         print(merge_intervals(results.summary()).to_string())
     return _FAILED_CELLS if results.table["error"].notna().any() else 0
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
-    try:
-        return int(arguments.run(arguments))
-    except (WorkbenchError, WorkbenchWarning) as error:
-        print(f"workbench: {error}", file=sys.stderr)
-        return _UNUSABLE
-    except Exception:  # in the user's file; Python's own status, 1, would say that a cell failed
-        traceback.print_exc()
-        return _UNUSABLE
-    except KeyboardInterrupt:
-        print("workbench: interrupted; the same command goes on from here", file=sys.stderr)
-        return _INTERRUPTED

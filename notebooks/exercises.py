@@ -1,0 +1,19 @@
+"""Checks that tell a student how far they are, and let the rest of the notebook run."""
+
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def checking() -> Iterator[None]:
+    """Print "Right." if the assertions inside hold, and otherwise the first one's message."""
+    try:
+        yield
+    except AssertionError as failure:
+        print(f"Not yet: {failure}")
+    except Exception as error:
+        line = traceback.extract_tb(error.__traceback__)[-1].line
+        print(f"Not yet: {type(error).__name__}: {error}\n    at: {line}")
+    else:
+        print("Right.")

@@ -1,0 +1,148 @@
+"""Write docs/reference.md from the public names and their docstrings.
+
+./run python scripts/make_reference.py
+"""
+
+import dataclasses
+import enum
+import inspect
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import controllers
+import workbench as wb
+
+PAGE = Path(__file__).parent.parent / "docs" / "reference.md"
+HEAD = """# Reference
+
+Every public name. These, the `workbench` command and the saved formats keep working in later releases;
+what is reached through the package's modules may change. `help(name)` has the whole docstring, and each heading
+links to the page that explains its names. `scripts/make_reference.py` writes this page.
+"""
+TOPICS = {
+    "[Models](models.md)": ("loaders", "lm", "engine.sequence"),
+    "[Controllers and scripts](controllers.md)": ("control",),
+    "[Constraints](constraints.md)": ("constraints",),
+    "[Sampling](sampling.md)": ("sampling",),
+    "[Text and tokens](text.md)": ("text",),
+    "[Runs](trace.md)": ("trace",),
+    "[Many runs at once](concurrency.md)": ("engine", "control.handle", "control.options"),
+    "[Contexts](contexts.md)": ("contexts",),
+    "[The sandbox](sandbox.md)": ("sandbox",),
+    "[Sweeps](sweeps.md), [datasets](datasets.md) and [ground truth](truth.md)": ("experiments",),
+    "[Metrics](metrics.md)": ("experiments.metrics",),
+    "[Views](inspector.md) and [labs](labs.md)": ("widgets",),
+    "[Errors](generating.md)": ("errors",),
+    "[Ready-made controllers](strategies.md)": ("controllers",),
+}
+"""The modules of each. The longest match wins."""
+ALIASES = {
+    "wb.Action": ("control", "Any of `Sample`, `Splice`, `Fork`, `Wait` and `Stop`."),
+    "wb.Stage": ("sampling", "Any callable `(logits, context) -> logits`."),
+}
+"""Types that have no docstring."""
+
+
+def public_names() -> Iterator[tuple[str, Any]]:
+    modules = {"wb": wb, "wb.metrics": wb.metrics, "controllers": controllers}
+    for prefix, module in modules.items():
+        lazy = wb._WIDGETS if module is wb else ()
+        for name in sorted([*module.__all__, *lazy], key=str.lower):
+            if not inspect.ismodule(value := getattr(module, name)):
+                yield f"{prefix}.{name}", value
+
+
+def topic_of(module: str) -> str:
+    own = module.removeprefix("workbench.") + "."
+    matches = (
+        (m, topic) for topic, all_ in TOPICS.items() for m in all_ if own.startswith(m + ".")
+    )
+    return max(matches, key=lambda match: len(match[0]))[1]
+
+
+def parameters(value: Any) -> str:
+    def shown(parameter: inspect.Parameter) -> str:
+        bare = str(parameter.replace(annotation=parameter.empty, default=parameter.empty))
+        default = parameter.default
+        is_simple = isinstance(default, str | int | float | None) or default == ()
+        return (
+            bare if default is parameter.empty else f"{bare}={repr(default) if is_simple else '…'}"
+        )
+
+    listed = inspect.signature(value).parameters.values()
+    return f"({', '.join(shown(one) for one in listed if one.name != 'self')})"
+
+
+def summary(value: Any) -> str:
+    text = value.__doc__ or ""
+    if text.startswith(f"{getattr(value, '__name__', '')}("):  # a dataclass's stand-in
+        return ""
+    return " ".join(re.split(r"\n\s*\n", text)[0].split())
+
+
+def members(kind: type) -> Iterator[str]:
+    """Those that it, or a base of ours that is not listed itself, defines."""
+    if issubclass(kind, enum.Enum):
+        yield from (f"`{member.value}`" for member in kind)
+        return
+    if dataclasses.is_dataclass(kind) and kind.__name__ in RESULTS:
+        yield from (f"`{field.name}`" for field in dataclasses.fields(kind) if field.name[0] != "_")
+    for name, member in vars(kind).items():
+        if name.startswith("_") or f"{kind.__name__}.{name}" in INTERNAL:
+            continue
+        if isinstance(member, property | cached_property):
+            yield f"`{name}`"
+        elif inspect.isroutine(member):
+            wait = "await " * inspect.iscoroutinefunction(member)
+            yield f"`{wait}{name}{parameters(getattr(kind, name))}`"
+
+
+RESULTS = {
+    "Cell",
+    "Detection",
+    "Explanation",
+    "Output",
+    "Run",
+    "Ticket",
+    "Truth",
+    "Usage",
+    "Verdict",
+}
+GIVEN = RESULTS | {
+    *("ConstraintState", "Conversation", "Debugger", "Generated", "Handle", "LM", "Label", "Odds"),
+    *("Results", "ScriptSequence", "Selection", "Sequence", "SequenceView", "StageContext"),
+    *("Unsaved", "Vocabulary", "Writer"),
+}
+"""The workbench makes these, so their constructors are not public."""
+INTERNAL = {"Constraint.matcher", "Limits.check", "SandboxLimits.overrun", "Writer.open"}
+
+
+def row(name: str, value: Any) -> str:
+    is_class = isinstance(value, type)
+    bare = is_class and (
+        value.__name__ in GIVEN
+        or issubclass(value, BaseException | enum.Enum)
+        or inspect.isabstract(value)
+    )
+    called = name if bare else name + parameters(value)
+    listed = ", ".join(members(value)) if is_class else ""
+    text = "<br>".join(filter(None, [summary(value), listed]))
+    return f"| `{called}` | {text.replace('|', chr(92) + '|')} |"
+
+
+def reference() -> str:
+    rows: dict[str, list[str]] = {topic: [] for topic in TOPICS}
+    for name, value in public_names():
+        if name in ALIASES:
+            rows[topic_of(ALIASES[name][0])].append(f"| `{name}` | {ALIASES[name][1]} |")
+        else:
+            rows[topic_of(value.__module__)].append(row(name, value))
+    tables = ([f"\n## {topic}\n", "| Name | |", "|---|---|", *own] for topic, own in rows.items())
+    return HEAD + "".join("\n".join(table) + "\n" for table in tables)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(reference(), "utf-8")
