@@ -4,7 +4,7 @@ import { html } from "./dom.js";
 import { meter, table } from "./figures.js";
 
 /** A row's cell that does something. With no `click`, it is plain text. */
-export function action(label, click, title) {
+function action(label, click, title) {
   if (!click) return label;
   return html("button", { class: "wb-link", type: "button", click, title }, label);
 }

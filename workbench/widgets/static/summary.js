@@ -3,7 +3,7 @@ import { endingBadge } from "./chips.js";
 import { colouringNames } from "./colours.js";
 import { factList, html, panel, refill } from "./dom.js";
 
-export function colourChoice(view) {
+function colourChoice(view) {
   const change = () => {
     view.model.set("colour_by", select.value);
     view.model.save_changes();

@@ -8,7 +8,7 @@
 // So a run that backtracks a hundred times is still one flow, and not indented a hundred times.
 
 export const LINE = 26;
-export const JOINT = 26;
+const JOINT = 26;
 const GAP = 2;
 const NARROWEST = 260;
 const ASIDE_ROOM = 130;

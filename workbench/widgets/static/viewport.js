@@ -9,12 +9,12 @@ export class Viewport {
   zoom = 1;
   #size = [0, 0];
 
-  /** `onMove(zoomed)` is called when another part of the content comes into view. */
+  /** `onMove()` is called when another part of the content comes into view. */
   constructor(content, onMove) {
     Object.assign(this, { content, onMove });
     this.sizer = html("div", { class: "wb-sizer" }, content);
     this.element = html("div", { class: "wb-viewport" }, this.sizer);
-    this.element.addEventListener("scroll", () => onMove(false));
+    this.element.addEventListener("scroll", () => onMove());
     this.element.addEventListener("pointerdown", (event) => this.#drag(event));
     this.element.addEventListener("wheel", (event) => this.#pinch(event), { passive: false });
   }
@@ -47,7 +47,7 @@ export class Viewport {
     this.resize();
     const growth = this.zoom - before;
     this.element.scrollTo(scrollLeft + x * growth, scrollTop + y * growth);
-    this.onMove(true);
+    this.onMove();
   }
 
   /** The zoom at which all of the content is in view. */

@@ -1,8 +1,8 @@
 // What a constraint allows next: in its own terms, and as tokens.
 import { visibleLabel } from "../chips.js";
 import { button, html } from "../dom.js";
-import { count, percent } from "../figures.js";
-import { chipRow, note, plural, tokenChip } from "./parts.js";
+import { count, counted, percent } from "../figures.js";
+import { chipRow, note, tokenChip } from "./parts.js";
 
 function row(name, ...content) {
   return [html("dt", {}, name), html("dd", { "data-fact": name }, content)];
@@ -37,7 +37,7 @@ export function nextFacts({ expected, place, may_end, forced, forced_tokens }, l
 }
 
 export function tokenCount({ count: allowed, size }) {
-  const share = `of ${plural(size, "token")} (${percent(allowed / size)})`;
+  const share = `of ${counted(size, "token")} (${percent(allowed / size)})`;
   return [html("b", { class: "wb-count" }, count(allowed)), html("span", {}, share)];
 }
 

@@ -4,13 +4,18 @@ import { nextFacts, tokenCount, tokenLists } from "./allowed.js";
 import { automatonPicture, centreCurrent } from "./automaton.js";
 import { Editor } from "./editor.js";
 import { Link } from "./link.js";
-import { labHeader, note, problemBox, queryBox, setValue, showProblem } from "./parts.js";
+import {
+  body,
+  labHeader,
+  legend,
+  note,
+  problemBox,
+  queryBox,
+  setValue,
+  showProblem,
+} from "./parts.js";
 
 const SIGNS = { complete: "✓", incomplete: "…" };
-
-function body(...children) {
-  return html("div", { class: "wb-body" }, children);
-}
 
 function sourcePanel({ kinds }, link) {
   let kind;
@@ -54,13 +59,13 @@ function textPanel(link) {
     refill(partial, `Then ${scene.partial}, the start of a character.`);
     showProblem(problem, verdict?.problem);
   }
-  const aside = html("div", { class: "wb-legend" }, status, clear);
+  const aside = legend(status, clear);
   return { node: panel("typed", "Text", aside, body(editor.node, partial, problem)), draw };
 }
 
 function automatonPanel() {
-  const [box, legend] = [body(), html("div", { class: "wb-legend" })];
-  const node = panel("automaton", "Automaton", legend, box);
+  const [box, key] = [body(), legend()];
+  const node = panel("automaton", "Automaton", key, box);
   // The first scene comes before the widget is on the page, where nothing can be measured.
   const observer = new ResizeObserver(() => centreCurrent(box));
   observer.observe(box);
@@ -69,7 +74,7 @@ function automatonPanel() {
     if (!automaton) return;
     const { scrollLeft, scrollTop } = box;
     const cut = automaton.states.some((state) => state.unexplored);
-    refill(legend, `● the text is here   ◎ it may end here${cut ? "   … not drawn further" : ""}`);
+    refill(key, `● the text is here   ◎ it may end here${cut ? "   … not drawn further" : ""}`);
     refill(box, automatonPicture(automaton));
     box.scrollTo(scrollLeft, scrollTop);
     centreCurrent(box);
@@ -80,14 +85,14 @@ function automatonPanel() {
 function resultPanels(link) {
   const query = queryBox("Search, or ask why a token is refused", link);
   const [facts, total, lists] = [body(), html("div", { class: "wb-total" }), html("div")];
-  const where = html("div", { class: "wb-legend" });
+  const where = legend();
   const automaton = automatonPanel();
   function ask({ id, label }) {
     // An id is exact where a label is not: it may hold white space or escapes.
     query.value = /^ ?[^\s\\]+$/.test(label) ? label : `#${id}`;
     query.dispatchEvent(new Event("input"));
   }
-  const hint = html("div", { class: "wb-legend" }, "click a token to append it");
+  const hint = legend("click a token to append it");
   const search = html("div", { class: "wb-search" }, total, query);
   const node = html(
     "div",

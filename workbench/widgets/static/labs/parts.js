@@ -1,7 +1,6 @@
 // Small parts that the labs share.
 import { visibleLabel } from "../chips.js";
 import { factList, html, refill } from "../dom.js";
-import { count } from "../figures.js";
 
 export function labHeader(title, facts) {
   const busy = html("span", { class: "wb-busy wb-note" }, "Waiting for the kernel…");
@@ -25,12 +24,16 @@ export function chipRow(...chips) {
   return html("div", { class: "wb-chips" }, chips);
 }
 
-export function note(...words) {
-  return html("div", { class: "wb-note" }, words);
+export function body(...children) {
+  return html("div", { class: "wb-body" }, children);
 }
 
-export function plural(number, noun) {
-  return `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+export function legend(...children) {
+  return html("div", { class: "wb-legend" }, children);
+}
+
+export function note(...words) {
+  return html("div", { class: "wb-note" }, words);
 }
 
 export function problemBox() {

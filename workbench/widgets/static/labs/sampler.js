@@ -3,16 +3,8 @@ import { button, html, mountFrame, panel, refill } from "../dom.js";
 import { barChart, funnelLevels } from "./bars.js";
 import { rankCurve } from "./curve.js";
 import { Link } from "./link.js";
-import { labHeader, note, queryBox, setValue, tokenChip } from "./parts.js";
+import { body, labHeader, legend, note, queryBox, setValue, tokenChip } from "./parts.js";
 import { stageList } from "./stages.js";
-
-function body(...children) {
-  return html("div", { class: "wb-body" }, children);
-}
-
-function legend(...children) {
-  return html("div", { class: "wb-legend" }, children);
-}
 
 function stagesPanel(link) {
   const stages = stageList(link);

@@ -1,7 +1,8 @@
 // A text in three rows that line up: its characters, their bytes, and the tokens that hold those.
 import { visibleLabel } from "../chips.js";
 import { html } from "../dom.js";
-import { chipRow, note, plural } from "./parts.js";
+import { counted } from "../figures.js";
+import { chipRow, note } from "./parts.js";
 
 function tokenCard({ id, label, control, place, span }, { split, tailFrom }) {
   const looks = [
@@ -47,7 +48,7 @@ export function spellingRows({ groups, hidden, tail_from, dropped, added }) {
       "div",
       { class: "wb-groups" },
       groups.map((own) => group(own, tail_from)),
-      hidden > 0 && note(`and ${plural(hidden, "more token")}`),
+      hidden > 0 && note(`and ${counted(hidden, "more token")}`),
     ),
     changeList(
       "wb-error wb-drops",

@@ -1,9 +1,18 @@
 // The token lab: a text's tokens, and what healing does at its end.
 import { factList, html, mountFrame, panel, refill } from "../dom.js";
-import { count, meter, percent } from "../figures.js";
+import { count, counted, meter, percent } from "../figures.js";
 import { Editor } from "./editor.js";
 import { Link } from "./link.js";
-import { chipRow, labHeader, note, plural, problemBox, showProblem, tokenChip } from "./parts.js";
+import {
+  body,
+  chipRow,
+  labHeader,
+  legend,
+  note,
+  problemBox,
+  showProblem,
+  tokenChip,
+} from "./parts.js";
 import { spellingLegend, spellingRows } from "./spelling.js";
 
 const chips = (tokens, look) => tokens.map((token) => tokenChip(token, look));
@@ -27,7 +36,7 @@ function healingRows({ cut, kept, tail, rows }) {
   return html(
     "dl",
     {},
-    html("dt", {}, `takes back ${plural(tail.length, "token")}`),
+    html("dt", {}, `takes back ${counted(tail.length, "token")}`),
     html(
       "dd",
       { class: "wb-taken" },
@@ -45,8 +54,8 @@ function continuations(name, title, rows, editor) {
   };
   const list = html("div", { class: "wb-continuations" }, rows.map(row));
   const none = note("The model gives no such token a chance.");
-  const hint = html("div", { class: "wb-legend" }, "click a token to go on with it");
-  return panel(name, title, hint, html("div", { class: "wb-body" }, rows.length ? list : none));
+  const hint = legend("click a token to go on with it");
+  return panel(name, title, hint, body(rows.length ? list : none));
 }
 
 function render({ model, el }) {
@@ -55,11 +64,11 @@ function render({ model, el }) {
   const link = new Link(model, frame);
   const editor = new Editor("The text", (text) => link.edit("text", { text }));
   const [counts, problem, unchanged] = [html("div"), problemBox(), note()];
-  const [spelled, healed] = [html("div", { class: "wb-body" }), html("div", { class: "wb-body" })];
+  const [spelled, healed] = [body(), body()];
   const spelling = panel("spelling", "Characters, bytes, tokens", spellingLegend(), spelled);
   const healing = panel("healing", "Healing", unchanged, healed);
   const predictions = html("div", { class: "wb-pair" });
-  const typed = html("div", { class: "wb-body" }, editor.node, problem);
+  const typed = body(editor.node, problem);
   editor.area.placeholder = "Type here: numbers, accents, emoji, or a space at the end";
   frame.append(panel("typed", "Text", counts, typed), spelling, healing, predictions);
 
@@ -67,7 +76,7 @@ function render({ model, el }) {
     editor.show(scene.text, settled);
     showProblem(problem, scene.error);
     const sizes = Object.entries(scene.spelling?.counts ?? {});
-    refill(counts, factList(sizes.map(([noun, number]) => plural(number, noun))));
+    refill(counts, factList(sizes.map(([noun, number]) => counted(number, noun))));
     spelling.hidden = !scene.spelling;
     healing.hidden = !scene.spelling?.counts.token;
     refill(spelled, scene.spelling && spellingRows(scene.spelling));

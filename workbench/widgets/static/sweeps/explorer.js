@@ -1,8 +1,8 @@
 // The explorer's upper half. The inspector below it is a widget of its own.
 import { button, factList, html, mountFrame, refill } from "../dom.js";
-import { count } from "../figures.js";
+import { count, counted } from "../figures.js";
 import { Link } from "../labs/link.js";
-import { plural, problemBox, showProblem } from "../labs/parts.js";
+import { problemBox, showProblem } from "../labs/parts.js";
 import { Cells, formatNumber } from "./cells.js";
 import { familyMark } from "./marks.js";
 import { Rows } from "./rows.js";
@@ -44,10 +44,10 @@ function header(cells, onFilter) {
   });
   const [models, strategies] = [cells.model.labels, cells.strategy.labels.length];
   const facts = [
-    models.length === 1 ? models[0] : plural(models.length, "model"),
-    plural(cells.size, "cell"),
+    models.length === 1 ? models[0] : counted(models.length, "model"),
+    counted(cells.size, "cell"),
     strategies === 1 ? "1 strategy" : `${count(strategies)} strategies`,
-    plural(cells.seed.labels.length, "seed"),
+    counted(cells.seed.labels.length, "seed"),
   ];
   const filters = html("div", { class: "wb-filters" }, "strategy", choice, failures > 0 && failed);
   return html("header", { class: "wb-header" }, html("b", {}, "Sweep"), factList(facts), filters);
