@@ -9,17 +9,17 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from workbench.experiments.distance import Distances
-from workbench.widgets.figures import NotebookFigure
 from workbench.widgets.formats import shorten
+from workbench.widgets.palette import BLUE, GREEN, INK, ORANGE, PURPLE, SKY, VERMILION
+from workbench.widgets.plotting import NotebookFigure, plain
 
 _TEXTS_SHOWN = 8
-_COLOURS = ("#d55e00", "#0072b2", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333")
+_COLOURS = (VERMILION, BLUE, GREEN, PURPLE, ORANGE, SKY, INK)
 _MARKERS = "os^Dv<>PX"
 
 
-def _plain(text: str) -> str:
-    """Between two dollar signs, matplotlib would read mathematics."""
-    return shorten(text, 24).replace("$", r"\$")
+def _label(text: str) -> str:
+    return plain(shorten(text, 24))
 
 
 def distance_figure(distances: Distances) -> Figure:
@@ -35,13 +35,13 @@ def distance_figure(distances: Distances) -> Figure:
         handles += texts.plot(shown[name], rows + offset, marker, color=colour, ms=4, clip_on=False)
         row = distances.table.loc[name]
         costs.plot(row["tokens"], row["total_variation"], marker, color=colour, ms=7, clip_on=False)
-    texts.set_yticks(rows, [_plain(repr(text)) for text in shown.index], family="monospace")
+    texts.set_yticks(rows, [_label(repr(text)) for text in shown.index], family="monospace")
     texts.set(xlabel="share of the answers", xlim=(0, None), ylim=(len(rows) - 0.5, -0.5))
     texts.xaxis.set_major_formatter(PercentFormatter(1))
     _frame_costs(costs, distances)
     for axes in (texts, costs):
         axes.spines[["top", "right"]].set_visible(False)
-    labels = ["truth", *map(_plain, names)]
+    labels = ["truth", *map(_label, names)]
     figure.legend(handles, labels, loc="outside right upper", frameon=False)
     return figure
 

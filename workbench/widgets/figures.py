@@ -1,7 +1,5 @@
 """The inspector's charts as matplotlib figures."""
 
-import io
-import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -14,21 +12,11 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from workbench.errors import InputError, check_integer
 from workbench.trace.records import PHASES, TokenKind, TokenRecord
 from workbench.trace.run import Run
+from workbench.widgets.palette import BLUE, GREEN, INK, ORANGE, PURPLE, SKY, VERMILION
+from workbench.widgets.plotting import NotebookFigure, finite
 
-# Okabe and Ito's colours, which suit any colour vision.
-_ORANGE, _PURPLE, _GREEN, _INK = "#e69f00", "#cc79a7", "#009e73", "#333333"
-_VERMILION = "#d55e00"
-_PHASE_COLOURS = ("#999999", _PURPLE, _GREEN, "#56b4e9", _ORANGE, "#0072b2")
+_PHASE_COLOURS = ("#999999", PURPLE, GREEN, SKY, ORANGE, BLUE)
 _PHASE_HATCHES = ("", "////", "\\\\\\\\", "", "....", "xxxx")
-
-
-class NotebookFigure(Figure):
-    """Shows in a notebook without pyplot, whose global state is the user's."""
-
-    def _repr_png_(self) -> bytes:
-        buffer = io.BytesIO()
-        self.savefig(buffer, format="png", dpi=110)
-        return buffer.getvalue()
 
 
 class _Tokens:
@@ -44,21 +32,20 @@ class _Tokens:
         )
 
     def column(self, name: str) -> np.ndarray:
-        values = np.array([getattr(record, name) for record in self.records], dtype=float)
-        return np.where(np.isfinite(values), values, math.nan)
+        return finite([getattr(record, name) for record in self.records])
 
 
 def _logprob(axes: Axes, run: Run, tokens: _Tokens) -> None:
     surprise, drawn = -tokens.column("logprob"), ~np.isnan(tokens.column("draw"))
     for name, own, colour, hatch in (
-        ("drawn", drawn, _ORANGE, ""),
-        ("forced", ~drawn, _PURPLE, "////"),
+        ("drawn", drawn, ORANGE, ""),
+        ("forced", ~drawn, PURPLE, "////"),
     ):
         if (shown := own & ~np.isnan(surprise)).any():
             x, widths = tokens.centres[shown], 0.8 * tokens.widths[shown]
             axes.bar(x, surprise[shown], widths, color=colour, hatch=hatch, label=name)
     axes.plot(
-        tokens.centres, tokens.column("entropy"), ".-", color=_INK, lw=1, ms=3, label="entropy"
+        tokens.centres, tokens.column("entropy"), ".-", color=INK, lw=1, ms=3, label="entropy"
     )
     axes.set_ylabel("\N{MINUS SIGN}logprob (nats)")
     _legend(axes)
@@ -70,11 +57,11 @@ def _mask(axes: Axes, run: Run, tokens: _Tokens) -> None:
     axes.set_yscale("log")
     axes.set_ylim(0.5, 1.5 * np.nanmax([10, *tokens.column("vocab_size")]))
     x, widths = tokens.centres[shown], 0.8 * tokens.widths[shown]
-    axes.bar(x, sizes[shown], widths, color=_GREEN, alpha=0.6, label="mask size")
+    axes.bar(x, sizes[shown], widths, color=GREEN, alpha=0.6, label="mask size")
     axes.set_ylabel("tokens allowed")
     kept = axes.twinx()
     kept.plot(
-        x, tokens.column("mask_kept")[shown], ".-", color=_INK, lw=1, ms=3, label="probability kept"
+        x, tokens.column("mask_kept")[shown], ".-", color=INK, lw=1, ms=3, label="probability kept"
     )
     kept.set(ylim=(0, 1.05), ylabel="probability kept")
     kept.yaxis.set_major_formatter(PercentFormatter(1))
@@ -99,7 +86,7 @@ def _latency(axes: Axes, run: Run, tokens: _Tokens) -> None:
     steps = run.step_records[: tokens.steps]
     if preempted := [i for i, s in enumerate(steps) if s.queue and s.queue.preempted_tokens]:
         zeros = [0] * len(preempted)
-        axes.plot(preempted, zeros, "^", color=_VERMILION, clip_on=False, label="preempted")
+        axes.plot(preempted, zeros, "^", color=VERMILION, clip_on=False, label="preempted")
     axes.set_ylabel("latency (ms)")
     _legend(axes)
 

@@ -6,10 +6,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from workbench.experiments.results import Results
-from workbench.widgets.figures import NotebookFigure
+from workbench.widgets.plotting import NotebookFigure, finite
 from workbench.widgets.sweeps import drawing
 from workbench.widgets.sweeps.checks import check_metric, check_results
-from workbench.widgets.sweeps.drawing import Entry, finite, label
+from workbench.widgets.sweeps.drawing import Entry, label
 from workbench.widgets.sweeps.looks import looks_of
 
 _MOST_MARKERS = 16

@@ -14,10 +14,10 @@ from matplotlib.figure import Figure
 
 from workbench.errors import InputError
 from workbench.experiments.results import Results
-from workbench.widgets.figures import NotebookFigure
+from workbench.widgets.plotting import NotebookFigure, finite
 from workbench.widgets.sweeps import drawing
 from workbench.widgets.sweeps.checks import check_choice, check_metric, check_results
-from workbench.widgets.sweeps.drawing import Entry, finite, label
+from workbench.widgets.sweeps.drawing import Entry, label
 from workbench.widgets.sweeps.looks import MARKERS, Look, looks_of
 
 _DASHES = ((0, (4, 2)), (0, (1, 1.5)), (0, (5, 1.5, 1, 1.5)))

@@ -13,8 +13,9 @@ from numpy.typing import ArrayLike
 
 from workbench.experiments.results import Results
 from workbench.trace.summary import printable
+from workbench.widgets.palette import MUTED
+from workbench.widgets.plotting import finite, plain
 
-INK, MUTED = "#333333", "#666666"
 WIDTH = 6.5
 """In inches: the text of a one-column paper."""
 Entry = tuple[Any, str]
@@ -30,22 +31,11 @@ def described(results: Results, scores: pd.DataFrame) -> pd.DataFrame:
     return firsts.set_index(list(scores.index.names), drop=False).loc[scores.index]
 
 
-def finite(values: ArrayLike) -> np.ndarray:
-    """With NaN for infinities, which have no place on an axis."""
-    numbers = np.asarray(values, dtype=float)
-    return np.where(np.isfinite(numbers), numbers, np.nan)
-
-
 def clipped(text: object, limit: int = 40) -> str:
     """On one line, and without its middle if it is long, since names often differ at the end."""
     line = printable(str(text)).replace("\n", r"\n").replace("\t", r"\t")
     half = limit // 2
     return line if len(line) <= limit else f"{line[:half]}…{line[1 - half :]}"
-
-
-def plain(text: str) -> str:
-    """Between two dollar signs, matplotlib would read mathematics."""
-    return text.replace("$", r"\$")
 
 
 def label(text: object, limit: int = 40) -> str:

@@ -10,10 +10,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from workbench.experiments.results import Results
-from workbench.widgets.figures import NotebookFigure
+from workbench.widgets.palette import INK, MUTED
+from workbench.widgets.plotting import NotebookFigure, finite
 from workbench.widgets.sweeps import drawing
 from workbench.widgets.sweeps.checks import check_metric, check_results
-from workbench.widgets.sweeps.drawing import INK, MUTED, finite, label
+from workbench.widgets.sweeps.drawing import label
 from workbench.widgets.sweeps.looks import looks_of
 
 _POINTS_A_CHARACTER = 4.6

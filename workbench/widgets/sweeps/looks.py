@@ -4,9 +4,10 @@ import itertools
 from collections.abc import Iterable
 from typing import NamedTuple
 
-# Okabe and Ito's colours suit any colour vision. Grey and brown stand in for their black and
-# yellow, which would vanish in one theme or the other.
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#808080", "#a6761d")
+from workbench.widgets.palette import BLUE, GREEN, ORANGE, PURPLE, SKY, VERMILION
+
+# Grey and brown stand in for Okabe and Ito's black and yellow, which each vanish in one theme.
+COLOURS = (BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, "#808080", "#a6761d")
 MARKERS = "os^Dv"
 """Five against eight colours, so that forty families differ."""
 

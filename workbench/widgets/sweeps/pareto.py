@@ -12,10 +12,11 @@ from matplotlib.lines import Line2D
 from workbench.errors import InputError
 from workbench.experiments.pareto import LOWER_IS_BETTER, pareto_front
 from workbench.experiments.results import Results
-from workbench.widgets.figures import NotebookFigure
+from workbench.widgets.palette import INK, MUTED
+from workbench.widgets.plotting import NotebookFigure, finite
 from workbench.widgets.sweeps import drawing
 from workbench.widgets.sweeps.checks import check_metric, check_results
-from workbench.widgets.sweeps.drawing import INK, Entry, finite, label
+from workbench.widgets.sweeps.drawing import Entry, label
 from workbench.widgets.sweeps.looks import COLOURS, Look, looks_of
 from workbench.widgets.sweeps.placing import place_labels
 
@@ -73,7 +74,7 @@ def pareto_figure(
     figure.draw_without_rendering()
     if left_out := place_labels(figure, axes, points[order], labels, np.reshape(lines, (-1, 4))):
         words = f"no room for {left_out} of {len(labels)} labels"
-        look: dict[str, Any] = {"ha": "right", "va": "bottom", "size": 7, "color": drawing.MUTED}
+        look: dict[str, Any] = {"ha": "right", "va": "bottom", "size": 7, "color": MUTED}
         axes.text(1, 1, words, transform=axes.transAxes, in_layout=False, **look)
     return figure
 
