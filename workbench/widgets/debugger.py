@@ -9,11 +9,11 @@ from typing import Any
 import traitlets
 
 from workbench.control.stepper import Stepper
-from workbench.errors import InputError, WorkbenchError, describe
+from workbench.errors import InputError, describe
 from workbench.trace.records import TokenKind, TokenRecord
 from workbench.trace.run import Run
 from workbench.trace.summary import printable
-from workbench.widgets.formats import Json, shorten
+from workbench.widgets.formats import Json, problem_of, shorten
 from workbench.widgets.inspector import Inspector
 from workbench.widgets.live import Pace
 from workbench.widgets.loom import Loom
@@ -147,8 +147,7 @@ class Debugger(Inspector):
             self._report("Interrupted.")
             return
         self.error = error if isinstance(error, Exception) else RuntimeError(repr(error))
-        known = isinstance(error, WorkbenchError)
-        self._report(str(error) if known else describe(error), failed=True)
+        self._report(problem_of(error), failed=True)
 
     def _step(self) -> None:
         self._show(self._watchdog.call(self._stepper.step))

@@ -6,11 +6,10 @@ from typing import Any
 
 import traitlets
 
-from workbench.errors import WorkbenchError, describe
 from workbench.trace.summary import printable
 from workbench.widgets import assets
 from workbench.widgets.feed import Feed
-from workbench.widgets.formats import Json, to_json
+from workbench.widgets.formats import Json, problem_of, to_json
 from workbench.widgets.lifetime import Widget
 from workbench.widgets.loom import Loom
 
@@ -58,6 +57,5 @@ class RunWidget(Widget):
         try:
             reply: Json = {"answer": self._answer(message)}
         except Exception as error:  # the kernel would log it where nobody looks
-            known = isinstance(error, WorkbenchError)
-            reply = {"error": printable(str(error) if known else describe(error))}
+            reply = {"error": printable(problem_of(error))}
         self.send({"to": message["id"], **reply})

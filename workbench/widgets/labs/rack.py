@@ -4,10 +4,10 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from workbench.errors import WorkbenchError, describe
+from workbench.errors import WorkbenchError
 from workbench.sampling.funnel import Memory
 from workbench.sampling.stage import Stage, stage_name
-from workbench.widgets.formats import Json, shorten
+from workbench.widgets.formats import Json, problem_of, shorten
 from workbench.widgets.labs import knobs
 
 
@@ -38,7 +38,7 @@ class Slot:
                 raise WorkbenchError(f"{field} must be an integer, not {value}")
             self.stage, self.problem = knobs.changed(self.stage, field, value), None
         except Exception as error:
-            self.problem = str(error) if isinstance(error, WorkbenchError) else describe(error)
+            self.problem = problem_of(error)
         else:  # a range only grows, or it would shrink under the pointer
             self.ranges[field] = span.including(value)
 

@@ -5,10 +5,10 @@ from typing import Any
 import ipywidgets  # type: ignore[import-untyped]
 import traitlets
 
-from workbench.errors import InputError, WorkbenchError, check_integer, describe
+from workbench.errors import InputError, check_integer
 from workbench.experiments.results import Results
 from workbench.widgets import assets
-from workbench.widgets.formats import Json, shorten
+from workbench.widgets.formats import Json, problem_of, shorten
 from workbench.widgets.inspector import Inspector
 from workbench.widgets.labs.lab import Lab
 from workbench.widgets.lifetime import Collectable
@@ -76,8 +76,7 @@ class Explorer(Collectable, ipywidgets.VBox):  # type: ignore[misc]
             if change.new is not None:
                 self.inspector = Inspector(self.results.run(change.new))
         except Exception as error:  # after a click, the kernel would log it where nobody looks
-            cause = str(error) if isinstance(error, WorkbenchError) else describe(error)
-            problem = problem or f"The run cannot be shown: {cause}"
+            problem = problem or f"The run cannot be shown: {problem_of(error)}"
         finally:
             self._problem = shorten(problem, _PROBLEM_CHARACTERS) or None
             self.children = [self._view, *filter(None, [self.inspector])]
