@@ -107,7 +107,7 @@ def test_b39_a_healing_cell_is_drawn_once_and_whole_each_time(client, attempt):
     assert "see http://xx" in re.sub("<.*?>", "", snapshot.data["text/html"])
     models = client.nb.metadata.widgets["application/vnd.jupyter.widget-state+json"]["state"]
     state = models[widget.data[WIDGET]["model_id"]]["state"]
-    assert f'class="{state["snapshot_class"]}"' in snapshot.data["text/html"]
+    assert f'class="{state["_snapshot_class"]}"' in snapshot.data["text/html"]
     assert json.loads(state["_first"])["tokens"]["label"] == ["see ", "http", ":", "://", "x", "x"]
     assert json.loads(state["_first"])["runs"][0]["ends"] == [
         {"node": 5, "branch": "0", "reason": "length"}

@@ -57,17 +57,18 @@ class Grid:
     def __init__(self, make: Callable[..., Strategy | PerPrompt], /, **axes: Iterable[Any]) -> None:
         if not callable(make) or not axes:
             raise InputError("a grid is a class or function and lists: Grid(wb.MinP, p=[0.1, 0.2])")
-        self.make = make
-        self.axes = {name: _axis(name, values) for name, values in axes.items()}
+        self._make = make
+        self._axes = {name: _axis(name, values) for name, values in axes.items()}
 
     def __repr__(self) -> str:
-        return f"<Grid over {', '.join(self.axes)}>"
+        return f"<Grid over {', '.join(self._axes)}>"
 
     def settings(self) -> Iterator[tuple[dict[str, Any], Strategy | PerPrompt]]:
-        for values in itertools.product(*self.axes.values()):
-            parameters = dict(zip(self.axes, values, strict=True))
+        """Each combination of the values, and the strategy that is made of it."""
+        for values in itertools.product(*self._axes.values()):
+            parameters = dict(zip(self._axes, values, strict=True))
             try:
-                strategy = self.make(**parameters)
+                strategy = self._make(**parameters)
             except Exception as error:
                 raise InputError(f"the grid failed at {parameters}. {describe(error)}") from error
             yield parameters, strategy

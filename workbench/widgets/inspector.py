@@ -33,7 +33,7 @@ class Inspector(RunWidget):
     """
 
     selected = traitlets.Any(None, allow_none=True)
-    snapshot_class = traitlets.Unicode().tag(sync=True)
+    _snapshot_class = traitlets.Unicode().tag(sync=True)
     """The CSS class of a static copy of the run, to hide for as long as the widget is shown."""
 
     def __init__(self, run: Run, *, colour_by: str = "logprob") -> None:
@@ -47,7 +47,7 @@ class Inspector(RunWidget):
         self._check_colouring(colour_by)
         details = self._answers.details(DETAILS_SENT_AHEAD)
         super().__init__(self._loom, "all", details, self._respond, colour_by=colour_by)
-        self.snapshot_class = f"wb-snapshot-{secrets.token_hex(8)}"
+        self._snapshot_class = f"wb-snapshot-{secrets.token_hex(8)}"
         self._go_to(self._shown, first_selection(run))
 
     def __repr__(self) -> str:

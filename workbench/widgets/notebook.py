@@ -47,7 +47,7 @@ def show_with_snapshot(inspector: Any) -> None:
     """
     from IPython.display import display
 
-    html = f'<div class="{inspector.snapshot_class}">{snapshot_html(inspector.run)}'
+    html = f'<div class="{inspector._snapshot_class}">{snapshot_html(inspector.run)}'
     snapshot = {"text/plain": repr(inspector.run), "text/html": f"{html}{_HIDE_DEAD_WIDGET}</div>"}
     display(snapshot, raw=True)
     if inspector.comm is not None:  # or it has been closed

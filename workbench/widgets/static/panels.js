@@ -62,7 +62,7 @@ export function renderPanels(model, el, link) {
   const name = model.get("_panel");
   const whole = name === "all";
   const content = whole ? inspector(view) : (view.store.size ? PANELS[name] : outputsPanel)(view);
-  const hider = snapshotHider(model.get("snapshot_class"));
+  const hider = snapshotHider(model.get("_snapshot_class"));
   const frame = mountFrame(el, `${whole ? "wb-inspector" : "wb-alone"} wb-run`, content, hider);
   Object.assign(frame, { tabIndex: 0, role: "group", ariaLabel: KEYS });
   frame.addEventListener("keydown", (event) => view.press(event));
