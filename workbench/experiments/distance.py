@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from workbench.errors import InputError, WorkbenchWarning
-from workbench.experiments.sampling import Samples, take_samples
+from workbench.experiments.samples import Samples, take_samples
 from workbench.experiments.strategy import Strategy
 from workbench.experiments.truth import Truth
 from workbench.trace import display

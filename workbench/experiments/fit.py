@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from workbench.errors import DistributionError, InputError, check_number
-from workbench.experiments.sampling import take_samples
+from workbench.experiments.samples import take_samples
 from workbench.experiments.strategy import Strategy
 from workbench.lm import LM
 from workbench.text.prompt import Prompt

@@ -46,7 +46,7 @@ class Results:
         """A row for each model, strategy, prompt and seed, in that order."""
         self._basis = fingerprint(repr(list(zip(cells, table["error"].isna(), strict=True))))
         self._added: dict[str, None] = {}
-        self.parameters = list(dict.fromkeys(n for s in outline.strategies for n in s.parameters))
+        self.parameters = outline.parameters
         """The columns that hold the parameters of grids."""
         self.missing = len(outline.keys) - len(cells)
         """How many cells have not run, because the sweep was cut short."""

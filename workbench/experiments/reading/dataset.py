@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from workbench.errors import FileError, InputError, check_integer, describe
 from workbench.experiments.reading.delimited import read_delimited
 from workbench.experiments.reading.encoding import decode
-from workbench.experiments.reading.grid import Columns, clean_names
 from workbench.experiments.reading.records import read_document, read_lines
+from workbench.experiments.reading.rows import Columns, clean_names
 from workbench.experiments.reading.workbook import read_workbook
 from workbench.trace.storage.atomic import as_path
 

@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from workbench.errors import FileError
-from workbench.experiments.reading.grid import Columns, Row, find_header, is_one_word, to_columns
+from workbench.experiments.reading.rows import Columns, Row, find_header, is_one_word, to_columns
 
 _DELIMITERS = ",;\t|"
 _DECLARED = re.compile(r"sep=(.)\n", re.IGNORECASE)

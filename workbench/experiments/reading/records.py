@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from workbench.errors import FileError
-from workbench.experiments.reading.grid import Columns, clean_names
+from workbench.experiments.reading.rows import Columns, clean_names
 
 
 def read_lines(text: str) -> Columns:

@@ -7,7 +7,7 @@ import warnings
 from typing import Any
 
 from workbench.errors import FileError, describe
-from workbench.experiments.reading.grid import Columns, Row, to_columns
+from workbench.experiments.reading.rows import Columns, Row, to_columns
 
 _FIXED = re.compile(r"(0+)(?:\.(0+))?")
 """Number formats such as 000 and 0.00, by which a sheet shows 007 and 1.50."""

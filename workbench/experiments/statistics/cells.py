@@ -22,7 +22,9 @@ _CHOICES_SHOWN = 40
 
 
 @dataclass(frozen=True)
-class Metric:
+class Measured:
+    """A metric's column, checked."""
+
     values: Floats
     """One for each cell, NaN where it has none."""
     binary: bool
@@ -53,7 +55,7 @@ class Cells:
             return pd.MultiIndex.from_frame(self.strategies[["model", "strategy"]].astype(str))
         return pd.Index(self.strategies["strategy"].astype(str))
 
-    def metric(self, name: str) -> Metric:
+    def metric(self, name: str) -> Measured:
         usable = [c for c in self.table if c not in _NOT_METRICS and _is_numeric(self.table[c])]
         if not isinstance(name, str) or name not in usable:
             known = isinstance(name, str) and name in self.table
@@ -65,14 +67,14 @@ class Cells:
         if self.failed_as is not None and self.failed.any():
             values[self.failed] = self.failed_as
             binary = binary and 0 <= self.failed_as <= 1
-        return Metric(values, binary)
+        return Measured(values, binary)
 
-    def by_prompt(self, metric: Metric, strategy: int) -> tuple[Integers, Floats]:
+    def by_prompt(self, metric: Measured, strategy: int) -> tuple[Integers, Floats]:
         """The prompts on which a strategy has a value, and its mean on each."""
         rows = self._measured(metric, strategy)
         return _means(self.prompt[rows], metric.values[rows])
 
-    def paired(self, metric: Metric, strategy: int, baseline: int) -> tuple[Integers, Floats]:
+    def paired(self, metric: Measured, strategy: int, baseline: int) -> tuple[Integers, Floats]:
         """The prompts that both have, and the mean difference over the seeds that both have."""
         rows, base_rows = self._measured(metric, strategy), self._measured(metric, baseline)
         draws, ours = _means(self.draw[rows], metric.values[rows])
@@ -86,7 +88,7 @@ class Cells:
         differences[np.abs(differences) < ROUNDING * np.abs(ours[here])] = 0
         return _means(prompt_of[shared], differences)
 
-    def _measured(self, metric: Metric, strategy: int) -> Integers:
+    def _measured(self, metric: Measured, strategy: int) -> Integers:
         rows = self.rows[strategy]
         return rows[~np.isnan(metric.values[rows])]
 

@@ -15,7 +15,7 @@ from scipy import special
 
 from workbench.errors import InputError, check_integer
 from workbench.experiments.pareto import LOWER_IS_BETTER
-from workbench.experiments.statistics.cells import Cells, Floats, Metric, error_rate
+from workbench.experiments.statistics.cells import Cells, Floats, Measured, error_rate
 from workbench.experiments.statistics.intervals import NO_BOUNDS, interval, mean
 
 _FOLDS = 5
@@ -72,7 +72,7 @@ def direction(metric: str, higher_is_better: bool | None) -> int:
     return 1 if higher_is_better else -1
 
 
-def _scores(cells: Cells, metric: Metric, settings: list[int]) -> Floats:
+def _scores(cells: Cells, metric: Measured, settings: list[int]) -> Floats:
     """[prompts, settings], of the prompts that every setting has."""
     scores = np.full((cells.prompt.max() + 1, len(settings)), np.nan)
     for column, setting in zip(scores.T, settings, strict=True):

@@ -40,6 +40,11 @@ class Outline:
     keys: list[str]
     """By cell. In a folder, a digest of everything that decides what the cell writes."""
 
+    @property
+    def parameters(self) -> list[str]:
+        """Of all the grids, in the order in which they first come."""
+        return list(dict.fromkeys(name for one in self.strategies for name in one.parameters))
+
     def place(self, cell: int) -> Place:
         rest, seed = divmod(cell, len(self.seeds))
         rest, prompt = divmod(rest, len(self.items))

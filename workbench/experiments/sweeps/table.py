@@ -20,7 +20,7 @@ def build_table(outline: Outline, stored: pd.DataFrame) -> tuple[pd.DataFrame, l
     cells: list[int] = (found >= 0).nonzero()[0].tolist()
     places = [outline.place(cell) for cell in cells]
     strategies = [outline.strategies[place.strategy] for place in places]
-    names = dict.fromkeys(name for one in outline.strategies for name in one.parameters)
+    names = outline.parameters
     values = stored.iloc[found[cells]].reset_index(drop=True)
     columns = {
         "model": _texts([outline.models[place.model].name for place in places]),
