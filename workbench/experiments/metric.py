@@ -34,6 +34,7 @@ class Cell:
 
     @cached_property
     def run(self) -> Run:
+        """The run that wrote it. From a folder, it is read on first use."""
         return self._load_run()
 
 

@@ -155,7 +155,7 @@ def logprob(lm: LM) -> Metric:
 
 
 def perplexity(lm: LM) -> Metric:
-    """The same as a perplexity."""
+    """The text's perplexity after the prompt under a second model, in that model's own tokens."""
     return _judged(lm, "judged_perplexity", measuring.perplexity)
 
 

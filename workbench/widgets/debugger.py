@@ -24,7 +24,9 @@ Predicate = Callable[[TokenRecord], object]
 
 
 class Debugger(Inspector):
-    """From `lm.debug`. `run` is the run so far, and `state` is "paused", "running" or "ended".
+    """An inspector whose run goes on a round at a time, or to a breakpoint. From `lm.debug`.
+
+    `run` is the run so far, and `state` is "paused", "running" or "ended".
 
     The browser's messages wait while a cell runs, so the run has a thread of its own, which lives
     only while there is something to do. `resume` returns at once, and the other commands wait.
@@ -69,6 +71,7 @@ class Debugger(Inspector):
         self._do_and_wait(self._step)
 
     def back(self) -> None:
+        """Undo the last round."""
         self._do_and_wait(self._back)
 
     def resume(self) -> None:
@@ -76,6 +79,7 @@ class Debugger(Inspector):
         self._submit(self._run_on)
 
     def pause(self) -> None:
+        """Hold the run once the round under way has ended."""
         self._do_and_wait(self._pause)
 
     def stop(self) -> None:

@@ -58,6 +58,7 @@ class Inspector(RunWidget):
 
     @property
     def run(self) -> Run:
+        """The run that the selection is in."""
         return self._loom.runs[self._shown]
 
     @property

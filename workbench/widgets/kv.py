@@ -53,6 +53,7 @@ class KVView(Widget):
         return f"<KVView of {self._name}>"
 
     def refresh(self) -> None:
+        """Draw the pool as it is now."""
         self._drawn, self._drawn_at = self._state(), monotonic()
         try:
             if (lm := self._lm()) is None:

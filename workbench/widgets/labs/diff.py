@@ -18,8 +18,9 @@ from workbench.widgets.pieces import read_pieces
 
 
 class DiffLab(Widget):
-    """`outputs` is the index of an output of each run: by default, the first pair that differs.
+    """Two runs side by side: where they first differ, and why.
 
+    `outputs` is the index of an output of each run: by default, the first pair that differs.
     To compare two branches of one run, pass it twice. `divergence` is None if nothing differs.
     """
 

@@ -19,8 +19,9 @@ _PROBLEM_CHARACTERS = 2000
 
 
 class Explorer(Collectable, ipywidgets.VBox):  # type: ignore[misc]
-    """`selected` is a row of `results.table`, or None, and `x` and `y` are the scatter's axes.
+    """A sweep's cells as points and rows, and the run of one. From `Results.explore`.
 
+    `selected` is a position in `results.table`, or None, and `x` and `y` are the scatter's axes.
     Read them, set them or observe them. `inspector` shows the selected cell's run, if it has one,
     and is closed when another is selected.
     """
