@@ -205,6 +205,19 @@ def test_bad_arguments_are_named(results, call, cause):
         call(results)
 
 
+def test_a_click_opens_its_own_run_after_the_table_is_sorted_and_filtered(names):
+    results = wb.sweep(names["lm"], ["0"], {"plain": None}, seeds=range(4), progress=False)
+    results.table = results.table.sort_values("seed", ascending=False).head(2)
+    explorer = results.explore()
+    view = explorer.children[0]
+    view._do_select(0)
+    assert (explorer.selected, explorer.inspector.run.seed) == (3, 3)
+    explorer.selected = 2
+    assert view._scene["selected"] == 1
+    with pytest.raises(wb.InputError, match="selected is a row"):
+        explorer.selected = 0
+
+
 def test_a_sweep_in_which_all_failed_can_still_be_explored(names):
     results = wb.sweep(names["lm"], ["0"], {"broken": [names["broken"]]})
     explorer = results.explore()

@@ -21,7 +21,7 @@ _PROBLEM_CHARACTERS = 2000
 class Explorer(Collectable, ipywidgets.VBox):  # type: ignore[misc]
     """A sweep's cells as points and rows, and the run of one. From `Results.explore`.
 
-    `selected` is a position in `results.table`, or None, and `x` and `y` are the scatter's axes.
+    `selected` is a row of `results.table`, or None, and `x` and `y` are the scatter's axes.
     Read them, set them or observe them. `inspector` shows the selected cell's run, if it has one,
     and is closed when another is selected.
     """
@@ -36,7 +36,9 @@ class Explorer(Collectable, ipywidgets.VBox):  # type: ignore[misc]
         self.inspector: Inspector | None = None
         self._problem: str | None = None
         table = results.table
-        self._errors = table["error"].tolist()
+        self._rows: list[int] = table.index.tolist()
+        """The browser counts positions, which differ once the table is sorted or filtered."""
+        self._errors = dict(zip(self._rows, table["error"], strict=True))
         # By default, the first two that can spread the points out.
         varied = sorted(self._axes, key=lambda name: table[name].nunique() < 2)
         self.y = next((name for name in varied if name != x), x) if y is None else y
@@ -46,7 +48,7 @@ class Explorer(Collectable, ipywidgets.VBox):  # type: ignore[misc]
         self.observe(lambda _: self._view._refresh(), ["x", "y"])
 
     def __repr__(self) -> str:
-        return f"<Explorer of {len(self._errors):,} cells>"
+        return f"<Explorer of {len(self._rows):,} cells>"
 
     def close(self) -> None:
         parts = vars(self)
@@ -63,9 +65,9 @@ class Explorer(Collectable, ipywidgets.VBox):  # type: ignore[misc]
     def _check_selection(self, proposal: Any) -> int | None:
         if proposal.value is None:
             return None
-        row, rows = check_integer("selected", proposal.value, minimum=0), len(self._errors)
-        if row >= rows:
-            raise InputError(f"selected is a row from 0 to {rows - 1}, or None, not {row}")
+        row = check_integer("selected", proposal.value, minimum=0)
+        if row not in self._errors:
+            raise InputError(f"selected is a row of the table, or None; the table has no row {row}")
         return row
 
     @traitlets.observe("selected")
@@ -97,10 +99,11 @@ class _CellsView(Lab):
 
     def _describe(self) -> Json:
         one = self._explorer
-        return {"x": one.x, "y": one.y, "selected": one.selected, "problem": one._problem}
+        position = None if one.selected is None else one._rows.index(one.selected)
+        return {"x": one.x, "y": one.y, "selected": position, "problem": one._problem}
 
     def _do_select(self, row: int | None) -> None:
-        self._explorer.selected = row
+        self._explorer.selected = None if row is None else self._explorer._rows[row]
 
     def _do_axis(self, axis: str, name: str) -> None:
         setattr(self._explorer, "x" if axis == "x" else "y", name)
