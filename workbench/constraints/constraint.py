@@ -55,12 +55,12 @@ class Constraint(ABC):
 
     def matches(self, text: str | bytes) -> bool:
         """Whether a whole text satisfies the constraint. No vocabulary is needed."""
-        return self.start(byte_vocabulary()).completed_by(text)
+        return self.start(byte_vocabulary())._completed_by(text)
 
     @serialised
     def parse(self, text: str | bytes) -> Any:
         """A JSON text's value, or a grammar's parse tree; for other constraints, the text."""
-        self.start(byte_vocabulary()).feed(text).require_complete()
+        self.start(byte_vocabulary()).feed(text)._require_complete()
         return self._value(text if isinstance(text, str) else to_text(text))
 
     def logits_processor(self, vocab: Vocabulary) -> ConstraintProcessor:

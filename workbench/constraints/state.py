@@ -118,13 +118,13 @@ class ConstraintState:
         return type(self)(self._matcher, state)
 
     @serialised
-    def completed_by(self, text: str | bytes) -> bool:
+    def _completed_by(self, text: str | bytes) -> bool:
         """Whether this text, coming next, would satisfy the constraint."""
         state = self._matcher.feed(self._state, _as_bytes(text))
         return state is not None and self._matcher.accepts(state)
 
     @serialised
-    def require_complete(self) -> None:
+    def _require_complete(self) -> None:
         """Unless `complete`, raise a ConstraintError that says what is missing."""
         if not self.complete:
             situation = explanation.describe_situation(self._matcher, self._state)
@@ -146,7 +146,7 @@ class ConstraintState:
         return forced_tokens(self._matcher, self._state)
 
     @serialised
-    def tokens_after(self, prefix: bytes) -> list[int]:
+    def _tokens_after(self, prefix: bytes) -> list[int]:
         """The tokens that are `prefix`, which the constraint does not see, and allowed text."""
         node = self._matcher.trie.find(prefix)
         if node is None:
@@ -160,7 +160,7 @@ class ConstraintState:
         return explanation.explain(self._matcher, self._state, self.vocab.check([token])[0])
 
     @serialised
-    def refusal(self, text: str | bytes | None) -> str | None:
+    def _refusal(self, text: str | bytes | None) -> str | None:
         """Why some text, or with None the end of the text, cannot come next. None if it can."""
         matcher, state, problem = self._matcher, self._state, None
         if text is None:

@@ -106,7 +106,8 @@ class Passage:
         if constraint is None:
             allowed = healing.rewrites(vocab, tail)
         else:
-            allowed = vocab.only([tail[0], *constraint.start(vocab).tokens_after(vocab.join(tail))])
+            longer = constraint.start(vocab)._tokens_after(vocab.join(tail))
+            allowed = vocab.only([tail[0], *longer])
             rule += ", and go on as the constraint allows"
         return MaskRecord(MaskSource.HEALING, rule), allowed.mask
 

@@ -110,7 +110,7 @@ class Judge:
         reason, removed_by = not_drawn(record), None
         sentence = f"{reason[0].upper()}{reason[1:]}."
         state = self._state(record) if isinstance(token, str) else None
-        if state and (refusal := state.refusal(str(token))):
+        if state and (refusal := state._refusal(str(token))):
             removed_by = "constraint"
             sentence += f" The constraint refuses {token!r}: {refusal}"
         known = None if isinstance(token, str) else token
@@ -134,7 +134,7 @@ class Judge:
         if candidate.role == Role.CONTROL:
             reason: str | None = "a control token is not text."
         else:
-            reason = state.refusal(None if candidate.role == Role.EOS else candidate.data)
+            reason = state._refusal(None if candidate.role == Role.EOS else candidate.data)
         return reason and f"The constraint refuses {candidate.text!r}: {reason}"
 
     def _state(self, record: TokenRecord) -> ConstraintState | None:
