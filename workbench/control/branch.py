@@ -98,7 +98,7 @@ class Branch:
         self.text_end: int | None = None
         """Where a stop string starts that is still among the tokens."""
         self.draws = self._forks = self._stalled = self._longest = self._seen = 0
-        self._writer: Task | None = None
+        self._writing_task: Task | None = None
         for token, key in zip(prompt.tokens, prompt.keys or prompt.tokens, strict=True):
             self.push(token, TokenKind.PROMPT, key)
         self.marks.append(self.here())
@@ -141,7 +141,7 @@ class Branch:
         shared.refuse_in_effect("a sequence")
         if writes and self.pruned is not None:
             raise ControllerError(f"branch {branch_name(self.path)} was pruned, so it cannot go on")
-        if writes and self._writer not in (None, shared.tasks.current):
+        if writes and self._writing_task not in (None, shared.tasks.current):
             raise ControllerError(
                 f"branch {branch_name(self.path)} is already being written by another call; "
                 "give each call in a gather a fork of its own"
@@ -180,11 +180,11 @@ class Branch:
     def writing(self) -> Iterator[None]:
         """Keep other tasks from changing the branch while this one waits for the model."""
         self.act()
-        outer, self._writer = self._writer, self.shared.tasks.current
+        outer, self._writing_task = self._writing_task, self.shared.tasks.current
         try:
             yield
         finally:
-            self._writer = outer
+            self._writing_task = outer
 
     @property
     def is_full(self) -> bool:
@@ -288,7 +288,7 @@ class Branch:
         twin = copy.copy(self)
         twin.tokens, twin.links, twin.data = list(self.tokens), list(self.links), self.data.copy()
         twin.marks = [replace(mark) for mark in self.marks]
-        twin._writer, twin._seen, twin.rank = None, 0, _UNRANKED
+        twin._writing_task, twin._seen, twin.rank = None, 0, _UNRANKED
         twin._become(path)
         self.shared.branches.append(twin)
         return twin

@@ -14,7 +14,7 @@ from workbench.control.branch import Branch
 from workbench.control.options import Settings
 from workbench.control.passage import Passage
 from workbench.control.program import Program, blaming, copy_of
-from workbench.control.tasks import Variables, gather
+from workbench.control.tasks import VariableWait, gather
 from workbench.control.view import SequenceView
 from workbench.engine.sequence import length_after_rewind
 from workbench.errors import ControllerError, InputError
@@ -50,10 +50,10 @@ class ControllerView(SequenceView):
     def constraint_state(self) -> ConstraintState | None:
         if (constraint := self._passage.settings.constraint) is not None:
             return self._state_under(constraint)
-        return guide.state if (guide := self._passage.guidance.latest()) else None
+        return guide.state if (guide := self._passage.guiding.latest()) else None
 
     def _state_under(self, constraint: Constraint) -> ConstraintState:
-        return self._passage.guidance.guide(constraint, self._passage.start).state
+        return self._passage.guiding.guide(constraint, self._passage.start).state
 
 
 async def steer(
@@ -138,7 +138,7 @@ async def _perform(action: Sample | Splice | Wait | Stop, passage: Passage) -> N
             passage.force(tokens)
         case Wait():
             branch.log(repr(action))
-            await Variables(action.names)
+            await VariableWait(action.names)
         case Stop():
             passage.finish = FinishReason.STOP
             if action.pruned:

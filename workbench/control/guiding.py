@@ -12,7 +12,7 @@ from workbench.control.retrying import Retries
 from workbench.sampling.stage import Stage
 
 
-class Guidance:
+class Guiding:
     """A constraint's state is kept with each token, so it follows forks and backtracking."""
 
     def __init__(self, branch: Branch, settings: Settings) -> None:
@@ -20,7 +20,7 @@ class Guidance:
         self._owner = object()  # shared with forks; an earlier passage's states are not ours
         self._retries: dict[int, tuple[Constraint, Retries]] = {}  # by the text's offset
 
-    def on(self, fork: Branch) -> "Guidance":
+    def on(self, fork: Branch) -> "Guiding":
         twin = copy.copy(self)
         twin._branch, twin._retries = fork, dict(self._retries)
         return twin

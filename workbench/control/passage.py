@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from workbench.constraints.constraint import Constraint
 from workbench.control.branch import Branch, Guide, Mark
 from workbench.control.drawing import Drawing, Drawn
-from workbench.control.guiding import Guidance
+from workbench.control.guiding import Guiding
 from workbench.control.options import Settings
 from workbench.errors import ControllerError, describe
 from workbench.sampling.stage import Stage
@@ -26,7 +26,7 @@ class Passage:
         self.finish: FinishReason | None = None
         self._depth = len(branch.marks) - 1
         self.stop_offset: int | None = None
-        self.guidance = Guidance(branch, settings)
+        self.guiding = Guiding(branch, settings)
 
     @classmethod
     def open(cls, branch: Branch, settings: Settings, *, final: bool) -> "Passage":
@@ -42,7 +42,7 @@ class Passage:
     def on(self, fork: Branch) -> "Passage":
         """The same passage, going on in a fork of its branch."""
         twin = copy.copy(self)
-        twin.branch, twin.guidance = fork, self.guidance.on(fork)
+        twin.branch, twin.guiding = fork, self.guiding.on(fork)
         return twin
 
     @property
@@ -134,20 +134,20 @@ class Passage:
         constraint: Constraint,
         may_force: bool,
     ) -> None:
-        branch, guidance, watch = self.branch, self.guidance, self.branch.shared.stopwatch
+        branch, guiding, watch = self.branch, self.guiding, self.branch.shared.stopwatch
         with watch.phase("mask"):
-            guide = guidance.guide(constraint, self.start)
+            guide = guiding.guide(constraint, self.start)
             if not guide.queued and not guide.state.can_continue:
                 self._end_or_retry(guide)
                 return
             if self.out_of_room():
                 return
-            guide = guidance.forced(guide) if may_force else guide
+            guide = guiding.forced(guide) if may_force else guide
             if may_force and guide.queued and guide.queued[0] not in self.settings.stop.tokens:
                 branch.log("fast-forward: the constraint leaves no choice")
                 self._force(guide.queued[0], guide)
                 return
-            gate = guidance.gate(guide, stages)
+            gate = guiding.gate(guide, stages)
         searched = len(branch.data)
 
         def gives_up(token: int) -> bool:
@@ -161,14 +161,14 @@ class Passage:
                 self._end_or_retry(guide)
                 return
             if drawn.kept:
-                branch.links[-1].guide = guidance.advanced(guide, drawn.token)
+                branch.links[-1].guide = guiding.advanced(guide, drawn.token)
         self.after_draw(drawn, searched)
 
     def _end_or_retry(self, guide: Guide) -> None:
         """No token can follow."""
         if guide.state.complete:
             self.finish = FinishReason.COMPLETE
-        elif not self.guidance.retry(guide):
+        elif not self.guiding.retry(guide):
             self.finish = FinishReason.DEAD_END
 
     def after_draw(self, drawn: Drawn | None, searched: int) -> None:
@@ -193,12 +193,12 @@ class Passage:
             if self.finish or self.out_of_room():
                 return
             self._force(
-                token, None if constraint is None else self.guidance.guide(constraint, self.start)
+                token, None if constraint is None else self.guiding.guide(constraint, self.start)
             )
 
     def _force(self, token: int, guide: Guide | None) -> None:
         searched = len(self.branch.data)
-        following = guide and self.guidance.advanced(guide, token)
+        following = guide and self.guiding.advanced(guide, token)
         self.branch.force([token])
         link = self.branch.links[-1]
         link.guide = following

@@ -15,7 +15,7 @@ from workbench.control.controller import Controller, steer
 from workbench.control.options import GenOptions, Settings
 from workbench.control.passage import Passage
 from workbench.control.program import Program, blaming, copy_of
-from workbench.control.tasks import Variables
+from workbench.control.tasks import VariableWait
 from workbench.control.view import Label, SequenceView
 from workbench.control.writer import Writer
 from workbench.engine.engine import Engine
@@ -248,7 +248,7 @@ class ScriptSequence(SequenceView):
         """Sleep until other branches have set all of these shared variables."""
         self._branch.act(writes=False)
         self._branch.log(f"wait({', '.join(map(repr, names))})")
-        await Variables(Wait(*names).names)
+        await VariableWait(Wait(*names).names)
 
 
 def _give_up(branch: Branch, writer: Writer | None) -> None:

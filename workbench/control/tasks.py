@@ -37,7 +37,7 @@ class ModelCall(_Suspension[T]):
 
 
 @dataclass
-class Variables(_Suspension[None]):
+class VariableWait(_Suspension[None]):
     """Wait until these shared variables are set."""
 
     names: tuple[str, ...]
@@ -151,7 +151,7 @@ class TaskSet:
         match awaited:
             case ModelCall():
                 self._calls[task] = awaited
-            case Variables(names):
+            case VariableWait(names):
                 self._sleeping[task] = names
             case _Join(awaitables):
                 task.children = [Task(each, task, task.branch) for each in awaitables]

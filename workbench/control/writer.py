@@ -42,7 +42,7 @@ class Writer(ControllerView):
     def __init__(self, passage: Passage) -> None:
         super().__init__(passage)
         self._odds: Odds | None = None
-        self._seen: dict[Node, Prediction] = {}
+        self._predictions: dict[Node, Prediction] = {}
 
     @classmethod
     def open(cls, branch: Branch, settings: Settings) -> Self:
@@ -91,12 +91,12 @@ class Writer(ControllerView):
         looks need no pass and no round.
         """
         branch, guesses = self._begin(), self.vocab.check(ahead)
-        if guesses or branch.tip not in self._seen:
+        if guesses or branch.tip not in self._predictions:
             with branch.writing():
-                self._seen = await calls.predict_along(branch, guesses)
+                self._predictions = await calls.predict_along(branch, guesses)
         if self._odds is None or self._odds._node is not branch.tip:
             stages, state = self._passage.settings.sampler, self.constraint_state
-            prediction = self._seen[branch.tip]
+            prediction = self._predictions[branch.tip]
             self._odds = Odds(branch, prediction, stages, state, must_end=self._is_full)
         return self._odds
 
@@ -168,7 +168,7 @@ class Writer(ControllerView):
         self._check_open()
         forks = [type(self)(self._passage.on(fork)) for fork in self._branch.forks(number)]
         for fork in forks:
-            fork._seen, fork._odds = self._seen, self._odds
+            fork._predictions, fork._odds = self._predictions, self._odds
         return forks[0] if count is None else forks
 
     def rewind(self, length: int) -> None:
@@ -189,7 +189,7 @@ class Writer(ControllerView):
     def prune(self, reason: str) -> None:
         """Give this writer up. It stays in the tree, and goes to `run.pruned`."""
         self._branch.prune(check_reason(reason))
-        self._seen, self._odds = {}, None
+        self._predictions, self._odds = {}, None
 
     def _check_open(self) -> None:
         if len(self._branch.marks) <= self._depth:
@@ -210,7 +210,7 @@ class Writer(ControllerView):
     @property
     def _guide(self) -> Guide | None:
         passage, constraint = self._passage, self._passage.settings.constraint
-        return None if constraint is None else passage.guidance.guide(constraint, passage.start)
+        return None if constraint is None else passage.guiding.guide(constraint, passage.start)
 
     @property
     def _is_full(self) -> bool:
@@ -223,7 +223,7 @@ class Writer(ControllerView):
         """`unstaged` are the odds of a token that did not come through the stages."""
         passage, link = self._passage, self._branch.links[-1]
         if drawn and drawn.kept:
-            link.guide = guide and passage.guidance.advanced(guide, drawn.token)
+            link.guide = guide and passage.guiding.advanced(guide, drawn.token)
             if unstaged and any(isinstance(s, StatefulStage) for s in passage.settings.sampler):
                 link.memory = unstaged._looked_at.remember(drawn.token, link.memory)
         passage.after_draw(drawn, searched)

@@ -30,7 +30,9 @@ class Cache:
         """Their KV is in host memory, and goes with them if their sequences are dropped."""
         # So that backtracking, or asking again at a fork, needs no pass.
         self._predictions: OrderedDict[Node, Prediction] = OrderedDict()
-        self._rows = min(max(1, _PREDICTION_BYTES // (4 * vocab_size)), _MOST_PREDICTIONS)
+        self._most_predictions = min(
+            max(1, _PREDICTION_BYTES // (4 * vocab_size)), _MOST_PREDICTIONS
+        )
 
     def prediction(self, node: Node) -> Prediction | None:
         if (known := self._predictions.get(node)) is not None:
@@ -40,7 +42,7 @@ class Cache:
 
     def remember(self, node: Node, prediction: Prediction) -> None:
         self._predictions[node] = prediction
-        while len(self._predictions) > self._rows:
+        while len(self._predictions) > self._most_predictions:
             self._predictions.popitem(last=False)
 
     def evict(
