@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from workbench.engine.batching import Paths
-from workbench.engine.sharing import Cause, EvictionLog
+from workbench.engine.evictions import Cause, EvictionLog
 from workbench.engine.tree import Node, PrefixTree, Shifted, resident_ends
 from workbench.errors import IntegrityError
 from workbench.model.runner import Runner

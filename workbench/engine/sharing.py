@@ -1,53 +1,13 @@
 """A picture of the KV pool at one moment: which sequences it holds, and what they share."""
 
-import weakref
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
+from workbench.engine.evictions import Eviction
 from workbench.engine.ticket import State, Ticket
 from workbench.engine.tree import Node, PrefixTree, name_of
-
-_EVICTIONS_KEPT, _KEYS_KEPT = 5, 24
-
-Cause = Literal["asked", "full", "swapped", "preempted"]
-"""On request; unused in a full pool; or preempted, with its KV in host memory or lost."""
-
-
-class Eviction(NamedTuple):
-    """Tokens in a row whose KV was freed."""
-
-    tokens: int
-    cause: Cause
-    owner: str | None
-    """The name of the run that was preempted, if one was."""
-    keys: tuple[Hashable, ...]
-    """The first of them."""
-
-
-class EvictionLog:
-    def __init__(self) -> None:
-        self.total = 0
-        self.latest: deque[Eviction] = deque(maxlen=_EVICTIONS_KEPT)
-        self._next: weakref.ref[Node] | None = None
-        """The parent of the last node that went."""
-
-    def add(self, nodes: Sequence[Node], cause: Cause, owner: str | None) -> None:
-        """A full pool eats a sequence from its end, a token a step, which makes one entry."""
-        self.total += len(nodes)
-        for node in nodes:
-            last = Eviction(0, cause, owner, ())
-            if (
-                self._next
-                and self._next() is node
-                and self.latest
-                and self.latest[-1].cause == cause
-            ):
-                last = self.latest.pop()
-            keys = (node.token, *last.keys[: _KEYS_KEPT - 1])
-            self.latest.append(Eviction(last.tokens + 1, cause, owner, keys))
-            self._next = weakref.ref(node.parent)
 
 
 class QueueEntry(NamedTuple):
