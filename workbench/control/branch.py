@@ -113,6 +113,11 @@ class Branch:
         return self.links[-1].memory if self.links else ()
 
     @property
+    def guide(self) -> Guide | None:
+        """What the last token was written under, with the state after it."""
+        return self.links[-1].guide if self.links else None
+
+    @property
     def tip(self) -> Node:
         return self.links[-1].node if self.links else self.engine.tree.root
 
@@ -322,7 +327,7 @@ class Branch:
     def output(self, mark: Mark, finish: FinishReason, end: int | None = None) -> Output:
         """What was generated since the mark, with the text cut at the byte offset `end`."""
         data, constraint = bytes(self.data[mark.offset : end]), mark.constraint
-        if self.links and (guide := self.links[-1].guide) and guide.offset == mark.offset:
+        if (guide := self.guide) and guide.offset == mark.offset:
             constraint = guide.constraint
         last = self.last_record
         links = self.links[mark.index : len(self.tokens)]

@@ -27,7 +27,7 @@ class Guiding:
 
     def latest(self) -> Guide | None:
         """The guide of the branch's last token, if this passage wrote it under a constraint."""
-        guide = self._branch.links[-1].guide if self._branch.links else None
+        guide = self._branch.guide
         return guide if guide and guide.owner is self._owner else None
 
     def guide(self, constraint: Constraint, start: Mark) -> Guide:

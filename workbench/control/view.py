@@ -71,7 +71,7 @@ class SequenceView:
     @property
     def constraint_state(self) -> ConstraintState | None:
         """The state of the constraint that the last token was written under, if there was one."""
-        guide = self._branch.links[-1].guide if self._branch.links else None
+        guide = self._branch.guide
         return guide.state if guide else None
 
     @property

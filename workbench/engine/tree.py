@@ -154,7 +154,7 @@ class PrefixTree:
         self._clock += 1
         node.last_used = self._clock
 
-    def assign(self, node: Node) -> int:
+    def assign(self, node: Node) -> None:
         """Give a slot to a node whose parent is resident. `repair` undoes it, until `commit`."""
         self._unwritten.append(node)
         if self._freed:
@@ -163,7 +163,6 @@ class PrefixTree:
             slot = self._highest_slot = self._highest_slot + 1
         self._link(node, slot)
         self.touch(node)
-        return slot
 
     def _link(self, node: Node, slot: int) -> None:
         node.slot = slot

@@ -15,6 +15,13 @@ def keep_from(logits: torch.Tensor, lowest: torch.Tensor) -> torch.Tensor:
     return logits.masked_fill(logits < lowest, -math.inf)
 
 
+def keep_only(logits: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
+    """Remove all tokens but those with these ids."""
+    kept = torch.full_like(logits, -math.inf)
+    kept[tokens] = logits[tokens]
+    return kept
+
+
 def entropy(probabilities: torch.Tensor) -> float:
     """In nats. An impossible token adds nothing."""
     # The floor keeps 0 * -inf out of the sum.
@@ -28,10 +35,7 @@ class Greedy(Parameters):
     commutes_with_mask = True
 
     def __call__(self, logits: torch.Tensor, context: StageContext) -> torch.Tensor:
-        best = logits.argmax()
-        kept = torch.full_like(logits, -math.inf)
-        kept[best] = logits[best]
-        return kept
+        return keep_only(logits, logits.argmax())
 
 
 @dataclass(frozen=True, repr=False)
@@ -115,9 +119,7 @@ class TopP(Parameters):
                 break
         tokens = tokens[np.argsort(-row[tokens], kind="stable")]
         count = np.count_nonzero(probabilities[tokens].cumsum(dtype=np.float64) < self.p) + 1
-        kept, chosen = torch.full_like(logits, -math.inf), torch.from_numpy(tokens[:count])
-        kept[chosen] = logits[chosen]
-        return kept
+        return keep_only(logits, torch.from_numpy(tokens[:count]))
 
 
 @dataclass(frozen=True, repr=False)

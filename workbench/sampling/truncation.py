@@ -10,13 +10,13 @@ import torch
 
 from workbench.sampling.parameters import Parameters
 from workbench.sampling.stage import StageContext
-from workbench.sampling.stages import entropy, keep_from
+from workbench.sampling.stages import entropy, keep_from, keep_only
 
 _BINS_A_NAT = 32
 _LAST_BIN = 2048
 
 
-def reaching(logits: torch.Tensor, probability: float) -> torch.Tensor:
+def _reaching(logits: torch.Tensor, probability: float) -> torch.Tensor:
     """The lowest logit that has this probability; one that misses it by rounding alone counts."""
     if probability <= 0:
         return torch.tensor(torch.finfo(logits.dtype).min)
@@ -26,9 +26,9 @@ def reaching(logits: torch.Tensor, probability: float) -> torch.Tensor:
     return (peak + (total.log() + math.log(probability) - 1e-6)).to(logits.dtype)
 
 
-def keep_likely(logits: torch.Tensor, probability: float) -> torch.Tensor:
+def _keep_likely(logits: torch.Tensor, probability: float) -> torch.Tensor:
     """Keep the tokens of at least this probability or, if there is none, the likeliest."""
-    return keep_from(logits, torch.minimum(reaching(logits, probability), logits.max()))
+    return keep_from(logits, torch.minimum(_reaching(logits, probability), logits.max()))
 
 
 @dataclass(frozen=True, repr=False)
@@ -80,7 +80,7 @@ class Epsilon(Parameters):
         self._number("epsilon", 0, 1)
 
     def __call__(self, logits: torch.Tensor, context: StageContext) -> torch.Tensor:
-        return keep_likely(logits, self.epsilon)
+        return _keep_likely(logits, self.epsilon)
 
 
 @dataclass(frozen=True, repr=False)
@@ -97,7 +97,7 @@ class Eta(Parameters):
 
     def __call__(self, logits: torch.Tensor, context: StageContext) -> torch.Tensor:
         relative = math.sqrt(self.epsilon) * math.exp(-entropy(logits.softmax(-1)))
-        return keep_likely(logits, min(self.epsilon, relative))
+        return _keep_likely(logits, min(self.epsilon, relative))
 
 
 @dataclass(frozen=True, repr=False)
@@ -105,7 +105,7 @@ class PLess(Parameters):
     """Keep the tokens that are at least as likely as two draws are to agree: the sum of p ** 2."""
 
     def __call__(self, logits: torch.Tensor, context: StageContext) -> torch.Tensor:
-        return keep_likely(logits, float(logits.softmax(-1).square().sum()))
+        return _keep_likely(logits, float(logits.softmax(-1).square().sum()))
 
 
 @dataclass(frozen=True, repr=False)
@@ -130,9 +130,7 @@ class TopH(Parameters):
         tokens = tokens[logits[tokens].argsort(descending=True, stable=True)[: self.candidates]]
         sums = torch.special.entr(logits[tokens].double().softmax(-1)).cumsum(0)
         tokens = tokens[: max(1, int((sums <= self.h * sums[-1] * (1 + 1e-12)).sum()))]
-        kept = torch.full_like(logits, -math.inf)
-        kept[tokens] = logits[tokens]
-        return kept
+        return keep_only(logits, tokens)
 
 
 @dataclass(frozen=True, repr=False)
@@ -172,5 +170,5 @@ class XTC(Parameters):
     def __call__(self, logits: torch.Tensor, context: StageContext) -> torch.Tensor:
         if context.rng.random() >= self.probability:
             return logits
-        choices = logits[logits >= reaching(logits, self.threshold)]
+        choices = logits[logits >= _reaching(logits, self.threshold)]
         return logits.masked_fill(logits > choices.min(), -math.inf) if len(choices) else logits
