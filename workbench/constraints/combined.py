@@ -44,6 +44,8 @@ class _PairMatcher(Matcher[tuple[Any, Any]]):
 
 
 class EitherMatcher(_PairMatcher):
+    """A state has each side's, or None for a side that has refused the text."""
+
     def step(self, state: tuple[Any, Any], byte: int) -> tuple[Any, Any] | None:
         left = None if state[0] is None else self._left.step(state[0], byte)
         right = None if state[1] is None else self._right.step(state[1], byte)

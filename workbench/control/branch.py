@@ -73,6 +73,8 @@ class Mark:
 
 
 class Branch:
+    """`tokens` and `links` have an entry for each token, and `data` has the text's bytes."""
+
     def __init__(
         self, shared: Shared, engine: Engine, prompt: EncodedPrompt, path: BranchPath
     ) -> None:

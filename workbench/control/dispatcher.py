@@ -26,6 +26,8 @@ _LONGEST_PASS_SECONDS = 30
 
 
 class Dispatcher:
+    """The submitted runs of one LM, and the threads that take their turns."""
+
     def __init__(self) -> None:
         self._handles: dict[Handle, int] = {}
         """Each with how many of its turns were slow."""

@@ -53,6 +53,7 @@ class Handle:
 
     @property
     def done(self) -> bool:
+        """Whether the run has ended, in any way."""
         return self._run is not None
 
     @property

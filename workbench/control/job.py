@@ -19,6 +19,8 @@ from workbench.text.prompt import EncodedPrompt
 
 @dataclass(frozen=True)
 class Job:
+    """A prompt, a program if there is one, and the options, checked and with a seed."""
+
     prompt: EncodedPrompt
     program: Controller | Script | None
     """A copy that is never run itself, so that a replay starts from the same state."""

@@ -12,6 +12,8 @@ from workbench.errors import ControllerError, WorkbenchError, describe
 
 
 class Program:
+    """The base of `Controller` and `Script`."""
+
     def copy(self) -> Self:
         """The object that a new branch gets. Each run starts from a copy too.
 

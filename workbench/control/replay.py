@@ -19,6 +19,8 @@ from workbench.trace.verdict import not_drawn
 
 
 class Host(Protocol):
+    """What a replay needs of an LM, which lives in a higher layer."""
+
     engine: Engine
 
     def _drive(self, driver: Driver) -> Run: ...

@@ -16,6 +16,8 @@ from workbench.text.vocabulary import Vocabulary
 
 @dataclass(frozen=True)
 class Retries:
+    """What the refusals of one constrained text have taught so far."""
+
     count: int = 0
     bans: tuple[bytes, ...] = ()
     """Beginnings that the constrained text may no longer have."""

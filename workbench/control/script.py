@@ -31,6 +31,8 @@ from workbench.trace.summary import preview
 
 
 class HasEngine(Protocol):
+    """An LM, which lives in a higher layer."""
+
     engine: Engine
 
 

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 
 class Shared:
+    """A run's variables, tasks, trace and counts. Every branch refers to the same one."""
+
     def __init__(self, seed: int, limits: Limits, *, trace: bool, tape: Tape | None) -> None:
         self.seed, self.limits, self.tape = seed, limits, tape
         self.variables: dict[str, Any] = {}

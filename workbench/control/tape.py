@@ -33,6 +33,8 @@ def _gap(one: float, other: float) -> float:
 
 
 class Tape:
+    """An earlier run's records and effects, in a queue for each branch."""
+
     def __init__(
         self,
         run: Run,

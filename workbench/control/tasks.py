@@ -67,6 +67,8 @@ async def _wrapped(awaitable: Awaitable[T]) -> T:
 
 
 class Task:
+    """One coroutine: the run's own, or one that `gather` started."""
+
     def __init__(
         self, awaitable: Awaitable[Any], parent: "Task | None", branch: BranchPath
     ) -> None:

@@ -113,6 +113,7 @@ class SequenceView:
         return Label(tuple(self._branch.tokens), bytes(self._branch.data), self.vocab)
 
     def text_since(self, label: Label) -> str:
+        """The text that was added after the label."""
         self._check_label(label)
         return to_text(self._branch.data[len(label.data) :])
 

@@ -57,10 +57,12 @@ class Writer(ControllerView):
 
     @property
     def finish_reason(self) -> FinishReason | None:
+        """Why it has finished; None while it can go on."""
         return self._passage.finish
 
     @property
     def finished(self) -> bool:
+        """Whether it can take no further token, unless it is rewound."""
         return self._passage.finish is not None
 
     @property
@@ -73,6 +75,7 @@ class Writer(ControllerView):
 
     @property
     def max_tokens(self) -> int:
+        """The most tokens that it may write, not counting EOS."""
         return self._passage.settings.max_tokens
 
     @property

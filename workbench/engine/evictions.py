@@ -25,6 +25,8 @@ class Eviction(NamedTuple):
 
 
 class EvictionLog:
+    """How many tokens have been evicted in all, and the latest few evictions."""
+
     def __init__(self) -> None:
         self.total = 0
         self.latest: deque[Eviction] = deque(maxlen=_EVICTIONS_KEPT)

@@ -20,6 +20,8 @@ from workbench.model.runner import is_out_of_memory
 
 
 class Work(NamedTuple):
+    """One request's part of a step."""
+
     request: Request
     nodes: list[Node]
     """The nodes to run for it, by position. Those that an earlier request runs are left out."""

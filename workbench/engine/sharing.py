@@ -11,6 +11,8 @@ from workbench.engine.tree import Node, PrefixTree, name_of
 
 
 class QueueEntry(NamedTuple):
+    """A copy of what a run's `Ticket` says."""
+
     name: str
     priority: float
     state: State
@@ -51,6 +53,8 @@ class Stretch:
 
 @dataclass
 class Sharing:
+    """From `lm.engine.sharing()`. The sizes count tokens."""
+
     capacity: int
     used: int
     swapped: int

@@ -17,6 +17,8 @@ _SHARE_OF_A_PASS = 0.5
 
 
 class Turns:
+    """Which threads the next pass waits for, and which are asleep until it is over."""
+
     def __init__(self) -> None:
         self._expected: set[int] = set()
         self._deadline = 0.0

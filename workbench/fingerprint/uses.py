@@ -11,6 +11,8 @@ _ADDING = {"add", "append", "appendleft", "extend", "insert", "update"}
 
 
 class Uses:
+    """The names that some code takes from outside, that of its inner functions included."""
+
     def __init__(self, code: CodeType) -> None:
         self.globals: dict[str, None] = {}
         self.read: set[str] = set()

@@ -28,6 +28,8 @@ ROW = np.dtype(
 
 
 class Role(IntEnum):
+    """What a token is to its vocabulary. Files hold the numbers."""
+
     TEXT = 0
     EOS = 1
     CONTROL = 2

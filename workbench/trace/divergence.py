@@ -20,6 +20,8 @@ _SAME_NATS = 2e-3
 
 @dataclass(frozen=True)
 class Side:
+    """One of the two outputs, under the name that the sentences call it by."""
+
     name: str
     run: Run
     output: Output
@@ -30,6 +32,8 @@ class Side:
 
 @dataclass(frozen=True)
 class Divergence:
+    """The first place where two outputs differ. `print` it for a sentence."""
+
     position: int
     """How many tokens the two have in common, the prompt's included."""
     records: tuple[TokenRecord | None, TokenRecord | None]

@@ -28,6 +28,8 @@ NamedMask = tuple[MaskRecord, Mask]
 
 
 class Recorder:
+    """The five lists of a trace, as they grow."""
+
     def __init__(self) -> None:
         self.tokens: list[TokenRecord] = []
         self.steps: list[StepRecord] = []

@@ -23,6 +23,8 @@ PHASES = ("scheduling", "controller", "mask", "forward", "sampling", "recording"
 
 
 class TokenKind(StrEnum):
+    """How a token came into its branch. Each is equal to its string."""
+
     PROMPT = "prompt"
     SAMPLED = "sampled"
     FORCED = "forced"
@@ -36,6 +38,8 @@ class TokenKind(StrEnum):
 
 
 class MaskSource(StrEnum):
+    """Who made a mask. Each is equal to its string."""
+
     CONTROLLER = "controller"
     CONSTRAINT = "constraint"
     HEALING = "healing"
@@ -48,11 +52,15 @@ class MaskSource(StrEnum):
 
 
 class MaskRecord(NamedTuple):
+    """One of the masks of a draw."""
+
     source: MaskSource
     description: str
 
 
 class StageRecord(NamedTuple):
+    """What one stage did in a draw."""
+
     name: str
     size: int
     """How many tokens the stage left."""
@@ -248,6 +256,8 @@ class Output:
 
 @dataclass
 class Usage:
+    """What a run cost, in tokens, passes and seconds, over all its branches."""
+
     prompt_tokens: int = 0
     sampled_tokens: int = 0
     """Every draw, including those of EOS and of tokens that were backtracked."""

@@ -27,6 +27,8 @@ class Rule(NamedTuple):
 
 @dataclass(frozen=True)
 class Bnf:
+    """A symbol is the name of a terminal, or of one rule for each of its alternatives."""
+
     start: str
     rules: Sequence[Rule]
     terminals: Mapping[str, Terminal]

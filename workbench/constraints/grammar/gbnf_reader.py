@@ -23,6 +23,8 @@ _DEEPEST_INLINED = 40
 
 
 class GbnfGrammar:
+    """A GBNF source, compiled: its `machine`, and `parse` for a text that matches."""
+
     def __init__(self, source: str, start: str | None) -> None:
         self._rules, self._start = read_rules(source), start or "root"
         if self._start not in self._rules:

@@ -21,6 +21,8 @@ _HELPER_RULE = re.compile(r"__(.+?)_(?:star|plus|repeat)\w*")
 
 
 class LarkGrammar:
+    """A Lark source, compiled: its `machine`, and `parse` for a text that matches."""
+
     def __init__(self, source: str, start: str | None) -> None:
         start = start or "start"
         try:

@@ -44,6 +44,8 @@ class LexState:
 
 
 class Lexer:
+    """Makes the states and their moves as they are needed. Equal states are one object."""
+
     def __init__(self, terminals: Mapping[str, Terminal], ignored: frozenset[str]) -> None:
         self.terminals = terminals
         self.language = Language([t.node for t in terminals.values()], open_ended=True)

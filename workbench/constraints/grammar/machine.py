@@ -30,6 +30,8 @@ def is_guess(state: Scans) -> bool:
 
 
 class Machine:
+    """A grammar's automaton. It knows no vocabulary, so the matchers of all share it."""
+
     def __init__(self, bnf: Bnf) -> None:
         if sum(len(rule.symbols) + 1 for rule in bnf.rules) > MOST_SYMBOLS:
             raise ConstraintError(f"the grammar expands to more than {MOST_SYMBOLS:,} symbols")

@@ -55,6 +55,8 @@ class Regex(Constraint):
 
 
 class RegexState(ConstraintState):
+    """A regex's state, which can also show where it is in the automaton."""
+
     __slots__ = ()
 
     @serialised

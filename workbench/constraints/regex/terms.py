@@ -36,6 +36,8 @@ NEVER = Term(ends=False, sure=False, shortest=0)
 
 
 class Chain(Term):
+    """A node, and then the rest."""
+
     __slots__ = ("node", "rest")
 
     def __init__(self, node: Node, rest: Term) -> None:
@@ -45,6 +47,8 @@ class Chain(Term):
 
 
 class Union(Term):
+    """Any of its parts."""
+
     __slots__ = ("parts",)
 
     def __init__(self, parts: frozenset[Term]) -> None:
@@ -54,6 +58,8 @@ class Union(Term):
 
 
 class Meet(Term):
+    """All of its parts at once."""
+
     __slots__ = ("parts",)
 
     def __init__(self, parts: frozenset[Term]) -> None:
@@ -63,6 +69,8 @@ class Meet(Term):
 
 
 class Not(Term):
+    """The remaining text must not satisfy the condition."""
+
     __slots__ = ("condition",)
 
     def __init__(self, condition: Term) -> None:

@@ -24,6 +24,8 @@ _DRAFTS: dict[str, Any] = {
 
 
 class Judge:
+    """Making one checks the schema against its draft, and takes `$schema` out of it."""
+
     def __init__(self, schema: Any) -> None:
         declared = schema.pop("$schema", "") if isinstance(schema, dict) else ""
         if not isinstance(declared, str) or re.search("draft-0[0-3]", declared):

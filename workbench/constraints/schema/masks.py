@@ -60,6 +60,8 @@ def start_matcher(vocab: Vocabulary, schema: Any) -> tuple[_Tokens, Any]:
 
 
 class SchemaMatcher(Matcher[bytes]):
+    """Masks from the loosened schema. A whole text is accepted only if the judge agrees."""
+
     initial = b""
 
     def __init__(self, vocab: Vocabulary, schema: dict[str, Any], judge: Judge) -> None:

@@ -52,6 +52,7 @@ class JsonSchema(Constraint):
 
     @property
     def schema(self) -> Any:
+        """The schema as a new dict, or a boolean."""
         return json.loads(self.source)
 
     def _bind(self, vocab: Vocabulary) -> Matcher[Any]:

@@ -60,6 +60,8 @@ def _base64(data: bytes) -> str:
 
 
 class Encoder:
+    """Call it on a value, for what `json.dumps` takes. `decode` is the way back."""
+
     def __init__(self) -> None:
         self.unsaved: list[str] = []
         """A description of each object that could not be stored."""
