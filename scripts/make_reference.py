@@ -12,15 +12,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import traitlets
+
 import controllers
 import workbench as wb
 
 PAGE = Path(__file__).parent.parent / "docs" / "reference.md"
 HEAD = """# Reference
 
-Every public name. These, the `workbench` command and the saved formats keep working in later releases;
-what is reached through the package's modules may change. `help(name)` has the whole docstring, and each heading
-links to the page that explains its names. `scripts/make_reference.py` writes this page.
+Every public name. These, the `workbench` command and the saved formats keep working in later
+releases; what is reached through the package's modules may change. `help(name)` has the whole
+docstring, and each heading links to the page that explains its names.
+`scripts/make_reference.py` writes this page.
 """
 TOPICS = {
     "[Models](models.md)": ("loaders", "lm", "engine.sequence"),
@@ -44,6 +47,30 @@ ALIASES = {
     "wb.Stage": ("sampling", "Any callable `(logits, context) -> logits`."),
 }
 """Types that have no docstring."""
+GIVEN = {
+    *("Cell", "ConstraintState", "Conversation", "Debugger", "Detection", "Explanation", "LM"),
+    *("Generated", "Handle", "Label", "Odds", "Output", "Results", "Run", "ScriptSequence"),
+    *("Selection", "Sequence", "SequenceView", "StageContext", "Ticket", "Truth", "Unsaved"),
+    *("Usage", "Verdict", "Vocabulary", "Writer"),
+}
+"""The workbench makes these, so their constructors are not public."""
+ATTRIBUTES = {
+    "DiffLab": "divergence",
+    "LM": "vocab engine last_run show_progress",
+    "Results": "table",
+    "StageContext": "vocab state",
+    "Ticket": "name priority number state sequences tokens idle_steps preemptions",
+    "TokenSet": "mask name",
+    "Vocabulary": "eos_ids bos_id control_ids text_bytes",
+}
+"""Those that a constructor sets."""
+INTERNAL = {
+    *("Constraint.matcher", "ConstraintState.fault", "Label.data", "Label.tokens", "Label.vocab"),
+    *("Limits.check", "Run.effects", "Run.replayer", "SandboxLimits.overrun", "Writer.open"),
+    *("Vocabulary.drawable", "Vocabulary.longest_token", "Vocabulary.sequence_text"),
+    *("Vocabulary.sorted_tokens", "Vocabulary.check", "Vocabulary.join"),
+}
+"""These have no underscore only because another layer uses them."""
 
 
 def public_names() -> Iterator[tuple[str, Any]]:
@@ -72,8 +99,11 @@ def parameters(value: Any) -> str:
             bare if default is parameter.empty else f"{bare}={repr(default) if is_simple else '…'}"
         )
 
-    listed = inspect.signature(value).parameters.values()
-    return f"({', '.join(shown(one) for one in listed if one.name != 'self')})"
+    listed = [one for one in inspect.signature(value).parameters.values() if one.name != "self"]
+    parts, kinds = list(map(shown, listed)), [one.kind for one in listed]
+    if inspect.Parameter.KEYWORD_ONLY in kinds and inspect.Parameter.VAR_POSITIONAL not in kinds:
+        parts.insert(kinds.index(inspect.Parameter.KEYWORD_ONLY), "*")
+    return f"({', '.join(parts)})"
 
 
 def summary(value: Any) -> str:
@@ -84,40 +114,22 @@ def summary(value: Any) -> str:
 
 
 def members(kind: type) -> Iterator[str]:
-    """Those that it, or a base of ours that is not listed itself, defines."""
+    """Those that it defines itself. A constructor's parameters are not listed again."""
     if issubclass(kind, enum.Enum):
         yield from (f"`{member.value}`" for member in kind)
         return
-    if dataclasses.is_dataclass(kind) and kind.__name__ in RESULTS:
-        yield from (f"`{field.name}`" for field in dataclasses.fields(kind) if field.name[0] != "_")
+    fields = list(inspect.get_annotations(kind))
+    shown = {name: name for name in fields if kind.__name__ in GIVEN}
+    shown |= {name: name for name in ATTRIBUTES.get(kind.__name__, "").split()}
     for name, member in vars(kind).items():
-        if name.startswith("_") or f"{kind.__name__}.{name}" in INTERNAL:
-            continue
-        if isinstance(member, property | cached_property):
-            yield f"`{name}`"
-        elif inspect.isroutine(member):
+        if isinstance(member, property | cached_property | traitlets.TraitType):
+            shown[name] = name
+        elif inspect.isroutine(member) and name not in fields and not name.startswith("_"):
             wait = "await " * inspect.iscoroutinefunction(member)
-            yield f"`{wait}{name}{parameters(getattr(kind, name))}`"
-
-
-RESULTS = {
-    "Cell",
-    "Detection",
-    "Explanation",
-    "Output",
-    "Run",
-    "Ticket",
-    "Truth",
-    "Usage",
-    "Verdict",
-}
-GIVEN = RESULTS | {
-    *("ConstraintState", "Conversation", "Debugger", "Generated", "Handle", "LM", "Label", "Odds"),
-    *("Results", "ScriptSequence", "Selection", "Sequence", "SequenceView", "StageContext"),
-    *("Unsaved", "Vocabulary", "Writer"),
-}
-"""The workbench makes these, so their constructors are not public."""
-INTERNAL = {"Constraint.matcher", "Limits.check", "SandboxLimits.overrun", "Writer.open"}
+            shown[name] = f"{wait}{name}{parameters(getattr(kind, name))}"
+    for name, text in shown.items():
+        if not name.startswith("_") and f"{kind.__name__}.{name}" not in INTERNAL:
+            yield f"`{text}`"
 
 
 def row(name: str, value: Any) -> str:

@@ -31,6 +31,7 @@ CLAIMS = {
     "06-grammars": [
         r"after \[1 (?!.*b'\]\]')",
         r"after \[\[1 .*b'\]\]'",
+        r"fast=False: (.*) in 1[3-9] passes\s+fast=True: \1 in [1-6] passes",
         "'country': 'AU'",
         "refuses 'Aust'",
         "'country': 'AT'",

@@ -223,7 +223,15 @@ _display.register(_load_views)
 
 _WIDGETS = ("ConstraintLab", "Debugger", "DiffLab", "Inspector", "KVView", "SamplerLab", "TokenLab")
 
-if not _TYPE_CHECKING:
+if _TYPE_CHECKING:
+    from workbench.widgets.debugger import Debugger as Debugger
+    from workbench.widgets.inspector import Inspector as Inspector
+    from workbench.widgets.kv import KVView as KVView
+    from workbench.widgets.labs.constraint import ConstraintLab as ConstraintLab
+    from workbench.widgets.labs.diff import DiffLab as DiffLab
+    from workbench.widgets.labs.sampler import SamplerLab as SamplerLab
+    from workbench.widgets.labs.tokens import TokenLab as TokenLab
+else:
 
     def __getattr__(name: str) -> object:
         """The widgets are imported on first use, since ipywidgets brings IPython with it."""

@@ -322,3 +322,12 @@ def test_smolvlm_tells_a_red_image_from_a_blue_one_and_encodes_each_once(smolvlm
     again = smolvlm.chat(asking(red, "Is it round?"), max_tokens=1)
     assert smolvlm.engine.images.encoded == encoded
     assert again.usage.computed_tokens < 16 < 64 < again.usage.cached_tokens
+
+
+@pytest.mark.real
+def test_smolvlms_reply_about_an_image_is_not_computed_again_in_the_next_turn(smolvlm):
+    chat, options = smolvlm.conversation(), {"sampler": [wb.Greedy()], "max_tokens": 5}
+    first = chat.say(asking(Image.new("RGB", (64, 64), "red"), "Colour?")[0]["content"], **options)
+    assert first.text == " " + chat.messages[1]["content"]
+    written = len(first.prompt.tokens) + len(first.outputs[0].tokens)
+    assert chat.say("Why?", **options).usage.cached_tokens >= written - 1

@@ -12,7 +12,8 @@ from workbench.control.script import Script, check_program
 from workbench.engine.engine import Engine
 from workbench.engine.sequence import Sequence, exact
 from workbench.errors import ContextError, InputError, check_integer
-from workbench.text.chat import Message, encode_messages
+from workbench.text.chat import Message, encode_messages, text_of
+from workbench.text.image_files import label_of
 from workbench.text.images import ImagePiece, Part, image_parts, with_images
 from workbench.text.prompt import EncodedPrompt, encode_prompt
 from workbench.trace.run import Run
@@ -74,9 +75,8 @@ class Conversation:
 
     def __repr__(self) -> str:
         mark = ", approximate" if self.approximate else ""
-        lines = (
-            f"\n{message['role']}: {message.get('content')!r:.200}" for message in self._messages
-        )
+        texts = ((m["role"], text_of(m.get("content"), label_of)) for m in self._messages)
+        lines = (f"\n{role}: {text!r:.200}" for role, text in texts)
         return f"<Conversation of {self.turns} turn{'s' * (self.turns != 1)}{mark}>{''.join(lines)}"
 
     def say(
@@ -98,9 +98,17 @@ class Conversation:
         draft._follow(prompt.keys or prompt.tokens)
         prompt = replace(draft._sequence._as_prompt(engine), roles=prompt.roles)
         run = self._host._generate(prompt, program, options)
-        messages = [*draft._messages, message, {"role": "assistant", "content": run.text}]
-        self._messages, self._sequence = messages, draft._sequence
+        self._messages = self._with_reply([*draft._messages, message], run)
+        self._sequence = draft._sequence
         return run
+
+    def _with_reply(self, messages: list[Message], run: Run) -> list[Message]:
+        """A template can leave the first space of a reply to the model, and later write it too."""
+        if run.text.startswith(" "):
+            trimmed = [*messages, {"role": "assistant", "content": run.text[1:]}]
+            if self._keys(trimmed)[len(run.prompt.tokens) :] == run.outputs[0].tokens:
+                return trimmed
+        return [*messages, {"role": "assistant", "content": run.text}]
 
     def fork(self) -> Self:
         """An independent conversation with the same past. No KV is copied."""
