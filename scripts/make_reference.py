@@ -3,7 +3,6 @@
 ./run python scripts/make_reference.py
 """
 
-import dataclasses
 import enum
 import inspect
 import re
