@@ -22,6 +22,7 @@ HEAD = """# Reference
 Every public name. These, the `workbench` command and the saved formats keep working in later
 releases; what is reached through the package's modules may change. `help(name)` has the whole
 docstring, and each heading links to the page that explains its names.
+What a call returns, such as the explorer, is on that call's page.
 `scripts/make_reference.py` writes this page.
 """
 TOPICS = {
@@ -56,9 +57,10 @@ GIVEN = {
 ATTRIBUTES = {
     "DiffLab": "divergence",
     "LM": "vocab engine last_run show_progress",
-    "Results": "table",
+    "Debugger": "error",
+    "Results": "table parameters missing",
     "StageContext": "vocab state",
-    "Ticket": "name priority number state sequences tokens idle_steps preemptions",
+    "Ticket": "name priority number state sequences tokens idle_steps answers preemptions",
     "TokenSet": "mask name",
     "Vocabulary": "eos_ids bos_id control_ids text_bytes",
 }
@@ -67,7 +69,7 @@ INTERNAL = {
     *("Constraint.matcher", "ConstraintState.fault", "Label.data", "Label.tokens", "Label.vocab"),
     *("Limits.check", "Run.effects", "Run.replayer", "SandboxLimits.overrun", "Writer.open"),
     *("Vocabulary.drawable", "Vocabulary.longest_token", "Vocabulary.sequence_text"),
-    *("Vocabulary.sorted_tokens", "Vocabulary.check", "Vocabulary.join"),
+    *("Vocabulary.sorted_tokens", "Vocabulary.check", "Vocabulary.join", "Grid.settings"),
 }
 """These have no underscore only because another layer uses them."""
 

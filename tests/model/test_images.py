@@ -165,6 +165,27 @@ def test_text_that_spells_the_image_placeholder_stays_text():
         lm.generate(plain)
 
 
+def test_an_image_is_not_lost_without_a_word():
+    lm, messages = seeing(), asking(noise(0), "?")
+    sequence = lm.sequence(messages)
+    with pytest.raises(wb.InputError, match="placeholder but no image"):
+        sequence.append(sequence.tokens)
+    with pytest.raises(wb.InputError, match="placeholder but no image"):
+        lm.run(tiny.playing(wb.Splice(sequence.tokens)), messages)
+    with pytest.raises(wb.InputError, match="beside the content"):
+        lm.chat([{"role": "user", "content": "?", "images": [noise(0)]}])
+
+
+def test_an_image_encoded_under_other_settings_is_never_reused(tmp_path):
+    lm, messages, options = seeing(), asking(noise(0), "?"), {"image_mean": [0.1] * 3}
+    lm.save_snapshot(tmp_path / "a", lm.sequence(messages))
+    other = seeing(image_options=options)
+    other.load_snapshot(tmp_path / "a")
+    tiny.assert_close(other.sequence(messages).logprobs(), oracle(messages, **options)[1])
+    with pytest.raises(wb.InputError, match="other options"):
+        other.chat(lm.conversation(messages).messages)
+
+
 def png_header(width, height):
     def chunk(kind, data):
         return (
@@ -283,7 +304,8 @@ def test_a_sweep_tells_images_apart_and_notices_a_changed_one(tmp_path):
     noise(2).save(tmp_path / "1.png")
     with pytest.warns(wb.WorkbenchWarning, match="1 of the prompts"):
         after = wb.sweep(lm, prompts, {"plain": None}, seeds=[0], **options).table
-    assert table["text"][1] != after["text"][1] == lm.chat(prompts[1], seed=0, max_tokens=4).text
+    alone = sum(lm.chat(prompts[1], seed=0, max_tokens=4).outputs[0].logprobs)
+    assert table["logprob"][1] != pytest.approx(alone, abs=1e-4) == after["logprob"][1]
 
 
 def test_the_kv_view_finds_a_branch_with_an_image():

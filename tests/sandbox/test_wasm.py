@@ -124,6 +124,12 @@ ROGUES = {
         {"memory_mib": 24},
         "memory_mib=24",
     ),
+    "splices": ("return wb.Splice([40] * 40_000)", {"memory_mib": 32}, "memory_mib=32"),
+    "forks": ("return wb.Fork(10**6)", {}, "memory_mib=256"),
+    "long name": ("return wb.Wait('x' * 9999)", {}, "1000 characters"),
+    "number keys": ("seq.variables['a'] = [{1: 2}]", {}, "keys must be strings"),
+    "text for a number": ("return wb.Sample(bias={4: '5'})", {}, "a bias cannot be '5'"),
+    "nested grammar file": ("wb.Grammar('%import common.A.B\\nstart: B')", {}, "only from common"),
     "flood": ("while True: print('x' * 999)", {}, "printed_characters=100000"),
     "huge call": ("return wb.Splice('x' * 10**7)", {}, "more than 1 MiB"),
     "exception": ("1 / 0", {}, r"Guest.step raised ZeroDivisionError.*\n.*guest.py\", line 7"),
@@ -263,3 +269,69 @@ def test_without_the_wasm_extra_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
     with pytest.raises(wb.InputError, match=r"\[wasm\]"):
         wb.Sandboxed(UPPER)
+
+
+def test_a_wasm_runs_branches_share_its_limits_even_if_each_ends_at_once(lm, guest):
+    with pytest.raises(wb.LimitError, match="printed_characters=25"):
+        lm.run(guest("print('x' * 9)\nreturn wb.Stop()", printed_characters=25), "the", n=3)
+
+
+def test_a_wasm_file_may_have_what_students_write(lm, tmp_path):
+    (tmp_path / "a.py").write_text(
+        "import datetime, workbench as wb\n"
+        "class Base(wb.Controller): ...\n"
+        "class Mine(Base):\n"
+        "    def step(self, seq):\n"
+        "        year = datetime.datetime.strptime('1789', '%Y').year\n"
+        "        return wb.Stop(pruned=f'{__file__} {year} {seq.rng.choice(1)}')\n"
+        "if __name__ == '__main__':\n    import torch\n"
+    )
+    run = lm.run(wb.Sandboxed(tmp_path / "a.py", limits=PATIENT), "the")
+    assert run.pruned[0].pruned == "a.py 1789 0"
+
+
+TRAPPING = """(component
+  (import "wasi:http/types@0.2.0" (instance
+    (export "fields" (type $fields (sub resource)))
+    (export "headers" (type (eq $fields)))))
+  (type $controller (resource (rep i32)))
+  (core func $new (canon resource.new $controller))
+  (core module $code
+    (import "" "new" (func $new (param i32) (result i32)))
+    (memory (export "memory") 1)
+    (func (export "alloc") (param i32 i32 i32 i32) (result i32) (i32.const 1024))
+    (func (export "create") (param i32 i32) (result i32) (call $new (i32.const 1)))
+    (func (export "fork") (param i32) (result i32) (call $new (i32.const 1)))
+    (func (export "step") (param i32 i32 i32 i32 i32 i32 i32) unreachable))
+  (core instance $code (instantiate $code (with "" (instance (export "new" (func $new))))))
+  (alias core export $code "memory" (core memory $memory))
+  (alias core export $code "alloc" (core func $alloc))
+  (func $create (param "arguments" string) (result (own $controller))
+    (canon lift (core func $code "create") (memory $memory) (realloc $alloc)))
+  (func $fork (param "self" (borrow $controller)) (result (own $controller))
+    (canon lift (core func $code "fork")))
+  (func $step (param "self" (borrow $controller)) (param "kept" u32) (param "added" (list u32))
+    (param "prompt" u32) (param "branch" (list u32))
+    (canon lift (core func $code "step") (memory $memory) (realloc $alloc)))
+  (component $names
+    (import "c" (type $c (sub resource)))
+    (import "a" (func $a (param "arguments" string) (result (own $c))))
+    (import "f" (func $f (param "self" (borrow $c)) (result (own $c))))
+    (import "s" (func $s (param "self" (borrow $c)) (param "kept" u32) (param "added" (list u32))
+      (param "prompt" u32) (param "branch" (list u32))))
+    (export $r "controller" (type $c))
+    (export "[static]controller.create" (func $a)
+      (func (param "arguments" string) (result (own $r))))
+    (export "[method]controller.fork" (func $f) (func (param "self" (borrow $r)) (result (own $r))))
+    (export "[method]controller.step" (func $s) (func (param "self" (borrow $r)) (param "kept" u32)
+      (param "added" (list u32)) (param "prompt" u32) (param "branch" (list u32)))))
+  (instance $steering (instantiate $names (with "c" (type $controller))
+    (with "a" (func $create)) (with "f" (func $fork)) (with "s" (func $step))))
+  (export "workbench:controller/steering@1.0.0" (instance $steering)))"""
+
+
+def test_a_wasm_guest_that_is_not_python_links_and_gets_as_far_as_its_trap(lm, tmp_path):
+    """It imports one resource under two names, as JavaScript's runtime does."""
+    (tmp_path / "a.wasm").write_bytes(wasmtime.wat2wasm(TRAPPING))
+    with pytest.raises(wb.ControllerError, match=r"a\.wasm: it trapped.*unreachable"):
+        lm.run(wb.Sandboxed(tmp_path / "a.wasm", limits=PATIENT), "the")

@@ -1,14 +1,18 @@
 """The exported page in a browser with the network off; and there, the tree's own behaviour."""
 
+import io
 import itertools
 import random
 import re
+from dataclasses import replace
 
 import pytest
 import tiny
+from PIL import Image
 from playwright.sync_api import expect
 
 import workbench as wb
+from workbench.text.images import ImageNote
 from workbench.widgets import assets
 from workbench.widgets.feed import Feed
 from workbench.widgets.loom import Loom
@@ -29,7 +33,14 @@ def show(chromium, tmp_path):
         page.set_viewport_size({"width": width, "height": 900})
         page.on("pageerror", trouble.append)
         page.on("console", lambda message: trouble.append(message.text))
-        page.on("request", lambda one: one.url.endswith("run.html") or trouble.append(one.url))
+        page.on(
+            "request",
+            lambda one: (
+                one.url.endswith("run.html")
+                or one.url.startswith("data:")
+                or trouble.append(one.url)
+            ),
+        )
         page.goto((tmp_path / "run.html").as_uri())
         page.locator(".wb-inspector").focus()
         return page
@@ -212,3 +223,12 @@ def test_backtracking_does_not_indent_and_deep_forks_do_not_overflow(chromium):
 
     assert lay_out(chromium, tiny.uniform().run(tiny.script(retrying), "a"), 600)["width"] <= 600
     assert lay_out(chromium, tiny.uniform().run(tiny.script(forking), "a"), None)["drawn"]
+
+
+def test_an_image_stands_in_the_text_for_its_placeholders(show):
+    run, file = tiny.uniform().generate("abbbc", max_tokens=2, seed=0), io.BytesIO()
+    Image.new("RGB", (30, 20), "red").save(file, "JPEG")
+    run.prompt = replace(run.prompt, images=((1, ImageNote("", 30, 20, file.getvalue())),))
+    text = show(run).locator(".wb-text .wb-body")
+    expect(text).to_have_text("ac" + run.text)
+    expect(text.locator("img")).to_have_js_property("naturalWidth", 30)

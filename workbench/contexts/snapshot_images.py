@@ -31,7 +31,9 @@ class SavedImages:
             note = asdict(image.note) | {
                 "thumbnail": base64.b64encode(image.note.thumbnail).decode()
             }
-            contents.setdefault("images", []).append({"note": note, "tokens": image.tokens})
+            contents.setdefault("images", []).append(
+                {"note": note, "model": image.model, "tokens": image.tokens}
+            )
             tensors[f"image {digest}"] = torch.from_numpy(image.embeddings)
         if pieces:
             contents["pieces"] = pieces
@@ -45,7 +47,7 @@ class SavedImages:
                 **entry["note"] | {"thumbnail": base64.b64decode(entry["note"]["thumbnail"])}
             )
             embeddings = tensors[f"image {note.digest}"].numpy().copy()
-            image = EncodedImage(note, engine.identity.weights, tuple(entry["tokens"]), embeddings)
+            image = EncodedImage(note, entry["model"], tuple(entry["tokens"]), embeddings)
             engine.images.remember(self._images.setdefault(note.digest, image))
         return {
             node: ImagePiece(int(tensors["tokens"][node]), digest, index, self._images[digest])

@@ -238,6 +238,7 @@ class Branch:
 
     def force(self, tokens: Sequence[int], kind: TokenKind = TokenKind.FORCED) -> None:
         """Add as many of the tokens as fit. If some do not, `finish` says why."""
+        self.engine.images.check_bare(tokens)
         for token in tokens:
             if self.is_full:
                 self.finish = FinishReason.CONTEXT_FULL

@@ -239,6 +239,7 @@ class Driver:
                 self.shared.tasks.cancel([self.shared.tasks.root])
 
     def _withdraw(self) -> None:
+        self.shared.held.clear()
         for engine, requests in self._requests.items():
             engine.cancel(requests)
         for engine, ticket in self._tickets.items():

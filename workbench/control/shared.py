@@ -35,6 +35,8 @@ class Shared:
         self.prints: list[str] = []
         """What the current task has printed since it last acted."""
         self._printed = self._rounds = 0
+        self.held: dict[object, Any] = {}
+        """What the program needs for as long as the run goes on, such as a sandbox."""
         self.quiet = False
         """Whether prints go to the trace alone."""
         self.ended = self.discarded = self.in_effect = False

@@ -65,7 +65,9 @@ class Sequence:
 
     def append(self, content: str | int | Tokens) -> None:
         """Add plain text or token ids."""
-        self._extend(self._engine.vocab.to_tokens(content))
+        tokens = self._engine.vocab.to_tokens(content)
+        self._engine.images.check_bare(tokens)
+        self._extend(tokens)
 
     def _extend(self, keys: SequenceOf[Key]) -> None:
         self._engine.check_length(len(self) + len(keys), "the longer sequence")

@@ -1,6 +1,7 @@
 """Models that take images: an encoder, whose output takes the place of some tokens' embeddings."""
 
 import copy
+import json
 import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,6 +9,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
+import xxhash
 from cachetools import LRUCache
 from numpy.typing import NDArray
 
@@ -20,6 +22,11 @@ from workbench.text.images import EncodedImage, ImageEncoder, ImageNote, Part
 
 SUPPORTED = "images work on Idefics3 models, such as HuggingFaceTB/SmolVLM-256M-Instruct"
 _KEPT_BYTES = 128 << 20
+_SETTINGS = (
+    *("do_resize", "size", "resample", "do_image_splitting", "max_image_size", "do_rescale"),
+    *("rescale_factor", "do_normalize", "image_mean", "image_std"),
+)
+"""Those that change what the model sees. Stored digests depend on this list."""
 
 
 def is_supported(config: Any) -> bool:
@@ -84,7 +91,7 @@ class VisionEncoder(ImageEncoder):
     ) -> None:
         """`model` is ours to change. `weights` is its digest."""
         self.token, self.encoded = model.config.image_token_id, 0
-        self._model, self._weights, self._context = model.model, weights, context
+        self._model, self._context = model.model, context
         self._model.text_model = None  # the runner has its own copy
         prepack_layers(self._model)
         self._processor, self._options = processor, dict(options)
@@ -96,8 +103,9 @@ class VisionEncoder(ImageEncoder):
         self._alive = WeakValueDictionary[str, EncodedImage]()
         self._recent = LRUCache[str, EncodedImage](_KEPT_BYTES, lambda one: one.embeddings.nbytes)
         self._lock = threading.RLock()
-        chosen = {k: v for k, v in self._options.items() if v != settings[k]}
-        self._salt = repr(sorted(chosen.items())) if chosen else ""
+        chosen = [(settings | self._options).get(name) for name in _SETTINGS]
+        self._salt = json.dumps(chosen, sort_keys=True, default=str)
+        self._identity = xxhash.xxh3_128_hexdigest(f"{weights} {self._salt}".encode())
 
     def encode(self, parts: Sequence[Part]) -> list[EncodedImage]:
         return [self._encode(source_of(part)) for part in parts]
@@ -108,15 +116,17 @@ class VisionEncoder(ImageEncoder):
 
     def _encode(self, source: Any) -> EncodedImage:
         if isinstance(source, EncodedImage):
-            if source.model != self._weights:
-                raise InputError(f"{source} was encoded by another model; give the image itself")
+            if source.model != self._identity:
+                raise InputError(
+                    f"{source} is from another model, or other options; give the image itself"
+                )
             return source
         image = read_image(source)
         digest = digest_of(image, self._salt)
         with self._lock:  # two threads with one image encode it once
             if (known := self._alive.get(digest)) is None:
                 note = ImageNote(digest, image.width, image.height, thumbnail(image))
-                known = EncodedImage(note, self._weights, *self._run(image))
+                known = EncodedImage(note, self._identity, *self._run(image))
                 self.encoded += 1
             self.remember(known)
         return known

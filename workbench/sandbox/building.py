@@ -19,6 +19,7 @@ MODULES = (
     *("itertools", "json", "math", "operator", "os", "pathlib", "pprint", "random", "re"),
     *("socket", "statistics", "string", "struct", "sys", "textwrap", "time", "typing"),
     *("unicodedata", "warnings", "encodings.idna", "encodings.latin_1", "encodings.ascii"),
+    *("_strptime", "encodings.cp1252", "encodings.unicode_escape", "encodings.utf_16"),
 )
 """A guest has no files, so it has only the modules that were imported when it was built."""
 
@@ -57,21 +58,22 @@ def read_program(path: Path, class_name: str | None) -> Program:
 
 
 def imports_of(program: Program) -> list[str]:
-    """The standard modules that it imports anywhere. Any other import is an error."""
-    found = set()
-    for node in ast.walk(ast.parse(program["source"])):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            listed = [alias.name for alias in node.names]
-            names = (
-                listed if isinstance(node, ast.Import) else ["." * node.level + (node.module or "")]
-            )
-            for name in set(names) - {"workbench"}:
-                if name.partition(".")[0] not in sys.stdlib_module_names:
-                    raise FileError(
-                        f"{program['file']} imports {name} on line {node.lineno}, but the sandbox "
-                        "has only the standard library and `import workbench`"
-                    )
+    """The standard modules that it imports anywhere. Another at its top level is an error."""
+    found, tree = set(), ast.parse(program["source"])
+    for node in ast.walk(tree):
+        if not isinstance(node, ast.Import | ast.ImportFrom):
+            continue
+        names = [alias.name for alias in node.names]
+        if isinstance(node, ast.ImportFrom):
+            names = ["." * node.level + (node.module or "")]
+        for name in names:
+            if name.partition(".")[0] in sys.stdlib_module_names:
                 found.add(name)
+            elif name != "workbench" and node in tree.body:
+                raise FileError(
+                    f"{program['file']} imports {name} on line {node.lineno}, but the sandbox "
+                    "has only the standard library and `import workbench`"
+                )
     return sorted(found)
 
 

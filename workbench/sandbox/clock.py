@@ -25,6 +25,8 @@ class Clock:
         self.deadline = monotonic() + self.allowed
 
     def stop(self) -> None:
+        if monotonic() > self.deadline:
+            raise self.overrun()
         self._left -= self.allowed - (self.deadline - monotonic())
 
     def overrun(self) -> LimitError:

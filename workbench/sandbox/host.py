@@ -30,10 +30,14 @@ _STAGES: dict[str, Callable[[Any], Any]] = {
     "min-p": MinP,
     "typical": Typical,
 }
-_FOREIGN_IMPORT = re.compile(r"%import(?![ \t]+(?:common|unicode)(?:\.[A-Z_]+\b|[ \t]*\())")
+_FOREIGN_IMPORT = re.compile(
+    r"%import(?! +(common|unicode)(\.[A-Z_]+( *-> *\w+)?| *\([\w, ]*\)) *(//.*)?\r?$)", re.MULTILINE
+)
+_LONGEST_NAMES = 1000
 _BYTES_A_CHARACTER = 24
 """What JSON text can grow to as Python objects."""
 _BYTES_AN_ENTRY = 1024
+"""A handle, a variable, or a record of the trace."""
 
 
 class Host:
@@ -85,10 +89,10 @@ class Host:
             case "sequence#integer", int(low), int(high):
                 return int(seq.rng.integers(low, high))
             case "sequence#annotate", str(key), str(value):
-                self._hold(object(), len(key) + len(value) + 100 * len(seq.annotations))
+                self._spend(len(key) + len(value) + 100 * (1 + len(seq.annotations)))
                 seq.annotate(**{key: json.loads(value)})
             case "masks#[constructor]token-set", str(bits), str() | None as label:
-                return self._handle(_token_set(bits, label, len(vocab)), len(vocab))
+                return self._handle(_token_set(bits, _short(label), len(vocab)), len(vocab))
             case "masks#[method]token-set.share" | "masks#[method]constraint.share", int(handle):
                 return self._handle(self._masks[handle], self._sizes[handle])
             case _ if name.startswith("masks#[static]constraint."):
@@ -100,7 +104,11 @@ class Host:
     def _hold(self, key: object, size: int) -> None:
         self._release(key)
         self._sizes[key] = size
-        self._held += size + _BYTES_AN_ENTRY
+        self._spend(size + _BYTES_AN_ENTRY)
+
+    def _spend(self, size: int) -> None:
+        """What goes into the trace is never given back."""
+        self._held += size
         if self._held > self._limits.memory_mib << 20:
             raise self._limits.overrun("memory_mib")
 
@@ -127,7 +135,10 @@ class Host:
         with self._clock.enforced():
             constraint = _make_constraint(kind, *arguments)
             constraint.start(self.seq.vocab)
-        return self._handle(constraint, _BYTES_A_CHARACTER * len(json.dumps(arguments)))
+        self._hold(
+            constraint, _BYTES_A_CHARACTER * len(json.dumps(arguments))
+        )  # the trace keeps it
+        return self._handle(constraint, 0)
 
     def action(self, case: str, payload: Any) -> Action:
         match case, payload:
@@ -139,16 +150,23 @@ class Host:
                     sampler=stages and [_STAGES[name](value) for name, value in stages],
                 )
             case "splice", {"content": content, "backtrack": backtrack}:
+                self._spend(_BYTES_AN_ENTRY * len(self.seq.vocab.to_tokens(content)))
                 return Splice(content, backtrack)
-            case "fork", list(firsts):
-                return Fork([self.action(*first) for first in firsts])
-            case "fork", count:
+            case "fork", int(count):
+                self._spend(count * self._bytes_a_branch())
                 return Fork(count)
+            case "fork", list(firsts):
+                self._spend(len(firsts) * self._bytes_a_branch())
+                return Fork([self.action(*first) for first in firsts])
             case "wait", list(names):
+                self._spend(len(_short(" ".join(names))))
                 return Wait(*names)
             case "stop", reason:
-                return Stop(reason)
+                return Stop(_short(reason))
         raise ControllerError("its action is not one of those in wit/controller.wit")
+
+    def _bytes_a_branch(self) -> int:
+        return 4 * _BYTES_AN_ENTRY + 24 * len(self.seq)  # its own lists of the tokens
 
     def _prepared(self, constraint: Constraint) -> Constraint:
         """Work out the mask now, on the guest's time. The driver then finds it cached."""
@@ -157,6 +175,14 @@ class Host:
             state.mask()
             state.forced_tokens()
         return constraint
+
+
+def _short(text: Any) -> Any:
+    if text is not None and len(text) > _LONGEST_NAMES:
+        raise InputError(
+            f"in the sandbox, names and reasons have {_LONGEST_NAMES} characters at most"
+        )
+    return text
 
 
 def _or_refusal(compute: Callable[[], Any]) -> Any:

@@ -14,7 +14,7 @@ class SandboxLimits:
     run_seconds: float = 120.0
     """All its calls together. The model's time does not count."""
     memory_mib: int = 256
-    """The guest's memory; and apart from that, the variables and masks that the host holds."""
+    """The guest's memory; and apart from that, what the host holds for it."""
     printed_characters: int = 100_000
 
     def __post_init__(self) -> None:

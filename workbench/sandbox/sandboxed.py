@@ -20,7 +20,7 @@ from workbench.trace.storage.atomic import as_path
 
 
 class _Code:
-    """What all copies of one controller share: where its code is, and its guest in each run."""
+    """What all copies of one controller share: where its code is."""
 
     def __init__(self, path: Path, class_name: str | None) -> None:
         self.path, self.program, self.digest = path.resolve(), None, ""
@@ -29,14 +29,13 @@ class _Code:
         elif class_name is not None:
             raise InputError("a component's class is chosen when it is built, with --class")
         self._compiled: Path | None = None
-        self._guests: weakref.WeakValueDictionary[object, GuestRun] = weakref.WeakValueDictionary()
         self.compiled()
 
     def __getstate__(self) -> dict[str, Any]:
         return {"path": self.path, "program": self.program, "digest": self.digest}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _compiled=None, _guests=weakref.WeakValueDictionary())
+        vars(self).update(state, _compiled=None)
 
     def compiled(self) -> Path:
         if self._compiled is None or not self._compiled.exists():
@@ -59,11 +58,11 @@ class _Code:
         return component
 
     def guest(self, seq: SequenceView, limits: SandboxLimits) -> GuestRun:
-        """It lasts for as long as a controller of that run does."""
-        run = weakref.ref(seq._branch.shared)
-        if (guest := self._guests.get(run)) is None:
-            guest = self._guests[run] = GuestRun(self.path.name, self.compiled(), limits)
-        return guest
+        """One for the whole run, or each branch could start with new limits."""
+        held: dict[object, GuestRun] = seq._branch.shared.held
+        if self not in held:
+            held[self] = GuestRun(self.path.name, self.compiled(), limits)
+        return held[self]
 
 
 class Sandboxed(Controller):

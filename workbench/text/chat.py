@@ -87,6 +87,11 @@ def _checked(message: object, index: int, as_parts: bool) -> dict[str, Any]:
     """The message with its content as one string; or as parts, of which images hold nothing."""
     if not isinstance(message, Mapping) or not isinstance(message.get("role"), str):
         raise InputError(f"message {index} must be a dict with a 'role', not {message!r:.80}")
+    if message.get("images") or message.get("image"):
+        raise InputError(
+            f"message {index} has its image beside the content, where the model would not see it; "
+            'write "content": [{"type": "image", "image": ...}, {"type": "text", "text": ...}]'
+        )
     content = message.get("content", None)
     if content is None and "tool_calls" in message:
         content = ""

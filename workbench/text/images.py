@@ -30,7 +30,7 @@ class EncodedImage:
 
     note: ImageNote
     model: str
-    """The digest of that model's weights."""
+    """A digest of that model's weights and image settings."""
     tokens: tuple[int, ...]
     """What stands for it in a prompt: placeholders, and the markers around them."""
     embeddings: NDArray[np.float32]
@@ -75,6 +75,14 @@ class ImageEncoder:
     def remember(self, image: EncodedImage) -> None:
         """Take in an image that was encoded earlier."""
         raise InputError(self._refusal)
+
+    def check_bare(self, tokens: Sequence[int]) -> None:
+        """A placeholder by itself would be read as a token, with no word that the image is gone."""
+        if self.token is not None and self.token in tokens:
+            raise InputError(
+                "the tokens have an image's placeholder but no image. An image comes only in a "
+                "message, and cannot be copied or written again by its token ids"
+            )
 
     def keys(self, image: EncodedImage) -> list[int | ImagePiece]:
         digest, places = image.note.digest, iter(range(len(image.embeddings)))

@@ -84,8 +84,7 @@ def encode_prompt(
     else:
         tokens = value
     checked = vocab.check(tokens)
-    if images.token in checked:
-        raise InputError("the prompt has an image's placeholder but no image: give it in a message")
+    images.check_bare(checked)
     return EncodedPrompt(checked or [first_token(vocab)])
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from wit_world.imports import actions
 
-from .errors import checked, natural
+from .errors import InputError, checked, natural, real
 from .masks import Constraint, TokenSet
 
 
@@ -21,7 +21,7 @@ class Temperature:
     t: float
 
     def lower(self) -> Any:
-        return actions.Stage_Temperature(float(self.t))
+        return actions.Stage_Temperature(real("t", self.t))
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class _ByProbability:
     p: float
 
     def lower(self) -> Any:
-        return getattr(actions, f"Stage_{type(self).__name__}")(float(self.p))
+        return getattr(actions, f"Stage_{type(self).__name__}")(real("p", self.p))
 
 
 class TopP(_ByProbability): ...
@@ -72,7 +72,9 @@ class Sample(Action):
         mask = constraint = bias = stages = None
         if self.bias is not None:
             amounts = checked("bias", self.bias, Mapping).items()
-            bias = [(natural("a token id", token), float(amount)) for token, amount in amounts]
+            bias = [
+                (natural("a token id", token), real("a bias", amount)) for token, amount in amounts
+            ]
         if self.sampler is not None:
             listed = self.sampler if isinstance(self.sampler, Iterable) else [self.sampler]
             stages = [checked("a stage", stage, Stage).lower() for stage in listed]
@@ -92,7 +94,9 @@ class Splice(Action):
         if isinstance(self.content, str):
             content = actions.Content_Text(self.content)
         else:
-            tokens = checked("content", self.content, int | list | tuple | range)
+            if isinstance(self.content, bytes | bytearray):
+                raise InputError("in the sandbox, splice text or token ids, and not bytes")
+            tokens = checked("content", self.content, int | Iterable)
             listed = [tokens] if isinstance(tokens, int) else tokens
             content = actions.Content_Tokens([natural("a token id", token) for token in listed])
         return actions.Splice(content, natural("backtrack", self.backtrack))

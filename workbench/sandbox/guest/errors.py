@@ -37,3 +37,7 @@ def natural(name: str, value: Any) -> int:
     if isinstance(value, bool) or not isinstance(value, int) or not 0 <= value < 1 << 32:
         raise InputError(f"{name} must be an integer of at least 0, not {value!r:.80}")
     return value
+
+
+def real(name: str, value: Any) -> float:
+    return float(checked(name, value, int | float))

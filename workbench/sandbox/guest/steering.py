@@ -43,6 +43,7 @@ def _module(file: str, source: str) -> ModuleType:
     if _MODULE not in sys.modules:
         linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
         module = sys.modules[_MODULE] = ModuleType(_MODULE)
+        module.__file__ = file
         exec(compile(source, file, "exec"), vars(module))
     return sys.modules[_MODULE]
 
@@ -56,12 +57,12 @@ def _find_class(module: ModuleType, name: str | None) -> Any:
     }
     if name in classes:
         return classes[name]
-    final = {one for one in classes.values() if not one.__subclasses__()}
-    if name is None and len(final) == 1:
-        return final.pop()
-    if not classes:
-        raise Err("it defines no subclass of wb.Controller")
-    raise Err(f"name one of its controllers as the class: {', '.join(classes)}")
+    concrete = {one for one in classes.values() if not one.__abstractmethods__}
+    if name is None and len(concrete) == 1:
+        return concrete.pop()
+    if not concrete:
+        raise Err("it defines no subclass of wb.Controller that has a step method")
+    raise Err(f"pass class_name=, or --class, to choose among {', '.join(classes)}")
 
 
 class Controller:

@@ -2,19 +2,28 @@
 
 import json
 from collections.abc import Iterator, MutableMapping, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from wit_world.imports import sequence, variables
 
 from .errors import InputError, checked, natural
 from .vocabulary import Vocabulary
 
-T = TypeVar("T")
+
+def _check_keys(value: object) -> None:
+    """JSON would turn a number into a string, and the next step would not find it."""
+    if isinstance(value, dict) and not all(isinstance(key, str) for key in value):
+        raise TypeError("a dict's keys must be strings")
+    if isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_keys(item)
 
 
 def _as_json(name: str, value: object) -> str:
     try:
-        return json.dumps(value)
+        text = json.dumps(value)
+        _check_keys(value)
+        return text
     except (TypeError, ValueError) as error:
         raise InputError(f"in the sandbox, {name!r} must be a JSON value: {error}") from None
 
@@ -68,7 +77,8 @@ class Random:
             raise ValueError("low >= high, or they do not fit 64 bits")
         return int(sequence.integer(low, high))
 
-    def choice(self, options: Sequence[T]) -> T:
+    def choice(self, options: Sequence[Any] | int) -> Any:
+        options = range(options) if isinstance(options, int) else options
         return options[self.integers(len(options))]
 
 

@@ -71,6 +71,7 @@ class Instance:
 
     def _link(self) -> Linker:
         linker, system = Linker(self._engine), wasi.functions(self._own, self._write)
+        resources: list[ResourceType] = []
         with linker.root() as root:
             for full_name, imported in self._component.type.imports(self._engine).items():
                 interface, members = full_name.partition("@")[0], imported.ty
@@ -78,7 +79,7 @@ class Instance:
                 with root.add_instance(full_name) as target:
                     for name, item in members.exports(self._engine).items():
                         if isinstance(item.ty, ResourceType):
-                            kind = self._kinds.setdefault(name, len(self._kinds))
+                            kind = self._kinds[name] = _index_in(resources, item.ty)
                             drop = partial(self._drop, name)
                             target.add_resource(name, ResourceType.host(kind), drop)
                         elif isinstance(item.ty, FuncType):
@@ -141,6 +142,13 @@ class Instance:
         self._store.close()
         self._linker.close()  # it holds this object through its functions
         self._component.close()
+
+
+def _index_in(known: list[ResourceType], resource: ResourceType) -> int:
+    """By type, since an interface can import another's resource, and under another name."""
+    if resource not in known:
+        known.append(resource)
+    return known.index(resource)
 
 
 def _plain(store: Any, value: Any) -> Any:
