@@ -11,9 +11,12 @@ def checking() -> Iterator[None]:
     try:
         yield
     except AssertionError as failure:
-        print(f"Not yet: {failure}")
+        print(f"Not yet: {str(failure) or _line(failure)}")
     except Exception as error:
-        line = traceback.extract_tb(error.__traceback__)[-1].line
-        print(f"Not yet: {type(error).__name__}: {error}\n    at: {line}")
+        print(f"Not yet: {type(error).__name__}: {error}\n    at: {_line(error)}")
     else:
         print("Right.")
+
+
+def _line(error: Exception) -> str | None:
+    return traceback.extract_tb(error.__traceback__)[-1].line

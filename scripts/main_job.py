@@ -30,6 +30,6 @@ subprocess.run([command, "view", "a.run", "-o", "a.html"], check=True)
 subprocess.run([command, "lab", "course", "--copy-only"], check=True)
 assert Path("course/docs/images/inspector.png").exists()
 
-sandboxed = wb.Sandboxed("course/notebooks/submissions/a.py", limits=wb.SandboxLimits(30))
+sandboxed = wb.Sandboxed("course/notebooks/submissions/no_e/a.py", limits=wb.SandboxLimits(30))
 assert "e" not in lm.run(sandboxed, "My cat", seed=0).text
 print("the installed workbench works")

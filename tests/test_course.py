@@ -34,7 +34,8 @@ CLAIMS = {
         r"fast=False: (.*) in 1[3-9] passes\s+fast=True: \1 in [1-6] passes",
         "'country': 'AU'",
         "refuses 'Aust'",
-        "'country': 'AT'",
+        "received.*'AT'.*from.*'AU'",
+        "again.*'DE'",
     ],
     "07-forks": [
         "one sequence: 2 slots\na thousand forks: 2 slots\ntwo more tokens: 4 slots",
@@ -49,8 +50,15 @@ CLAIMS = {
         r" 1 particles: 2\d%",
         r"16 particles: (39|4\d)%",
     ],
-    "10-comparing": ["under 30%: True", "over 85%: True", "<Explorer"],
-    "11-sandbox": [r"points: \[3, 0, 0, 0\]", "step_seconds", "FileNotFound", "as native: True"],
+    "10-comparing": ["under 30%: True", "over 85%: True", "from top-p: False", "<Explorer"],
+    "11-sandbox": [
+        r"points: \[3, 0, 0, 0\]",
+        "step_seconds",
+        "FileNotFound",
+        r"a\.py fails: .*not fit",
+        "b.py passes",
+        "as native: True",
+    ],
     "12-images": [
         "the same token ids: True",
         r"' Red': [67]\d of",

@@ -222,3 +222,21 @@ def test_odd_values_lose_nothing_without_a_word(tmp_path):
         loaded = reloaded(toy().run(tiny.script(main), "a"), tmp_path)
     assert list(loaded.variables["keys"].values()) == [1, 2]
     assert loaded.effects[0].outcome == wb.Unsaved("[Counter({'a': 2})]")
+
+
+def test_a_saved_branch_keeps_the_runs_that_it_came_from_in_one_tree(tmp_path):
+    from workbench.widgets.loom import Loom
+
+    lm = wb.toy("abc", lambda text: {"a": 3, "b": 2, "c": 1})
+    first = lm.generate("a", max_tokens=5, sampler=[wb.Greedy()])
+    last = first.branch(2, "b").branch(4, "c")
+    last.save(tmp_path / "a.run")
+    loaded = wb.Run.load(tmp_path / "a.run")
+    assert [loaded.text, loaded.origin.text, loaded.origin.origin.text] == [
+        "abaca",
+        "abaaa",
+        "aaaaa",
+    ]
+    assert loaded.origin.origin.origin is None
+    assert len(Loom(loaded).nodes) == len(Loom(last).nodes) == 12
+    assert loaded.attach(lm).origin.origin.branch(1, "c").text == "caaaa"

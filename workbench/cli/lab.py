@@ -29,7 +29,7 @@ def add_arguments(command: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     folder = arguments.folder.expanduser()
     copied, differing = _copy_course(folder, solutions=arguments.solutions)
-    print(f"copied {copied} files to {folder}", flush=True)
+    print(f"copied {copied} files to {folder}; start at {_TOUR}", flush=True)
     if differing:
         print(f"kept yours; delete one to get ours again: {', '.join(differing)}", flush=True)
     if arguments.copy_only:
@@ -55,7 +55,7 @@ def _copy_course(target: Path, *, solutions: bool) -> tuple[int, list[str]]:
     """Gives how many files were copied, and those that were there with other contents."""
     copied, differing = 0, []
     left_out = {".ipynb_checkpoints"} if solutions else {".ipynb_checkpoints", "solutions"}
-    for name in ("notebooks", "docs", "wit"):
+    for name in ("notebooks", "docs", "datasets", "wit"):
         root = shipped.folder(name)
         for source in sorted(file for file in root.rglob("*") if file.suffix in _COPIED):
             if left_out.intersection((place := name / source.relative_to(root)).parts):

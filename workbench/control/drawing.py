@@ -26,6 +26,7 @@ from workbench.trace.revisit import Draw
 from workbench.trace.verdict import one_token
 
 _PADDING = MaskRecord(MaskSource.PADDING, "the ids that are tokens")
+_IF_IT_WAS_RIGHT = "If it should be allowed, change what refuses it, and generate again."
 
 
 class Drawn(NamedTuple):
@@ -183,7 +184,7 @@ class Drawing:
             token = one_token(self.branch.vocab, tape.replacement)
             if model.logprob(token) == -math.inf or not all(mask[token] for _, mask in masks):
                 why = tape.run.why(tape.target, token)
-                raise InputError(f"the run cannot go on with that token. {why}")
+                raise InputError(f"the run cannot go on with that token. {why} {_IF_IT_WAS_RIGHT}")
         except InputError as error:
             tape.fail(error)
         return token

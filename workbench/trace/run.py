@@ -64,7 +64,7 @@ class Run:
     actions: list[Event] = field(default_factory=list)
     effects: list[Effect] = field(default_factory=list)
     origin: "Run | None" = None
-    """The run that this one was branched from. It is not saved."""
+    """The run that this one was branched from."""
     replayer: Replayer | None = None
 
     @property
@@ -179,8 +179,17 @@ class Run:
         if not hasattr(lm, "_replayer_for"):
             raise InputError(f"lm must be a model from wb.load or wb.toy, not {lm!r:.80}")
         self._refuse_approximate()
-        self.replayer = lm._replayer_for(self, program, options)
+        replayer = lm._replayer_for(self, program, options)
+        for run in self._lineage():
+            run.replayer = replayer
         return self
+
+    def _lineage(self) -> "list[Run]":
+        """This run, then the one that it was branched from, and so on."""
+        lineage = [self]
+        while lineage[-1].origin is not None:
+            lineage.append(lineage[-1].origin)
+        return lineage
 
     def inspect(self, **options: Any) -> Any:
         """The inspector, as a widget to keep or to put in a box."""

@@ -54,7 +54,7 @@ def one_token(vocab: Vocabulary, token: int | str) -> int:
     if (found := next(whole, None)) is not None and to_label(vocab[found]) == token:
         return found
     pieces = [to_label(vocab[piece]) for piece in vocab.encode(token)]
-    spelt = f": {', '.join(map(repr, pieces[:8]))}" if pieces else ""
+    spelt = f": {', '.join(map(repr, pieces[:8]))}; give the first" if pieces else ""
     raise InputError(f"{token!r:.80} is not one token but {len(pieces)}{spelt}")
 
 

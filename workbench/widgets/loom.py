@@ -21,10 +21,7 @@ class Loom:
         """For each run, the node of each of its records."""
         self.rescued: set[int] = set()
         """The nodes that their first run dropped and a later one kept."""
-        lineage = [run]
-        while lineage[-1].origin is not None:
-            lineage.append(lineage[-1].origin)
-        for each in reversed(lineage):
+        for each in reversed(run._lineage()):
             self.add(each)
 
     def add(self, run: Run) -> None:
@@ -64,9 +61,10 @@ class Loom:
 
 
 def _identity(parent: int | None, record: TokenRecord) -> tuple[object, ...]:
-    """A replay that repeats a record shares its candidates, so the two have the same figures."""
+    """A replay that repeats a record has its candidates, so the two have the same figures."""
     place = parent, record.branch, record.step, record.token, record.kind
-    return *place, record.candidates, record.option, repr(record.annotations)
+    figures = record.candidates and record.candidates.table.tobytes()
+    return *place, figures, record.option, repr(record.annotations)
 
 
 def first_selection(run: Run) -> int | None:

@@ -1,6 +1,7 @@
 """The container: a zip archive, whose checksums show any damage, with a format and a version."""
 
 import io
+import itertools
 import json
 import os
 import warnings
@@ -28,17 +29,21 @@ def save(run: Run, path: str | os.PathLike[str]) -> None:
 
 
 def to_bytes(run: Run) -> bytes:
-    plain, candidates = layout.flatten(run)
-    members = {
-        _MANIFEST: json.dumps({"format": FORMAT, "version": VERSION}).encode(),
-        "run.json": json.dumps(Encoder()(plain), allow_nan=False, separators=(",", ":")).encode(),
-        "candidates.npy": array_bytes(candidates),
-    }
+    members = {_MANIFEST: json.dumps({"format": FORMAT, "version": VERSION}).encode()}
+    for depth, each in enumerate(run._lineage()):
+        plain, candidates = layout.flatten(each)
+        text = json.dumps(Encoder()(plain), allow_nan=False, separators=(",", ":"))
+        members[f"{_folder(depth)}run.json"] = text.encode()
+        members[f"{_folder(depth)}candidates.npy"] = array_bytes(candidates)
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, data in members.items():
             archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED, compresslevel=2)
     return buffer.getvalue()
+
+
+def _folder(depth: int) -> str:
+    return f"origin-{depth}/" if depth else ""
 
 
 def _warn_of_unsaved_variables(run: Run) -> None:
@@ -85,9 +90,17 @@ def _read(file: BinaryIO, name: str) -> Run:
     try:
         with zipfile.ZipFile(file) as archive:
             check_version(json.loads(archive.read(_MANIFEST)), FORMAT, VERSION, name)
-            plain = json.loads(archive.read("run.json"), object_hook=decode)
-            return layout.build(plain, read_array(archive.read("candidates.npy")))
+            count = 1 + sum(member.endswith("/run.json") for member in archive.namelist())
+            lineage = [_build(archive, _folder(depth)) for depth in range(count)]
+            for branched, origin in itertools.pairwise(lineage):
+                branched.origin = origin
+            return lineage[0]
     except FileError:
         raise
     except Exception as error:  # zipfile, zlib, json and numpy each have errors of their own
         raise FileError(f"{name} is cut short or damaged ({describe(error):.200})") from error
+
+
+def _build(archive: zipfile.ZipFile, folder: str) -> Run:
+    plain = json.loads(archive.read(f"{folder}run.json"), object_hook=decode)
+    return layout.build(plain, read_array(archive.read(f"{folder}candidates.npy")))
