@@ -46,3 +46,20 @@ def test_on_a_sweep():
     assert failed == {0, 9}  # by whether the prompt that fails is among those that test
     with pytest.raises(wb.InputError, match="smallest grid's 2"):
         results.compare_tuned("tokens", "top-k", budget=3)
+
+
+def test_the_picks_and_the_budget_are_named():
+    table = simulated(np.random.default_rng(0), {"new": [0, 9, 3], "old": [5, 0], "lone": [0]})
+    frame = compare_tuned(table, "x", "old")
+    assert frame.index.name == "family"
+    assert frame[["picked", "baseline_picked", "budget"]].values.tolist() == [
+        ["new 1: 67%; new 2: 33%", "old 0", 2],
+        ["lone 0", "old 0", 2],
+    ]
+    both = pd.concat([table, table.assign(model="n", x=-table["x"])])
+    frame = compare_tuned(both, "x", "old")
+    assert frame.index.names == ["model", "family"]
+    assert frame["baseline_picked"].tolist() == ["old 0", "old 0", "old 1", "old 1"]
+    assert set(compare_tuned(both, "x", ("n", "old"))["baseline_picked"]) == {"old 1"}
+    with pytest.raises(wb.InputError, match="not a family; choose from: 'new', 'old', 'lone'"):
+        compare_tuned(table, "x", "old 0")

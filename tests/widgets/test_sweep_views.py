@@ -178,6 +178,25 @@ def test_the_budget_figure_plots_the_held_out_scores(results):
     assert axes.get_ylabel() == "ones (lower is better)"
 
 
+@pytest.fixture(scope="module")
+def rivals(names):
+    """Two grids of one size whose parameters share a name, and nothing else."""
+    grids = {"min-p": wb.Grid(wb.MinP, p=[0.02, 0.7]), "top-p": wb.Grid(wb.TopP, p=[0.4, 0.95])}
+    prompts = ["0", "1", "2", "00", "01", "02"]
+    return wb.sweep(names["lm"], prompts, grids, max_tokens=8, metrics=names["metrics"])
+
+
+def test_the_forest_plots_tuned_families_by_their_picks(rivals):
+    figure = rivals.plot_differences("ones", "min-p", tuned=True, seed=3)
+    (axes,), compared = figure.axes, rivals.compare_tuned("ones", "min-p", seed=3)
+    np.testing.assert_equal(axes.lines[1].get_xdata(), compared[["low", "high"]].values[0])
+    assert [tick.get_text() for tick in axes.get_yticklabels()] == ["top-p (p=0.95)"]
+    assert axes.get_xlabel().endswith("from min-p (p=0.02)")
+    assert "best of 2" in figure.get_supxlabel()
+    with pytest.raises(wb.InputError, match=r"but a family.*tuned=True"):
+        rivals.plot_differences("ones", "min-p")
+
+
 def test_what_has_no_finite_value_is_named(results):
     for figure in results.plot_pareto("endless", "ones"), results.plot_curves("vast"):
         assert "Not drawn, for want of a finite value" in " ".join(words_of(figure))

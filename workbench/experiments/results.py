@@ -163,10 +163,10 @@ class Results:
         return self._figure("curves_figure", metric, parameter, **options)
 
     def plot_differences(
-        self, metric: str, baseline: str | tuple[str, str], **options: Any
+        self, metric: str, baseline: str | tuple[str, str], *, tuned: bool = False, **options: Any
     ) -> "Figure":
-        """`compare` as a forest plot."""
-        return self._figure("forest_figure", metric, baseline, **options)
+        """`compare` as a forest plot, or with `tuned`, `compare_tuned`."""
+        return self._figure("forest_figure", metric, baseline, tuned=tuned, **options)
 
     def plot_budget(self, metric: str, **options: Any) -> "Figure":
         """`best_by_budget` as curves."""

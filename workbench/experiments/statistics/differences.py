@@ -77,8 +77,16 @@ def _pairs(cells: Cells, baseline: object) -> list[tuple[int, int]]:
             named = not isinstance(baseline, tuple)
             choices = [name for owner, name in keys if owner == model] if named else keys
             whose = f" of the model {model!r}" if named and cells.several_models else ""
+            families = zip(
+                cells.strategies["model"], cells.strategies.get("family", ()), strict=False
+            )
+            tune = (
+                ", but a family. To compare families, use compare_tuned or "
+                "plot_differences(..., tuned=True). Or"
+            )
+            known = isinstance(wanted, tuple) and wanted in list(families)
             raise InputError(
-                f"the baseline {baseline!r} is not a strategy{whose}; "
+                f"the baseline {baseline!r} is not a strategy{whose}{tune if known else ';'} "
                 f"choose from: {listed(choices)}"
             )
         if keys[strategy] != wanted:

@@ -11,9 +11,11 @@ import numpy as np
 import pandas as pd
 
 from workbench.errors import InputError, check_integer
-from workbench.experiments.statistics.cells import Cells
+from workbench.experiments.statistics.cells import Cells, listed
 from workbench.experiments.statistics.differences import compare
 from workbench.experiments.statistics.tuning import chances, direction
+
+_PICKS_NAMED = 3
 
 
 def compare_tuned(
@@ -27,7 +29,10 @@ def compare_tuned(
     failed_as: float | None = None,
     seed: int = 0,
 ) -> pd.DataFrame:
-    """`compare` with a row for each family. The `budget` is by default the smallest grid's size."""
+    """`compare` with a row for each family, and the settings that were `picked` on both sides.
+
+    The `budget` is by default the smallest grid's size.
+    """
     cells, sign = Cells(table, failed_as), direction(metric, higher_is_better)
     rng = np.random.default_rng(check_integer("seed", seed, minimum=0))
     picks = rng.permutation(cells.prompt.max() + 1)[cells.prompt] % 2 == 1
@@ -35,6 +40,7 @@ def compare_tuned(
         value=cells.metric(metric).values, picks=picks, failed=cells.failed
     )
     families = dict(iter(scores.groupby(["model", "family"], sort=False)))
+    baselines = {model: _baseline(baseline, model, list(families)) for model, _ in families}
     sizes = [family["strategy"].nunique() for family in families.values()]
     smallest = min((size for size in sizes if size > 1), default=1)
     budget = smallest if budget is None else check_integer("budget", budget, minimum=1)
@@ -42,7 +48,8 @@ def compare_tuned(
         raise InputError(
             f"a budget of {budget} is more than the smallest grid's {smallest} settings"
         )
-    held_out = pd.concat(_held_out(family, sign, budget) for family in families.values())
+    tuned = {key: _held_out(family, sign, budget) for key, family in families.items()}
+    held_out = pd.concat(scored for scored, _ in tuned.values())
     frame = compare(
         held_out.rename(columns={"value": metric}),
         metric,
@@ -50,12 +57,29 @@ def compare_tuned(
         confidence=confidence,
         seed=seed,
     )
-    frame.attrs["budget"] = budget
+    frame.index = frame.index.set_names([*frame.index.names[:-1], "family"])
+    keys: list[Any] = [
+        row if cells.several_models else (table["model"].iloc[0], row) for row in frame.index
+    ]
+    frame["picked"] = [tuned[key][1] for key in keys]
+    frame["baseline_picked"] = [tuned[baselines[model]][1] for model, _ in keys]
+    frame["budget"] = budget
     return frame
 
 
-def _held_out(family: pd.DataFrame, sign: int, budget: int) -> pd.DataFrame:
-    """On each testing cell, the expected score of the best of `budget` random settings."""
+def _baseline(baseline: object, model: object, keys: list[Any]) -> Any:
+    """The model and the family against which a model's families are set."""
+    named = not isinstance(baseline, tuple)
+    if (wanted := (model, baseline) if named else baseline) not in keys:
+        choices = [family for owner, family in keys if owner == model] if named else keys
+        raise InputError(
+            f"the baseline {baseline!r} is not a family; choose from: {listed(choices)}"
+        )
+    return wanted
+
+
+def _held_out(family: pd.DataFrame, sign: int, budget: int) -> tuple[pd.DataFrame, str]:
+    """Each testing cell's expected score under the best of `budget` settings, and which that is."""
     wide: Any = family.pivot_table("value", ["picks", "prompt", "seed"], "strategy")
     wide = wide.reindex(columns=family["strategy"].unique()).dropna()
     model, name = family.iloc[0][["model", "family"]]
@@ -71,4 +95,14 @@ def _held_out(family: pd.DataFrame, sign: int, budget: int) -> pd.DataFrame:
         error="failed"
     )
     cells: pd.DataFrame = pd.concat([scored, failed]).assign(model=model, strategy=name)
-    return cells
+    return cells, _picked(pd.Series(weights, wide.columns))
+
+
+def _picked(weights: "pd.Series[float]") -> str:
+    """A tie, or a budget below the grid's size, gives several settings a chance."""
+    likeliest = weights[weights > 0].sort_values(ascending=False, kind="stable")
+    if len(likeliest) == 1:
+        return str(likeliest.index[0])
+    named = [f"{name}: {share:.0%}" for name, share in likeliest.head(_PICKS_NAMED).items()]
+    more = len(likeliest) - len(named)
+    return "; ".join(named) + (f"; {more} more" if more else "")

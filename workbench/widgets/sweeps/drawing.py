@@ -26,9 +26,9 @@ _FAILURES_NAMED = 3
 
 
 def described(results: Results, scores: pd.DataFrame) -> pd.DataFrame:
-    """For each row of a summary or a comparison, in its order, the strategy's first cell."""
-    firsts = results.table.drop_duplicates(["model", "strategy"])
-    return firsts.set_index(list(scores.index.names), drop=False).loc[scores.index]
+    """For each row of a summary or a comparison, in its order, the first cell that it covers."""
+    labels = list(scores.index.names)
+    return results.table.drop_duplicates(labels).set_index(labels, drop=False).loc[scores.index]
 
 
 def clipped(text: object, limit: int = 40) -> str:

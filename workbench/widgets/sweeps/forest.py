@@ -1,4 +1,4 @@
-"""Paired differences from a baseline, a row a strategy."""
+"""Paired differences from a baseline, a row a strategy or a tuned family."""
 
 import math
 from typing import Any
@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from workbench.control.options import check_flag
 from workbench.experiments.results import Results
 from workbench.widgets.palette import INK, MUTED
 from workbench.widgets.plotting import NotebookFigure, finite
@@ -21,12 +22,18 @@ _POINTS_A_CHARACTER = 4.6
 
 
 def forest_figure(
-    results: Results, metric: str, baseline: str | tuple[str, str], **compare_options: Any
+    results: Results,
+    metric: str,
+    baseline: str | tuple[str, str],
+    *,
+    tuned: bool = False,
+    **compare_options: Any,
 ) -> Figure:
-    """`Results.compare` as a picture, with its figures beside it."""
+    """`Results.compare` or `compare_tuned` as a picture, with its figures beside it."""
     check_results(results)
     check_metric("metric", metric, results)
-    compared = results.compare(metric, baseline, **compare_options)
+    compare = results.compare_tuned if check_flag("tuned", tuned) else results.compare
+    compared = compare(metric, baseline, **compare_options)
     cells, looks = drawing.described(results, compared), looks_of(results.table["family"])
     rows, headings = _rows(cells["model"].tolist(), compared.index.nlevels > 1)
 
@@ -42,7 +49,7 @@ def forest_figure(
         face = colour if significant else "white"
         axes.plot([low, high], [row, row], color=colour, linewidth=1.4)
         axes.plot(difference, row, marker, color=colour, mfc=face, ms=5.5, mew=1.2)
-    names = [label(name, 32) for name in cells["strategy"]]
+    names, against = _names(results, compared, baseline, tuned=tuned)
     names += [drawing.model_label(model, results) for model in headings.values()]
     axes.set_yticks([*rows, *headings], names)
     drawing.frame(axes)
@@ -51,18 +58,38 @@ def forest_figure(
     axes.spines["left"].set_visible(False)
     axes.tick_params(axis="y", length=0, labelsize=8.5)
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-    against = baseline if isinstance(baseline, str) else f"{baseline[1]} on {baseline[0]}"
     axes.set_xlabel(f"difference in {label(metric)}\nfrom {label(against)}")
     axes.set_ylim(rows.max() + 0.6, -0.6)
     confidence = drawing.confidence_of(compared)
     _write_figures(axes, rows, compared, confidence)
     drawing.footnote(
         figure,
+        _tuning(compared["budget"].iloc[0]) if tuned else "",
         f"Paired by prompt and seed. The {confidence} intervals hold for all rows at once,",
         "and p is adjusted likewise. Filled points are significant.",
         drawing.failures(results, compare_options),
     )
     return figure
+
+
+def _names(
+    results: Results, compared: pd.DataFrame, baseline: str | tuple[str, str], *, tuned: bool
+) -> tuple[list[str], str]:
+    """Of the rows and of the baseline. A tuned family goes by its pick, if it has just one."""
+    names = list(compared.index.get_level_values(-1))
+    against, where = (
+        (baseline, "") if isinstance(baseline, str) else (baseline[1], f" on {baseline[0]}")
+    )
+    if tuned:
+        settings, picks = set(results.table["strategy"]), set(compared["baseline_picked"])
+        pairs = zip(compared["picked"], names, strict=True)
+        names = [pick if pick in settings else family for pick, family in pairs]
+        against = picks.pop() if len(picks) == 1 and picks <= settings else against
+    return [label(name, 32) for name in names], against + where
+
+
+def _tuning(budget: int) -> str:
+    return f"Half of the prompts pick each grid's best of {budget}, and the other half test it."
 
 
 def _rows(models: list[str], several: bool) -> tuple[np.ndarray, dict[int, str]]:
