@@ -1,5 +1,6 @@
 """Ground truth, distances from it, and the test of a distribution."""
 
+import itertools
 import math
 
 import pytest
@@ -97,3 +98,21 @@ def test_a_truth_that_was_cut_short_gives_a_warning():
     truth = wb.enumerate_truth(bits(), "", wb.Regex("[01]{1,8}"), budget=10)
     with pytest.warns(wb.WorkbenchWarning, match="larger budget"):
         wb.distance_from_truth(truth, {"masking": None}, samples=5)
+
+
+@pytest.mark.parametrize(
+    "tokens", [(0, 0), (5, 5), (5, 7), (3, 25), (3, 35), (9, 890), (2, 90_000)]
+)
+def test_the_cost_axis_is_legible_and_a_floor_of_zero_is_clear_of_it(tokens):
+    truth = wb.enumerate_truth(bits(), "", wb.Regex("0"))
+    found = wb.distance_from_truth(truth, {"a": None, "b": None}, samples=2)
+    found.table["tokens"], found.table["total_variation"] = tokens, (0.9, 0.7)
+    figure = found.figure()
+    figure.draw_without_rendering()
+    axes = figure.axes[1]
+    left, right = axes.get_xlim()
+    ticks = [one for one in axes.get_xticklabels(which="both") if one.get_text()]
+    boxes = [one.get_window_extent() for one in ticks if left <= one.get_position()[0] <= right]
+    assert len(boxes) >= 2
+    assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
+    assert axes.transData.transform((1, found.noise_floor))[1] > axes.bbox.y0 + 5

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter
 
 from workbench.experiments.distance import Distances
 from workbench.widgets.formats import shorten
@@ -54,4 +54,14 @@ def _frame_costs(axes: Axes, distances: Distances) -> None:
         0.01, floor, "a perfect sampler", transform=place, va="bottom", color="#555555", size=8
     )
     axes.set(xlabel="tokens written for one answer", ylabel="total variation from the truth")
-    axes.set(xscale="log" if distances.table["tokens"].min() > 0 else "linear", ylim=(0, None))
+    top = axes.get_ylim()[1]
+    axes.set_ylim(-0.05 * top, top)  # so that a floor near zero is clear of the axis
+    least, most = distances.table["tokens"].agg(["min", "max"])
+    if least > 0 and most >= 10 * least:
+        axes.set_xscale("log")
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if most < 100 * least else (1,)))
+        axes.xaxis.set_major_formatter("{x:,g}")
+        axes.xaxis.set_minor_formatter(NullFormatter())
+    else:
+        axes.set_xlim(0, 1.08 * most or 1)
+        axes.locator_params(axis="x", nbins=5)
