@@ -197,6 +197,16 @@ def test_the_forest_plots_tuned_families_by_their_picks(rivals):
         rivals.plot_differences("ones", "min-p")
 
 
+def test_families_share_a_panel_only_if_they_try_the_same_values(rivals, names):
+    low, high = rivals.plot_curves("ones", "p").axes
+    assert (low.get_xlabel(), high.get_xlabel()) == ("p of min-p", "p of top-p")
+    assert (list(low.get_xticks()), list(high.get_xticks())) == ([0.02, 0.7], [0.4, 0.95])
+    assert legend_of(high) == ["top-p", "min-p, least and most"]
+    grids = {name: wb.Grid(lambda t: [wb.Temperature(t)], t=[1, 2]) for name in "ab"}
+    (axes,) = wb.sweep(names["lm"], ["0"], grids, max_tokens=2).plot_curves("tokens").axes
+    assert (axes.get_xlabel(), legend_of(axes)) == ("t", ["a", "b"])
+
+
 def test_what_has_no_finite_value_is_named(results):
     for figure in results.plot_pareto("endless", "ones"), results.plot_curves("vast"):
         assert "Not drawn, for want of a finite value" in " ".join(words_of(figure))

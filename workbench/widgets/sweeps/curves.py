@@ -35,10 +35,19 @@ class _Strategy:
     """The mean and its two bounds."""
 
 
+@dataclass(frozen=True)
+class _Axis:
+    """A parameter, and the families whose curves share a row of panels."""
+
+    parameter: str
+    families: list[str]
+    title: str
+
+
 def curves_figure(
     results: Results, metric: str, parameter: str | None = None, **summary_options: Any
 ) -> Figure:
-    """A row of panels for `parameter`, or for each parameter, and a column for each model."""
+    """Rows of panels for `parameter`, or for each parameter, and a column for each model."""
     check_results(results)
     check_metric("metric", metric, results)
     if not results.parameters:
@@ -50,17 +59,21 @@ def curves_figure(
     strategies = list(_strategies(results, summary, metric))
     looks = looks_of(one.family for one in strategies)
     models = list(dict.fromkeys(one.model for one in strategies))
+    rows = [axis for name in parameters for axis in _axes_of(name, strategies)]
 
     figure = NotebookFigure(layout="constrained")
-    grid = figure.subplots(len(parameters), len(models), sharey=True, squeeze=False)
+    grid = figure.subplots(len(rows), len(models), sharey=True, squeeze=False)
     heights = []
-    for name, panels in zip(parameters, grid, strict=True):
+    for axis, panels in zip(rows, grid, strict=True):
+        name = axis.parameter
+        curved = [one for one in strategies if one.family in axis.families]
+        level = [one for one in strategies if one.family not in axis.families]
         entries: dict[str, Entry] = {}
         for model, axes in zip(models, panels, strict=True):
-            own = [one for one in strategies if one.model == model]
-            places = _set_axis(axes, name, strategies)
+            places = _set_axis(axes, axis, curved)
+            own = [one for one in curved if one.model == model]
             entries |= _draw_curves(axes, name, own, looks, places)
-            entries |= _draw_references(axes, name, own, looks)
+            entries |= _draw_references(axes, [one for one in level if one.model == model], looks)
             drawing.frame(axes)
         panels[0].set_ylabel(label(metric))
         drawing.legend(panels[-1], list(entries.values()))
@@ -73,8 +86,8 @@ def curves_figure(
     drawing.footnote(
         figure,
         f"Means, with {drawing.confidence_of(summary)} intervals over prompts.",
-        "Broken lines are strategies without the parameter."
-        * any(name not in one.settings for one in strategies for name in parameters),
+        "Broken lines are the strategies that are not on that axis."
+        * any(len(axis.families) < len(looks) for axis in rows),
         drawing.failures(results, summary_options),
         drawing.not_drawn([one.name for one in strategies if np.isnan(one.scores[0])]),
     )
@@ -93,6 +106,23 @@ def _strategies(results: Results, summary: pd.DataFrame, metric: str) -> Iterato
         yield _Strategy(cell["model"], cell["family"], cell["strategy"], settings, scores[row])
 
 
+def _axes_of(parameter: str, strategies: list[_Strategy]) -> list[_Axis]:
+    """A name proves nothing (min-p and top-p both have a p), so the values must agree too."""
+    values: dict[str, set[str]] = {}
+    for one in strategies:
+        if parameter in one.settings:
+            values.setdefault(one.family, set()).add(_words(one.settings[parameter]))
+    alike: dict[frozenset[str], list[str]] = {}
+    for family, own in values.items():
+        alike.setdefault(frozenset(own), []).append(family)
+    if len(alike) <= 1:
+        return [_Axis(parameter, list(values), label(parameter))]
+    return [
+        _Axis(parameter, families, f"{label(parameter)} of {label(', '.join(families))}")
+        for families in alike.values()
+    ]
+
+
 def _is_number(value: Any) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
 
@@ -102,10 +132,10 @@ def _words(value: Any) -> str:
     return f"{value:.12g}" if isinstance(value, float) else str(value)
 
 
-def _set_axis(axes: Axes, parameter: str, strategies: list[_Strategy]) -> dict[str, float]:
+def _set_axis(axes: Axes, axis: _Axis, strategies: list[_Strategy]) -> dict[str, float]:
     """Returns the place of each value, by its words."""
-    values = [one.settings[parameter] for one in strategies if parameter in one.settings]
-    axes.set_xlabel(label(parameter))
+    values = [one.settings[axis.parameter] for one in strategies]
+    axes.set_xlabel(axis.title)
     if not all(map(_is_number, values)):
         places = {words: float(i) for i, words in enumerate(dict.fromkeys(map(_words, values)))}
         long = len(places) * max(map(len, places)) > 36
@@ -138,9 +168,8 @@ def _draw_curves(
 ) -> dict[str, Entry]:
     families: dict[str, dict[str, list[_Strategy]]] = {}
     for one in strategies:
-        if parameter in one.settings:
-            rest = [f"{k}={_words(v)}" for k, v in one.settings.items() if k != parameter]
-            families.setdefault(one.family, {}).setdefault(", ".join(rest), []).append(one)
+        rest = [f"{k}={_words(v)}" for k, v in one.settings.items() if k != parameter]
+        families.setdefault(one.family, {}).setdefault(", ".join(rest), []).append(one)
     entries = {}
     for family, lines in families.items():
         for index, (others, members) in enumerate(lines.items()):
@@ -158,12 +187,12 @@ def _draw_curves(
 
 
 def _draw_references(
-    axes: Axes, parameter: str, strategies: list[_Strategy], looks: dict[str, Look]
+    axes: Axes, strategies: list[_Strategy], looks: dict[str, Look]
 ) -> dict[str, Entry]:
     """Of another grid only the two extremes, since all its settings would drown the curves."""
     families: dict[str, list[_Strategy]] = {}
     for one in strategies:
-        if parameter not in one.settings and not np.isnan(one.scores[0]):
+        if not np.isnan(one.scores[0]):
             families.setdefault(one.family, []).append(one)
     entries = {}
     for (family, members), dashes in zip(families.items(), itertools.cycle(_DASHES), strict=False):
