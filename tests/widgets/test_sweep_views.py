@@ -207,6 +207,11 @@ def test_families_share_a_panel_only_if_they_try_the_same_values(rivals, names):
     assert (axes.get_xlabel(), legend_of(axes)) == ("t", ["a", "b"])
 
 
+def test_pareto_labels_name_the_family_where_there_are_several(rivals):
+    (axes,) = rivals.plot_pareto("logprob", "ones").axes
+    assert {text.get_text() for text in axes.texts} >= set(rivals.table["strategy"])
+
+
 def test_what_has_no_finite_value_is_named(results):
     for figure in results.plot_pareto("endless", "ones"), results.plot_curves("vast"):
         assert "Not drawn, for want of a finite value" in " ".join(words_of(figure))

@@ -17,7 +17,7 @@ from workbench.widgets.plotting import NotebookFigure, finite
 from workbench.widgets.sweeps import drawing
 from workbench.widgets.sweeps.checks import check_metric, check_results
 from workbench.widgets.sweeps.drawing import Entry, label
-from workbench.widgets.sweeps.looks import COLOURS, Look, looks_of
+from workbench.widgets.sweeps.looks import Look, looks_of
 from workbench.widgets.sweeps.placing import place_labels
 
 _FRONT: dict[str, Any] = {"color": INK, "linewidth": 0.9, "linestyle": (0, (4, 2)), "zorder": 2}
@@ -56,7 +56,7 @@ def pareto_figure(
         lines += _draw_bars(axes, points[row], bounds[row], colour)
         face = colour if front.iloc[row] else "white"
         axes.plot(*points[row], marker, color=colour, mfc=face, ms=5.5, mew=1.2, zorder=4)
-        name = _setting(cell) if len(families) <= len(COLOURS) else cell["strategy"]
+        name = _setting(cell) if len(families) == 1 else cell["strategy"]
         labels.append((label(name, 32), drawing.shade(colour, -0.35)))
 
     axes.set_xlabel(drawing.directed(x, lower_is_better=x in lower))
@@ -112,7 +112,7 @@ def _key(colour: str, marker: str, face: str | None = None) -> Line2D:
 
 
 def _setting(cell: Any) -> str:
-    """A strategy's name without its grid's, which the colour gives."""
+    """A strategy's name without its grid's, which the legend gives."""
     strategy, start = str(cell["strategy"]), f"{cell['family']} ("
     return strategy[len(start) : -1] if strategy.startswith(start) else strategy
 
