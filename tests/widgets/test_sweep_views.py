@@ -212,6 +212,11 @@ def test_pareto_labels_name_the_family_where_there_are_several(rivals):
     assert {text.get_text() for text in axes.texts} >= set(rivals.table["strategy"])
 
 
+def test_the_budget_figure_explains_a_dotted_line_only_if_it_has_one(results, rivals):
+    assert "dotted" in results.plot_budget("ones").get_supxlabel()
+    assert "dotted" not in rivals.plot_budget("ones").get_supxlabel()
+
+
 def test_what_has_no_finite_value_is_named(results):
     for figure in results.plot_pareto("endless", "ones"), results.plot_curves("vast"):
         assert "Not drawn, for want of a finite value" in " ".join(words_of(figure))

@@ -1,5 +1,6 @@
 """The score that each family earns for the number of settings tried."""
 
+import math
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -27,6 +28,7 @@ def budget_figure(results: Results, metric: str, **options: Any) -> Figure:
     figure = NotebookFigure(figsize=size, layout="constrained")
     panels = figure.subplots(1, len(models), sharex=True, sharey=True, squeeze=False)[0]
     entries: dict[str, Entry] = {}
+    dotted = False
     for axes, (model, own) in zip(panels, models, strict=True):
         for family, curve in own.groupby("family", sort=False):
             colour, marker = looks[str(family)]
@@ -34,7 +36,8 @@ def budget_figure(results: Results, metric: str, **options: Any) -> Figure:
             drawing.draw_band(axes, x, curve["low"], curve["high"], colour)
             every = 1 + most // _MOST_MARKERS
             (line,) = axes.plot(x, y, marker=marker, markevery=every, color=colour, ms=4, lw=1.4)
-            if x[-1] < most:
+            if x[-1] < most and not math.isnan(y[-1]):
+                dotted = True
                 axes.plot([x[-1], most], [y[-1], y[-1]], color=colour, linestyle=":", linewidth=1)
             entries[str(family)] = line, label(family, 28)
         axes.set_title(drawing.model_label(model, results), size=9)
@@ -48,7 +51,7 @@ def budget_figure(results: Results, metric: str, **options: Any) -> Figure:
         figure,
         "The best of that many random settings, scored on held-out prompts,",
         f"with {drawing.confidence_of(scores)} intervals.",
-        "A dotted line goes on where a family has no more settings.",
+        "A dotted line goes on where a family has no more settings." * dotted,
         drawing.failures(results, options),
         drawing.not_drawn(scores["family"][scores["score"].isna()].tolist()),
     )
