@@ -43,3 +43,15 @@ def test_bad_arguments_are_named(run):
         run.figure(branch=1)
     with pytest.raises(wb.InputError, match="trace=False"):
         tiny.uniform().generate("a", max_tokens=1, trace=False).figure()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("token", "shown"), [("$^$", "'$^$'"), (" 中\n", r"' \u4e2d\n'")])
+def test_the_mask_chart_names_the_costliest_token_as_text(token, shown):
+    lm = wb.toy(["a", token], lambda _: {"a": 0.9, token: 0.1})
+    actions = [wb.Sample(lm.vocab.only([index])) for index in (0, 1, 0)]
+    figure = lm.run(tiny.playing(*actions), "a").figure("mask")
+    figure.draw_without_rendering()  # as mathematics, the token would raise
+    (label,) = figure.axes[1].texts
+    assert (label.get_text(), label.xy) == (shown, pytest.approx((1, 0.1)))
+    assert not lm.generate("a", max_tokens=3).figure("mask").axes[1].texts

@@ -7,16 +7,20 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from workbench.errors import InputError, check_integer
 from workbench.trace.records import PHASES, TokenKind, TokenRecord
 from workbench.trace.run import Run
+from workbench.widgets.formats import shorten
 from workbench.widgets.palette import BLUE, GREEN, INK, ORANGE, PURPLE, SKY, VERMILION
 from workbench.widgets.plotting import NotebookFigure, finite
 
 _PHASE_COLOURS = ("#999999", PURPLE, GREEN, SKY, ORANGE, BLUE)
 _PHASE_HATCHES = ("", "////", "\\\\\\\\", "", "....", "xxxx")
+_ALL_KEPT = 1 - 1e-6
+"""But for rounding."""
 
 
 class _Tokens:
@@ -66,7 +70,37 @@ def _mask(axes: Axes, run: Run, tokens: _Tokens) -> None:
     kept.set(ylim=(0, 1.05), ylabel="probability kept")
     kept.yaxis.set_major_formatter(PercentFormatter(1))
     kept.spines["top"].set_visible(False)
+    _name_costliest(kept, tokens)
     _legend(axes, kept)
+
+
+def _name_costliest(axes: Axes, tokens: _Tokens) -> None:
+    """Label the token at which the mask kept the least probability, if it took any."""
+    kept = tokens.column("mask_kept")
+    if not (kept < _ALL_KEPT).any():
+        return
+    index = int(np.nanargmin(kept))
+    x, y = tokens.centres[index], kept[index]
+    leftwards, downwards = x > (tokens.steps - 1) / 2, y > 0.5
+    font = FontProperties(family=["monospace"], size=8)
+    axes.annotate(
+        _legible(shorten(repr(tokens.records[index].text), 24), font),
+        (x, y),
+        (-14 if leftwards else 14, -16 if downwards else 16),
+        textcoords="offset points",
+        ha="right" if leftwards else "left",
+        va="center",
+        fontproperties=font,
+        parse_math=False,
+        bbox={"facecolor": "white", "edgecolor": VERMILION, "linewidth": 0.8, "pad": 2},
+        arrowprops={"arrowstyle": "-", "color": VERMILION, "linewidth": 0.8},
+    )
+
+
+def _legible(text: str, font: FontProperties) -> str:
+    """A character that the font lacks is spelled out, or it would be an empty box."""
+    face = get_font(findfont(font))
+    return "".join(c if face.get_char_index(ord(c)) else ascii(c)[1:-1] for c in text)
 
 
 def _latency(axes: Axes, run: Run, tokens: _Tokens) -> None:
