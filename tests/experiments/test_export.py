@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+import toys
 
 from workbench.errors import FileError, InputError
 from workbench.experiments.export import to_csv, to_latex
@@ -127,15 +128,27 @@ def test_an_estimate_shares_a_cell_with_its_bounds(names):
     cases = {
         (0.5213, 0.4111, 0.6299): "0.52 [0.41, 0.63]",
         (-0.5, -0.9, -0.1): "$-$0.50 [$-$0.90, $-$0.10]",
-        (0.00123, 0.001, 0.0015): "0.00123 [0.00100, 0.00150]",
         (0.2, 0.0004, 0.4): "0.20 [0.0004, 0.40]",
         (-1e-17, -0.2, 0.2): "0.00 [$-$0.20, 0.20]",
-        (0.5, np.nan, np.nan): "0.5",
+        (0.5, np.nan, np.nan): "0.50",
         (np.inf, np.nan, np.nan): r"$\infty$",
         (np.nan, np.nan, np.nan): "--",
     }
     frame = pd.DataFrame(list(cases), columns=names)
     assert rows_of(frame) == [[names[0]], *([cell] for cell in cases.values())]
+
+
+def test_a_column_has_the_decimals_that_its_narrowest_interval_needs():
+    frame = pd.DataFrame({"m": [0.5, 0.25], "m_low": [0.3, 0.24], "m_high": [0.7, 0.26]})
+    assert rows_of(frame)[1:] == [["0.500 [0.300, 0.700]"], ["0.250 [0.240, 0.260]"]]
+
+
+def test_results_export_the_metrics_that_are_asked_for():
+    results = toys.sweep()
+    assert results.to_latex() == to_latex(results.summary())
+    assert results.to_latex(None, "tokens") == to_latex(results.summary("tokens"))
+    both = results.summary("logprob", "tokens", confidence=0.8)
+    assert results.to_latex(metrics=["logprob", "tokens"], confidence=0.8) == to_latex(both)
 
 
 def test_columns_that_only_look_like_bounds_are_kept():

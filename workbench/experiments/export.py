@@ -69,7 +69,7 @@ def to_latex(frame: "pd.DataFrame", path: str | os.PathLike[str] | None = None) 
     for position, (name, values) in enumerate(data):
         if position in bounds:
             lows, highs = (data[side][1] for side in bounds[position])
-            columns.append((name, list(map(_latex_estimate, values, lows, highs)), "r"))
+            columns.append((name, _latex_estimates(values, lows, highs), "r"))
         elif position not in merged:
             alignment = "r" if _are_numbers(values) else "l"
             columns.append((name, list(map(_latex_cell, values)), alignment))
@@ -160,12 +160,25 @@ def _latex_cell(value: object) -> str:
     return _latex_number(value, "d") if type(value) is int else _latex_text(str(value))
 
 
-def _latex_estimate(value: float | None, low: float | None, high: float | None) -> str:
-    if value is None or (low is None and high is None):
-        return _latex_cell(value)
-    width = high - low if low is not None and high is not None else math.nan
-    decimals = max(2, 1 - math.floor(math.log10(width))) if 0 < width < math.inf else 2
+def _latex_estimates(values: list[Any], lows: list[Any], highs: list[Any]) -> list[str]:
+    """A column has one number of decimals: what its narrowest interval needs."""
+    if all(end is None for end in lows + highs):
+        return list(map(_latex_cell, values))
+    widths = (high - low for low, high in zip(lows, highs, strict=True) if None not in (low, high))
+    narrowest = min((width for width in widths if 0 < width < math.inf), default=1)
+    decimals = max(2, 1 - math.floor(math.log10(narrowest)))
+    return [_latex_estimate(*row, decimals) for row in zip(values, lows, highs, strict=True)]
+
+
+def _latex_estimate(
+    value: float | None, low: float | None, high: float | None, decimals: int
+) -> str:
+    if value is None:
+        return _MISSING
     style = f".{decimals}f" if abs(value) < 1e9 else ".4g"
+    estimate = _latex_number(value, "z" + style)
+    if low is None and high is None:
+        return estimate
 
     def bound(end: float | None) -> str:
         if end is None:
@@ -173,7 +186,7 @@ def _latex_estimate(value: float | None, low: float | None, high: float | None) 
         # Which side of zero a bound is on is the verdict, so it is never rounded to zero.
         return _latex_number(end, ".1g" if end and not float(format(end, style)) else style)
 
-    return f"{_latex_number(value, 'z' + style)} [{bound(low)}, {bound(high)}]"
+    return f"{estimate} [{bound(low)}, {bound(high)}]"
 
 
 def _latex_number(value: float, style: str) -> str:

@@ -2,7 +2,7 @@
 
 import html
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -184,9 +184,12 @@ class Results:
         """Write the table. No text in it becomes a formula in a spreadsheet."""
         to_csv(self.table, path)
 
-    def to_latex(self, path: Path | None = None) -> str:
-        """The summary as a LaTeX table, which is also written to `path` if there is one."""
-        return to_latex(self.summary(), path)
+    def to_latex(
+        self, path: Path | None = None, metrics: str | Sequence[str] = (), **options: Any
+    ) -> str:
+        """The `summary` of `metrics` as a LaTeX table, also written to `path` if there is one."""
+        names = metrics if isinstance(metrics, list | tuple) else [metrics]
+        return to_latex(self.summary(*names, **options), path)
 
     def _heading(self) -> str:
         outline, errors = self._outline, self.table["error"].dropna()
