@@ -271,13 +271,21 @@ def test_bad_input_is_named(call):
         ({"confidence": 95}, "such as 0.95, not 95"),
         ({"confidence": 0.05}, "confidence"),
         ({"failed_as": np.nan}, "failed_as"),
-        ({"seed": -1}, "seed"),
     ]:
         with pytest.raises(InputError, match=message):
             call(table, **options)
     for bad, message in [(table[:0], "no cells"), (table[["x"]], "'prompt'"), ([], "not a list")]:
         with pytest.raises(InputError, match=message):
             call(bad)
+
+
+def test_only_what_draws_takes_a_seed():
+    table, (summary, *drawing) = table_of([[1, 2], [3, 5]]), CALLS
+    with pytest.raises(TypeError, match="seed"):
+        summary(table, seed=0)
+    for call in drawing:
+        with pytest.raises(InputError, match="seed"):
+            call(table, seed=-1)
 
 
 def test_requests_that_have_no_answer_are_refused():

@@ -123,7 +123,7 @@ class Results:
     def summary(self, *metrics: str, **options: Any) -> "pd.DataFrame":
         """Each strategy's means, with confidence intervals whose unit is the prompt.
 
-        By default, of your metrics if there are any. Options: confidence, failed_as, seed.
+        By default, of your metrics if there are any. Options: confidence, failed_as.
         """
         from workbench.experiments.statistics.summary import summarise
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from workbench.errors import InputError, check_integer
+from workbench.errors import InputError
 from workbench.experiments.statistics.cells import Cells, error_rate, listed
 from workbench.experiments.statistics.intervals import interval, mean
 
@@ -19,17 +19,15 @@ def summarise(
     *,
     confidence: float = 0.95,
     failed_as: float | None = None,
-    seed: int = 0,
 ) -> pd.DataFrame:
     """A row a strategy: `cells`, `failed`, `prompts`, and `m`, `m_low`, `m_high` for each metric.
 
     A mean is over seeds first, so every distinct prompt weighs the same. Failed cells are left out,
     or score `failed_as`. Bounds are NaN where the scores say nothing of their spread: there is one
-    prompt, one is infinite, or all are equal and the metric is not 0/1. They are formulas, so
-    `seed` does not change them. If cells that did not fail lack a value, `m_missing` counts them.
+    prompt, one is infinite, or all are equal and the metric is not 0/1. If cells that did not fail
+    lack a value, `m_missing` counts them.
     """
     cells, alpha = Cells(table, failed_as), error_rate(confidence)
-    check_integer("seed", seed, minimum=0)
     names = (
         list(metrics)
         if isinstance(metrics, Iterable) and not isinstance(metrics, str)
