@@ -116,3 +116,18 @@ def test_the_cost_axis_is_legible_and_a_floor_of_zero_is_clear_of_it(tokens):
     assert len(boxes) >= 2
     assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
     assert axes.transData.transform((1, found.noise_floor))[1] > axes.bbox.y0 + 5
+
+
+def test_a_printed_truth_says_which_bound_is_which():
+    truth = wb.enumerate_truth(tangled(), "", wb.Regex(TANGLE), budget=12)
+    assert f"{truth.conditional_left_out:.2g} of the conditional" in str(truth)
+    assert f"{truth.masked_left_out:.2g} of the masked" in str(truth)
+
+
+def test_the_first_line_of_a_misfit_names_the_text_that_is_furthest_off():
+    lm = wb.toy("abc", lambda _: {"a": 0.2, "b": 0.2, "c": 0.6})
+    with pytest.raises(wb.DistributionError, match=r"^.*do not fit.*'c': .*, not 20\.0%\n"):
+        wb.assert_distribution(lm, None, {"a": 0.4, "b": 0.4, "c": 0.2}, samples=200, max_tokens=1)
+    for seed in range(6):
+        with pytest.raises(wb.DistributionError, match="'c', which should never happen"):
+            wb.assert_distribution(lm, None, {"a": 1}, samples=50, seed=seed, max_tokens=1)

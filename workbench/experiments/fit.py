@@ -36,7 +36,7 @@ def assert_distribution(
 
     level, shares = check_number("level", level, minimum=0, maximum=1), _shares(expected)
     found = take_samples(lm, strategy, prompt, samples, seed, options).texts
-    if impossible := [text for text in found if not shares.get(text, 0)]:
+    if impossible := [text for text, _ in found.most_common() if not shares.get(text, 0)]:
         what = "no valid answer" if impossible[0] is None else f"{impossible[0]!r:.80}"
         times = f"{found[impossible[0]]:,} of {samples:,} samples"
         raise DistributionError(f"{times} gave {what}, which should never happen")
@@ -47,12 +47,12 @@ def assert_distribution(
     p_value = float(chi2.sf(statistic, len(cells) - 1)) if len(cells) > 1 else 1.0
     if p_value < level:
         worst = sorted(shares, key=lambda text: -abs(found[text] / samples - shares[text]))
-        rows = (
-            f"  {text!r:.60}: {found[text] / samples:.1%}, not {shares[text]:.1%}"
+        first, *others = (
+            f"{text!r:.60}: {found[text] / samples:.1%}, not {shares[text]:.1%}"
             for text in worst[:_ROWS_SHOWN]
         )
-        heading = f"{samples:,} samples do not fit (p = {p_value:.2g}). Furthest off:"
-        raise DistributionError("\n".join([heading, *rows]))
+        heading = f"{samples:,} samples do not fit (p = {p_value:.2g}). Furthest off is {first}"
+        raise DistributionError("\n  ".join([heading, *others]))
     return p_value
 
 

@@ -57,7 +57,10 @@ class Truth:
         return table.sort_values("conditional", ascending=False, kind="stable").rename_axis("text")
 
     def __repr__(self) -> str:
-        left = f"{self.conditional_left_out:.2g} and {self.masked_left_out:.2g}"
+        left = (
+            f"{self.conditional_left_out:.2g} of the conditional "
+            f"and {self.masked_left_out:.2g} of the masked distribution"
+        )
         heading = f"{len(self.masked):,} texts; the mass left out is at most {left}"
         return f"{heading}\n{self.table.rename(index=repr).to_string(max_rows=20)}"
 
