@@ -177,6 +177,8 @@ def test_the_bar_counts_cells_and_failures_and_estimates_the_time(capsys, monkey
     monkeypatch.setattr("workbench.experiments.sweeps.progress._SECONDS_BETWEEN_DRAWINGS", 0)
     toys.sweep(None, ["a", "!!!"], {"plain": None}, progress=True)
     assert re.search(r"6 of 6 cells, 3 failed; 100%, .* \d\d:\d\d left", capsys.readouterr().err)
+    toys.sweep(None, ["a"], {"plain": {"ignore_eos": True}}, progress=True)
+    assert "0 of 3 cells, 3 running; " in capsys.readouterr().err
 
 
 class Rows:

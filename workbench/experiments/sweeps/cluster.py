@@ -69,7 +69,7 @@ def run_on_cluster(
                         ended.append(failure(chunk[0].key, "every worker that ran this cell died"))
                     else:
                         suspects += chunk
-            yield Tick(ended, 0)
+            yield Tick(ended, running=sum(map(len, sent.values())), under_way=0)
     finally:
         if sent and client.status == "running":
             client.cancel(list(sent))

@@ -34,10 +34,9 @@ def progress_bar(to_run: int, kept: int, *, shown: bool) -> Iterator[Callable[[T
             drawn, done = monotonic(), ended + tick.under_way
             times = tqdm.format_meter(done, to_run, drawn - started, bar_format=_TIMES)
             count = f"{kept + ended:,} of {kept + to_run:,} cells"
-            draw(
-                done / to_run,
-                f"{count}, {failed:,} failed; {times}" if failed else f"{count}; {times}",
-            )
+            count += f", {tick.running:,} running" if tick.running else ""
+            count += f", {failed:,} failed" if failed else ""
+            draw(done / to_run, f"{count}; {times}")
 
     in_notebook = "ipykernel" in sys.modules and display.views().kernel_shell() is not None
     with (display.views().cell_bar if in_notebook else _terminal_bar)() as draw:

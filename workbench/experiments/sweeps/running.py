@@ -18,6 +18,7 @@ _SPENT_TOKENS = 1024
 
 class Tick(NamedTuple):
     ended: list[Outcome]
+    running: int
     under_way: float
     """The cells that are running, each counted by how far it has come."""
 
@@ -49,7 +50,9 @@ def run_cells(lm: LM, tasks: Iterable[Task], batch_size: int) -> Generator[Tick,
                 for engine, nodes in driver.met.items():
                     spent.setdefault(engine, set()).update(nodes)
                 driver.let_go()
-            yield Tick(ended, sum(min(0.99, driver.progress or 0.0) for driver in running))
+            yield Tick(
+                ended, len(running), sum(min(0.99, driver.progress or 0.0) for driver in running)
+            )
     finally:
         cohort.cancel()
 
