@@ -8,6 +8,7 @@ dependencies:
   - anywidget>=0.9.18,<1
   - cachetools>=5.3
   - filelock>=3.12
+  - huggingface_hub>=1.5
   - ipywidgets>=8.1,<9
   - jinja2>=3.1
   - jsonschema-with-format-nongpl>=4.21,<5

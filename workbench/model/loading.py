@@ -79,21 +79,19 @@ def read_model(source: hub.Source, dtype: torch.dtype) -> tuple[Any, Any]:
     """The model, and its tokenizer or processor, in a folder or on the hub. No code is run."""
     import transformers
 
-    with hub.reading(source) as name:
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    with hub.reading(source) as (name, options):
+        config = transformers.AutoConfig.from_pretrained(name, **options)
         architecture.check_decoder(config)
         kind: Any = transformers.AutoModelForCausalLM
         if vision.is_supported(config):
             kind = transformers.AutoModelForImageTextToText
-            tokenizer = transformers.AutoProcessor.from_pretrained(name, trust_remote_code=False)
+            tokenizer = transformers.AutoProcessor.from_pretrained(name, **options)
         elif hasattr(config, "vision_config") and type(config) not in kind._model_mapping:
             raise ModelError(vision.refusal(config, name))
         else:
-            tokenizer = hub.read_tokenizer(name)
+            tokenizer = hub.read_tokenizer(name, options)
         with _without_progress_bar():
-            loaded = kind.from_pretrained(
-                name, dtype=dtype, trust_remote_code=False, output_loading_info=True
-            )
+            loaded = kind.from_pretrained(name, dtype=dtype, output_loading_info=True, **options)
     model, report = loaded
     if missing := sorted(report["missing_keys"]):
         raise ModelError(

@@ -47,8 +47,9 @@ class Vocabulary:
     @classmethod
     def load(cls, source: hub.Source) -> Self:
         """The vocabulary of a hub id or folder. No weights are read."""
-        with hub.reading(source) as name:
-            return cls.from_tokenizer(hub.read_tokenizer(name), *hub.read_configs(name))
+        with hub.reading(source) as (name, options):
+            tokenizer = hub.read_tokenizer(name, options)
+            return cls.from_tokenizer(tokenizer, *hub.read_configs(name, options))
 
     @classmethod
     def from_tokenizer(cls, tokenizer: Any, *configs: Any, size: int | None = None) -> Self:
