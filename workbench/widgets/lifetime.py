@@ -48,6 +48,7 @@ class Collectable(ipywidgets.DOMWidget):  # type: ignore[misc]
 
     _holds_model = False
     _stand_in: _StandIn | None = None
+    _exiting = staticmethod(sys.is_finalizing)  # by then, this module's `sys` may be None
 
     def open(self) -> None:
         super().open()
@@ -77,7 +78,7 @@ class Collectable(ipywidgets.DOMWidget):  # type: ignore[misc]
         self._disconnect()
 
     def __del__(self) -> None:
-        if self._stand_in is None or self.comm is None or sys.is_finalizing():
+        if self._stand_in is None or self.comm is None or self._exiting():
             return
         if _would_disturb():
             self._stand_in.target = weakref.ref(self)
