@@ -8,7 +8,6 @@ dependencies:
   - anywidget>=0.9.18,<1
   - cachetools>=5.3
   - filelock>=3.12
-  - huggingface_hub>=1.5
   - ipywidgets>=8.1,<9
   - jinja2>=3.1
   - jsonschema-with-format-nongpl>=4.21,<5
@@ -28,10 +27,9 @@ dependencies:
   - sacrebleu>=2.4,<3
   - safetensors>=0.4.3
   - scipy>=1.13,<2
-  - tokenizers>=0.22
   - tqdm>=4.66,<5
-  - transformers>=5.17,<6
   - python-xxhash>=3.4
   - pip
   - pip:
+      # Also transformers, tokenizers and huggingface_hub: conda-forge's transformers is too old.
       - --editable .[wasm]

@@ -66,4 +66,5 @@ def test_the_pins_and_the_conda_environment_agree_with_the_ranges():
         assert pins[requirement.name] in requirement.specifier
         renamed = text.replace("torch", "pytorch-cpu").replace("matplotlib", "matplotlib-base")
         renamed = renamed.replace("xxhash", "python-xxhash")
-        assert renamed.replace("[", "-with-").replace("]", "") in conda
+        left_to_pip = requirement.name in ("huggingface_hub", "tokenizers", "transformers")
+        assert left_to_pip or renamed.replace("[", "-with-").replace("]", "") in conda
