@@ -67,7 +67,7 @@ def test_a_loaded_run_is_the_same_in_every_field(tmp_path):
     assert whole(loaded) == whole(run)
     assert loaded.steps.equals(run.steps)
     assert loaded.timings.equals(run.timings)
-    assert loaded.environment["torch"] == torch.__version__
+    assert torch.__version__.startswith(loaded.environment["torch"])  # a build may add "+cu124"
 
 
 def test_the_file_of_version_1_opens_whole_and_can_be_branched():
