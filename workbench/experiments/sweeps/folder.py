@@ -55,10 +55,10 @@ class Folder(Store):
     def writing(cls, path: str | os.PathLike[str], outline: Outline) -> Iterator[Self]:
         """Hold the folder for one sweep, making it if need be."""
         folder = cls(path)
-        lock = filelock.FileLock(folder.path / ".lock", blocking=False)
+        lock = filelock.FileLock(folder.path / ".lock")
         try:
             folder._create()
-            lock.acquire()
+            lock.acquire(blocking=False)
         except filelock.Timeout:
             raise FileError(f"another sweep is writing to {folder.path}") from None
         except OSError as error:
