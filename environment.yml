@@ -25,11 +25,10 @@ dependencies:
   - pytorch-cpu>=2.6,<3
   - referencing>=0.30
   - sacrebleu>=2.4,<3
-  - safetensors>=0.4.3
   - scipy>=1.13,<2
   - tqdm>=4.66,<5
   - python-xxhash>=3.4
   - pip
   - pip:
-      # Also transformers, tokenizers and huggingface_hub: conda-forge's transformers is too old.
+      # Also transformers and its own libraries, since conda-forge's transformers is too old.
       - --editable .[wasm]

@@ -11,6 +11,7 @@ import yaml
 from packaging.requirements import Requirement
 
 ROOT = Path(__file__).parent.parent
+FROM_PIP = {"huggingface_hub", "safetensors", "tokenizers", "transformers"}
 
 
 @pytest.fixture
@@ -66,5 +67,5 @@ def test_the_pins_and_the_conda_environment_agree_with_the_ranges():
         assert pins[requirement.name] in requirement.specifier
         renamed = text.replace("torch", "pytorch-cpu").replace("matplotlib", "matplotlib-base")
         renamed = renamed.replace("xxhash", "python-xxhash")
-        left_to_pip = requirement.name in ("huggingface_hub", "tokenizers", "transformers")
+        left_to_pip = requirement.name in FROM_PIP
         assert left_to_pip or renamed.replace("[", "-with-").replace("]", "") in conda
