@@ -7,7 +7,7 @@ import numpy as np
 
 import workbench as wb
 
-DATASETS = Path(wb.__file__).parent.parent / "datasets"
+DATASETS = Path(__file__).parents[2] / "datasets"
 
 
 def vocabulary(alphabet, longest=3, extra=()):

@@ -223,7 +223,7 @@ def test_models_that_cannot_take_an_image_say_why(llama, tmp_path):
         (llama[1], "is a text model"),
         (tiny.uniform(), "toy model takes no images"),
         (wb.from_transformers(model, processor.tokenizer), "the processor, not the tokenizer"),
-        (seeing(runner="packed"), "need the fused runner"),
+        (seeing(runner="plain"), "need the fused runner"),
     ]:
         with pytest.raises(wb.InputError, match=message):
             lm.chat(asking(noise(0), "?"))
@@ -294,17 +294,17 @@ def test_dropping_a_span_before_an_image_keeps_the_image():
 
 
 def test_a_sweep_tells_images_apart_and_notices_a_changed_one(tmp_path):
-    lm, options = seeing(), {"max_tokens": 4, "progress": False, "folder": tmp_path / "s"}
+    lm, options = seeing(), {"max_tokens": 24, "progress": False, "folder": tmp_path / "s"}
     for seed in (0, 1):
         noise(seed).save(tmp_path / f"{seed}.png")
     prompts = [asking(tmp_path / f"{seed}.png", "?") for seed in (0, 1)]
     table = wb.sweep(lm, prompts, {"plain": None}, seeds=[0], **options).table
     assert table["prompt"].nunique() == 2
-    assert list(table["text"]) == [lm.chat(one, seed=0, max_tokens=4).text for one in prompts]
+    assert list(table["text"]) == [lm.chat(one, seed=0, max_tokens=24).text for one in prompts]
     noise(2).save(tmp_path / "1.png")
     with pytest.warns(wb.WorkbenchWarning, match="1 of the prompts"):
         after = wb.sweep(lm, prompts, {"plain": None}, seeds=[0], **options).table
-    alone = sum(lm.chat(prompts[1], seed=0, max_tokens=4).outputs[0].logprobs)
+    alone = sum(lm.chat(prompts[1], seed=0, max_tokens=options["max_tokens"]).outputs[0].logprobs)
     assert table["logprob"][1] != pytest.approx(alone, abs=1e-4) == after["logprob"][1]
 
 
