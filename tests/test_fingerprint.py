@@ -138,6 +138,7 @@ def test_running_and_copying_do_not():
     assert fingerprint(value) == fingerprint(copy.deepcopy(value)) == before
 
 
+@pytest.mark.slow
 def test_it_is_the_same_in_another_process(tmp_path):
     (tmp_path / "helpers.py").write_text(HELPERS)
     script = tmp_path / "script.py"

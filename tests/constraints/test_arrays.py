@@ -16,6 +16,7 @@ from workbench.constraints.trie import TokenTrie
 
 
 @pytest.mark.parametrize("count", [0, 1, 2, 5, 300])
+@pytest.mark.slow
 def test_a_trie_has_a_node_for_each_prefix(count):
     rng = random.Random(count)
     words = sorted(
@@ -31,6 +32,7 @@ def test_a_trie_has_a_node_for_each_prefix(count):
 
 
 @pytest.mark.parametrize("letter", "dsw")
+@pytest.mark.slow
 def test_a_category_is_what_re_matches(letter):
     text = "".join(map(chr, range(sys.maxunicode + 1)))
     runs = re.finditer(rf"\{letter}+", text)
@@ -60,6 +62,7 @@ def test_the_decoder_reads_exactly_utf8():
         assert np.array_equal(points[np.isin(symbols, alphabet.symbols_of[chars])], members)
 
 
+@pytest.mark.slow
 def test_tokens_that_reach_deep_into_the_stack_agree_with_bytewise_steps():
     pieces = [b")", b"]", b"a", b",", "é".encode(), "é".encode()[:1]]
     tokens = {b"".join(p) for n in range(1, 5) for p in itertools.product(pieces, repeat=n)}

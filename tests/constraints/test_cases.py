@@ -41,6 +41,7 @@ def masks_accept(state, text):
 
 
 @pytest.mark.parametrize("case", [c for c in CASES if not c.get("invalid")], ids=lambda c: c["id"])
+@pytest.mark.slow
 def test_a_case_accepts_and_rejects(case, vocab):
     constraint = KINDS[case["kind"]](case["source"])
     for text in case["accept"] + case["reject"]:

@@ -66,6 +66,7 @@ def check_against_lark(make, source, rng):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_random_lark_grammars_against_lark(seed):
     rng, compared = random.Random(seed), 0
     for _ in range(20):
@@ -76,6 +77,7 @@ def test_random_lark_grammars_against_lark(seed):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_random_gbnf_grammars_against_lark(seed):
     rng, compared = random.Random(seed), 0
     for _ in range(20):
@@ -108,6 +110,7 @@ def test_look_around_sees_past_a_terminal_and_a_lazy_one_ends_at_once(source, pa
     "terminal",
     ["LAZY | /b+/", 'LAZY "b"?', "LAZY+", "/a.*?b|a/", "/a.*?b+/", "/a(ab)*?b?/", '"b"? LAZY'],
 )
+@pytest.mark.slow
 def test_laziness_ends_a_repeat_and_not_the_rest_of_its_terminal(terminal):
     source = f"start: S\nS: {terminal}\nLAZY: /a[ab]*?a/"
     parser, texts = lark.Lark(source, lexer="dynamic_complete"), list(walking.texts("ab", 6))

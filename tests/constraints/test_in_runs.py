@@ -31,6 +31,7 @@ def test_b11_a_model_that_never_ends_stops_when_the_text_is_complete():
         assert run.usage.forward_passes == (0 if fast_forward else 2)
 
 
+@pytest.mark.slow
 def test_outputs_always_match_with_every_option():
     lm, rng = tiny.uniform(WORDS), random.Random(0)
     patterns = ["(abc|ca){1,3}1", " ?[ab]{2}c a12", "a?b?c?", "(?!ab)[a-c]{3} [12]"]
@@ -46,6 +47,7 @@ def test_outputs_always_match_with_every_option():
 
 
 @pytest.mark.parametrize("schedule", SCHEDULES)
+@pytest.mark.slow
 def test_a_masked_draw_follows_the_renormalised_model(schedule):
     weights = {"a": 0.6, "b": 0.3, "c": 0.1}
     options = {"constraint": wb.Regex("[bc]"), "mask_schedule": schedule, "seed": 0, "trace": False}
@@ -59,6 +61,7 @@ def test_a_masked_draw_follows_the_renormalised_model(schedule):
     ("sampler", "ran"),
     [([wb.Temperature(2)], "optimistic"), ([wb.Greedy()], "optimistic"), ([wb.TopK(30)], "eager")],
 )
+@pytest.mark.slow
 def test_the_schedules_agree_and_the_trace_says_which_ran(llama, sampler, ran):
     options = {"constraint": wb.Regex("[ -~]{30}"), "sampler": sampler, "seed": 0, "n": 2}
     runs = {
@@ -249,6 +252,7 @@ def stubborn():
 
 @pytest.mark.parametrize("schema", JUDGED, ids=["unique", "not", "oneOf", "if"])
 @pytest.mark.parametrize("heal", [False, True])
+@pytest.mark.slow
 def test_a_refused_value_is_written_again_even_by_a_greedy_model(schema, heal):
     options = {"constraint": wb.JsonSchema(schema), "sampler": [wb.Greedy()], "heal": heal}
     runs = [stubborn().generate("a ", mask_schedule=schedule, **options) for schedule in SCHEDULES]

@@ -25,6 +25,7 @@ def assert_language(constraint, language, rng):
     assert walking.random_walk(constraint.start(VOCAB), rng, steps=3).decode() in language
 
 
+@pytest.mark.slow
 def test_choices_and_substrings_against_enumeration():
     rng = random.Random(0)
     for _ in range(25):
@@ -121,6 +122,7 @@ def test_balanced_brackets():
     assert "with '])' still to close" in str(state.explain(ord(")")))
 
 
+@pytest.mark.slow
 def test_names_must_be_declared_before_they_are_printed():
     names = controllers.DeclaredNames()
     names.check(length=40)

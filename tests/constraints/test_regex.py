@@ -32,6 +32,7 @@ def random_pattern(rng, depth):
 
 
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.slow
 def test_random_regexes_against_re(seed):
     rng, compiled = random.Random(seed), 0
     for _ in range(60):
@@ -64,6 +65,7 @@ def test_random_regexes_against_re(seed):
         ".",
     ],
 )
+@pytest.mark.slow
 def test_a_class_has_exactly_the_characters_that_re_gives_it(pattern):
     everything = "".join(map(chr, [*range(0xD800), *range(0xE000, 0x110000)]))
     matcher = wb.Regex(pattern).matcher(VOCAB)
@@ -123,17 +125,20 @@ def test_bytes_decode_to_the_same_verdict_as_their_character():
     ],
     ids=lambda value: str(value)[:30],
 )
+@pytest.mark.slow
 def test_b7_a_refusal_names_the_construct(pattern, cause):
     with pytest.raises(wb.ConstraintError, match=cause):
         wb.Regex(pattern)
 
 
+@pytest.mark.slow
 def test_a_step_that_takes_too_much_work_is_refused_and_a_long_list_of_words_is_not():
     with pytest.raises(wb.ConstraintError, match="1,000,000 operations for one step"):
         wb.Regex("a?" * 3000).matches("aaa")
     assert wb.Regex("|".join(f"w{number}x" for number in range(10_000))).matches("w9876x")
 
 
+@pytest.mark.slow
 def test_mutated_sources_give_only_constraint_errors():
     rng, outcomes = random.Random(0), []
     for _ in range(800):

@@ -132,6 +132,7 @@ def test_a_failed_turn_leaves_the_conversation_as_it_was():
 
 
 @pytest.mark.parametrize("overflow", ["error", "drop", "shift"])
+@pytest.mark.slow
 def test_a_conversation_that_outgrows_the_context(overflow):
     chat = tiny.quiet_lm(tiny.tiny_model()).conversation("Be brief.", overflow=overflow)
     said = [f"the cat {number}" for number in range(12)]

@@ -151,6 +151,7 @@ def test_a_deadlock_says_who_waits_for_what():
         (lambda seq: wb.Splice(backtrack=1) if seq.generated else wb.Sample(), "without getting"),
     ],
 )
+@pytest.mark.slow
 def test_a_runaway_controller_is_stopped(step, cause):
     lm = tiny.uniform()
     with pytest.raises(wb.LimitError, match=cause):

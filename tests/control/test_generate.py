@@ -78,6 +78,7 @@ def test_b23_stops_that_are_absent_or_in_the_prompt():
     assert outcome(tiny.reciting("b", "c", prompt="ba"), "ba", stop=["ba", "ab"]) == ("bc", "eos")
 
 
+@pytest.mark.slow
 def test_random_stop_strings_against_str_find():
     lm, rng = tiny.uniform(["a", "b", "ab", "ba", "bbc", "c"]), random.Random(0)
     for _ in range(150):
@@ -124,6 +125,7 @@ def test_last_run_is_never_an_earlier_call():
     assert lm.last_run is None
 
 
+@pytest.mark.slow
 def test_a_thousand_branches_are_within_the_limits():
     run = tiny.uniform().generate(n=1000, max_tokens=3, seed=0)
     assert [output.branch for output in run.outputs] == [(i,) for i in range(1000)]

@@ -54,6 +54,7 @@ def test_a_dead_end_while_healing_restores_the_prompt():
     assert found == {"reason": "dead_end", "text": "ab", "generated": []}
 
 
+@pytest.mark.slow
 def test_healing_never_changes_the_text_before_it():
     lm, rng = tiny.uniform(["a", "b", "ab", "aba", "bb", "abab", "c"]), random.Random(0)
     for seed in range(150):

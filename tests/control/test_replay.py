@@ -53,6 +53,7 @@ class Restless(wb.Controller):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_every_branch_point_gives_what_a_fresh_run_with_that_token_gives(seed):
     lm = wordy()
     run = lm.run(Restless(), "a", n=2, seed=seed)
@@ -263,6 +264,7 @@ def test_a_bad_branch_point_is_named(at, token, message):
         run.branch(at, token)
 
 
+@pytest.mark.slow
 def test_a_run_does_not_keep_its_model_alive_and_can_be_given_another():
     run = wordy().generate("a", max_tokens=2)
     gc.collect()

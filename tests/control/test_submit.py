@@ -42,6 +42,7 @@ def lm(request):
     until(no_threads)
 
 
+@pytest.mark.slow
 def test_waiting_and_streaming(lm):
     handle = lm.submit("a", stop="cc", **OPTIONS)
     pieces = list(handle)
@@ -53,6 +54,7 @@ def test_waiting_and_streaming(lm):
     assert list(lm.submit(backtracks, "a")) == ["c"]
 
 
+@pytest.mark.slow
 def test_awaiting_and_streaming_in_coroutines(lm):
     async def streamed(prompt):
         return "".join([piece async for piece in lm.submit(prompt, **OPTIONS)])
@@ -69,6 +71,7 @@ def test_awaiting_and_streaming_in_coroutines(lm):
     assert asyncio.run(main()) == [alone(prompt) for prompt in "abcd"]
 
 
+@pytest.mark.slow
 def test_cancelling_keeps_the_partial_run(lm):
     handle, other = lm.submit("a", seed=0, **ENDLESS), lm.submit("b", **OPTIONS)
     next(iter(handle))
@@ -98,6 +101,7 @@ def raising(error):
         (tiny.playing(wb.Splice("dddd"), wb.Sample()), wb.ModelError, "ZeroDivision"),
     ],
 )
+@pytest.mark.slow
 def test_one_request_fails_alone(program, error, message):
     def predict(text):
         return dict.fromkeys("abcd", 1 / (not text.startswith("adddd")))
@@ -116,6 +120,7 @@ def test_one_request_fails_alone(program, error, message):
     lm.engine.check()
 
 
+@pytest.mark.slow
 def test_a_program_that_blocks_or_spins_holds_up_nobody_and_can_be_cancelled():
     gate = threading.Event()
 
@@ -134,6 +139,7 @@ def test_a_program_that_blocks_or_spins_holds_up_nobody_and_can_be_cancelled():
     until(no_threads)
 
 
+@pytest.mark.slow
 def test_a_program_can_wait_for_another_run_but_not_for_its_own(lm):
     async def outer(seq):
         seq.append(lm.submit("b", **OPTIONS).result().text + lm.generate("c", **OPTIONS).text)
@@ -153,6 +159,7 @@ def test_no_thread_is_left_when_idle():
     assert lm.submit("b", **OPTIONS).result(60).text == alone("b")
 
 
+@pytest.mark.slow
 def test_threads_share_passes():
     """A pass waits for the threads that the last one served."""
     model = tiny.tiny_model()
@@ -165,6 +172,7 @@ def test_threads_share_passes():
     assert lm.engine.steps < 2 * 10
 
 
+@pytest.mark.slow
 def test_a_sweep_a_handle_and_a_call_share_a_small_pool():
     lm, given = tiny.uniform(kv_tokens=24, step_tokens=5), {"x": None}
     with ThreadPoolExecutor(1) as pool:
@@ -201,6 +209,7 @@ def test_24_requests_from_8_threads_on_a_small_pool():
         assert run.text == lm.generate(prompts[index], **options(index)).text
 
 
+@pytest.mark.slow
 def test_closing_frees_the_model_and_keeps_the_runs():
     with tiny.quiet_lm(tiny.tiny_model(max_position_embeddings=20_000)) as lm:
         runner, sequence = weakref.ref(lm.engine.runner), lm.sequence([5, 6])
@@ -218,6 +227,7 @@ def test_closing_frees_the_model_and_keeps_the_runs():
     lm.close()
 
 
+@pytest.mark.slow
 def test_what_is_dropped_is_freed():
     lm = tiny.uniform()
     handle = lm.submit(tiny.playing(wb.Fork(3), wb.Sample()), "ab")
@@ -237,6 +247,7 @@ def test_what_is_dropped_is_freed():
     assert engine() is None
 
 
+@pytest.mark.slow
 def test_python_ends_cleanly_while_a_run_goes_on():
     code = (
         "import tiny; lm = tiny.quiet_lm(tiny.tiny_model(max_position_embeddings=99999))\n"
@@ -316,6 +327,7 @@ def test_a_real_kernel_is_interrupted_and_goes_on():
         manager.shutdown_kernel(now=True)
 
 
+@pytest.mark.slow
 def test_a_slow_program_moves_to_a_thread_of_its_own():
     threads = []
 

@@ -105,6 +105,7 @@ def test_the_pool_is_taken_as_used_and_never_outgrows_its_bound():
     assert len(tables[0]) == 71
 
 
+@pytest.mark.slow
 def test_nodes_go_when_neither_the_pool_nor_a_sequence_holds_them():
     lm = tiny.uniform()
     kept = lm.sequence("abc")

@@ -71,6 +71,7 @@ def interrupted_at(point, call):
 
 @pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.slow
 def test_b42_an_interrupt_at_any_point():
     model = tiny.tiny_model()
     lm = tiny.quiet_lm(model, kv_tokens=24, step_tokens=8)

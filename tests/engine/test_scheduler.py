@@ -136,6 +136,7 @@ def test_a_broken_policy_is_an_error(order, message):
     assert len(lm.generate("a", **OPTIONS).text) == 12
 
 
+@pytest.mark.slow
 def test_swapped_kv_goes_with_its_run_and_the_queues_are_saved_with_it(tmp_path):
     lm = by_hand(tiny.uniform(kv_tokens=20))
     low = lm.submit("d" * 8, **OPTIONS)
@@ -161,6 +162,7 @@ def test_a_prompt_that_keeps_being_lost_is_served_in_the_end():
     assert low.done
 
 
+@pytest.mark.slow
 def test_a_blocking_call_keeps_its_place_between_two_rounds():
     def slow(logits, context):
         time.sleep(0.005)

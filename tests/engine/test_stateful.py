@@ -209,6 +209,7 @@ class Machine(RuleBasedStateMachine):
 
 
 @pytest.mark.parametrize("phase", PHASES)
+@pytest.mark.slow
 def test_every_output_is_that_of_the_request_alone(phase, monkeypatch):
     monkeypatch.setattr(Machine, "phase", phase, raising=False)
     quiet = {"database": None, "deadline": None, "suppress_health_check": list(HealthCheck)}

@@ -146,6 +146,7 @@ print(bundled.load_grammar("json.gbnf").syntax, bundled.load_schema("extraction"
 """
 
 
+@pytest.mark.slow
 def test_a_wheel_has_every_file_and_loads_its_own_data(tmp_path):
     pytest.importorskip("setuptools", minversion="77")
     source, site = tmp_path / "source", tmp_path / "site"

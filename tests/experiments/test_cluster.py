@@ -26,6 +26,7 @@ def client():
         yield client
 
 
+@pytest.mark.slow
 def test_the_cluster_gives_the_same_table(client, tmp_path):
     class Mine(wb.Controller):
         def step(self, seq):
@@ -47,6 +48,7 @@ def test_the_cluster_gives_the_same_table(client, tmp_path):
     assert pids == set(client.run(os.getpid).values())
 
 
+@pytest.mark.slow
 def test_a_model_is_loaded_once_a_worker_and_checked(client, tmp_path):
     tiny.tiny_model().save_pretrained(tmp_path)
     tiny.TOKENIZER.save_pretrained(tmp_path)
@@ -81,6 +83,7 @@ def test_a_model_is_loaded_once_a_worker_and_checked(client, tmp_path):
         toys.sweep(tiny.quiet_lm(changed), prompts, {"x": None}, client=client)
 
 
+@pytest.mark.slow
 def test_a_killed_worker_costs_nothing(client, tmp_path):
     fuse = tmp_path / "fuse"
     fuse.touch()
@@ -101,6 +104,7 @@ def test_a_killed_worker_costs_nothing(client, tmp_path):
     assert len(pd.read_parquet(folder / "cells")) == len(results.table)
 
 
+@pytest.mark.slow
 def test_a_cell_that_kills_every_worker_is_a_row(client):
     def kills(logits, context):
         if context.history[0] == 2:
@@ -114,6 +118,7 @@ def test_a_cell_that_kills_every_worker_is_a_row(client):
     assert "died" in failed["error"].item()
 
 
+@pytest.mark.slow
 def test_a_helper_module_is_sent_as_it_now_is(client, monkeypatch):
     helpers = type(os)("only_here")
     monkeypatch.setitem(sys.modules, "only_here", helpers)

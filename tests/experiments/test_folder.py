@@ -46,6 +46,7 @@ def files(folder):
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.slow
 def test_a_killed_sweep_resumes_to_the_same_table(how, tmp_path, monkeypatch):
     script, folder = tmp_path / "experiment.py", tmp_path / "experiment.sweep"
     script.write_text(EXPERIMENT.format(here=str(HERE)))
@@ -71,6 +72,7 @@ def test_a_killed_sweep_resumes_to_the_same_table(how, tmp_path, monkeypatch):
     assert kept.items() <= files(folder).items()
 
 
+@pytest.mark.slow
 def test_only_new_cells_are_run(tmp_path):
     first = toys.sweep(folder=tmp_path)
     before = files(tmp_path)
@@ -99,6 +101,7 @@ def edited(body):
         ({"max_tokens": 2}, "the strategy 'x'"),
     ],
 )
+@pytest.mark.slow
 def test_a_change_is_noticed_and_old_cells_are_not_mixed_in(changes, message, tmp_path):
     arguments = {"prompts": ["a", "b"], "given": {"x": edited("wb.Sample()")}}
     old = toys.sweep(**arguments, folder=tmp_path)
@@ -154,6 +157,7 @@ def test_failed_cells_are_tried_again_when_asked(tmp_path, monkeypatch):
     toys.assert_same(results, toys.sweep(given={"x": None}))
 
 
+@pytest.mark.slow
 def test_folders_that_cannot_be_used(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     with pytest.raises(wb.FileError, match="neither empty nor a sweep's"):

@@ -65,6 +65,7 @@ def test_a_second_model_judges_in_its_own_tokens():
     assert measured(wb.metrics.perplexity(judge), ["aba", ""]) == approx([8**0.5, math.nan])
 
 
+@pytest.mark.slow
 def test_a_metric_sees_the_run_and_is_added_without_generating(tmp_path):
     toys.sweep(folder=tmp_path)
     results = wb.Results.load(tmp_path).add_metrics(branches=lambda cell: len(cell.run.outputs))

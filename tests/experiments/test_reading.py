@@ -57,6 +57,7 @@ def test_a_csv_file_gives_its_cells_as_typed(read, form):
 
 
 @pytest.mark.parametrize("delimiter", ",;\t|")
+@pytest.mark.slow
 def test_random_tables_come_back_whole(read, delimiter):
     rng = random.Random(delimiter)
     for _ in range(60):

@@ -68,6 +68,7 @@ def test_prompts_cover_the_truth_where_rows_would_not(rng):
     ],
     ids=["exponential", "log-normal", "even", "nearly solved"],
 )
+@pytest.mark.slow
 def test_skewed_and_binary_metrics_are_covered(draw, truth, least, prompts, rng):
     assert least <= coverage(table_of(draw(rng, (800, prompts))), truth) <= 0.99
 
@@ -154,6 +155,7 @@ def test_the_correction_matches_dunnetts_and_charges_little_for_copies(rng):
 
 
 @pytest.mark.parametrize("binary", [False, True])
+@pytest.mark.slow
 def test_false_alarms_are_rare_over_all_comparisons_together(binary, rng):
     alarms = []
     for _ in range(200):
@@ -166,6 +168,7 @@ def test_false_alarms_are_rare_over_all_comparisons_together(binary, rng):
     assert uncorrected > 0.08
 
 
+@pytest.mark.slow
 def test_a_real_gain_is_found_beneath_prompt_effects_and_covered(rng):
     gains, found, covered = np.array([0, 1, 0, 0, -1]), [], []
     for _ in range(120):

@@ -31,6 +31,7 @@ def alone(lm, strategy, prompt, seed):
 @pytest.mark.parametrize(
     ("batch_size", "sizes"), [(128, {}), (1, {}), (7, {"kv_tokens": 16, "step_tokens": 3})]
 )
+@pytest.mark.slow
 def test_each_cell_is_the_call_alone(batch_size, sizes):
     lm = toys.toy(**sizes)
     table = toys.sweep(lm, batch_size=batch_size).table
@@ -78,6 +79,7 @@ def test_cells_share_passes_and_a_preamble_is_computed_once(llama, monkeypatch):
         assert row.text == run.text
 
 
+@pytest.mark.slow
 def test_the_kv_of_ended_cells_is_freed_and_no_other():
     lm = toys.toy()
     lm.generate("c c c c c c", max_tokens=1)
@@ -273,6 +275,7 @@ def test_bad_input_is_refused_before_anything_runs(changes, message, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_giving_up_is_neither_valid_nor_likely():
     options = {"constraint": wb.Regex("[ab]{2,4}"), "max_tokens": 4, "seeds": range(8)}
     results = toys.sweep(given={"few tries": RejectionSampling(4, 2)}, **options)

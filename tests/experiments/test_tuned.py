@@ -21,6 +21,7 @@ def simulated(rng, truths, prompts=20):
     )
 
 
+@pytest.mark.slow
 def test_a_larger_grid_gets_no_free_win_and_a_better_one_is_found():
     rng = np.random.default_rng(0)
     null = [
@@ -38,6 +39,7 @@ def test_a_larger_grid_gets_no_free_win_and_a_better_one_is_found():
     assert lowest["significant"].item()
 
 
+@pytest.mark.slow
 def test_on_a_sweep():
     results = toys.sweep(prompts=[*toys.PROMPTS, "!!!"])
     frame = results.compare_tuned("tokens", "top-k")

@@ -205,6 +205,7 @@ def test_a_toys_bad_answer_is_named(answer, cause):
         wb.toy("ab", lambda text: answer).generate()
 
 
+@pytest.mark.slow
 def test_b41_importing_and_running_is_light_and_silent():
     code = """
 import sys, workbench as wb

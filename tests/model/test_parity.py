@@ -19,6 +19,7 @@ CASES = [
 
 @pytest.mark.parametrize(("kind", "runner"), CASES)
 @pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.slow
 def test_random_forks_appends_rewinds_and_evictions(kind, runner, seed):
     model, rng = tiny.tiny_model(kind), random.Random(seed)
     lm = tiny.quiet_lm(model, runner=runner, kv_tokens=[48, 400][seed], step_tokens=[7, 64][seed])

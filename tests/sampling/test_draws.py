@@ -48,6 +48,7 @@ def test_a_predictions_figures_match_torch():
         assert found.mass(kept) == pytest.approx(expected.probs[kept].sum().item(), abs=1e-6)
 
 
+@pytest.mark.slow
 def test_pairs_of_draws_follow_the_model_and_are_independent():
     lm = wb.toy(WEIGHTS, lambda text: WEIGHTS)
     counts = Counter(texts(lm.generate(n=4000, max_tokens=2, seed=0, trace=False)))
@@ -130,6 +131,7 @@ def test_a_controllers_rng_is_seeded_and_differs_by_branch():
 
 @pytest.mark.parametrize("spread", [0.01, 1, 3, 1e6])
 @pytest.mark.parametrize("left", [3, 5000, 30_000])
+@pytest.mark.slow
 def test_long_rows_give_what_the_plain_sums_give(spread, left):
     rng, size = np.random.default_rng(left), 30_001
     for key in range(12):

@@ -106,6 +106,7 @@ CONFIGS = [
 
 @pytest.mark.parametrize("settings", CONFIGS, ids=lambda settings: "+".join(settings)[-40:])
 @pytest.mark.parametrize("prompt", [[9], [9, 7, 9]])
+@pytest.mark.slow
 def test_a_configs_stages_give_the_distributions_that_generate_uses(settings, prompt):
     model = tiny.tiny_model()
     # Where top-k is not the subject it is off, so that a change to any token shows.

@@ -62,6 +62,7 @@ def test_any_mu_leaves_a_token(kind):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("target", [3, 4.5])
+@pytest.mark.slow
 def test_the_mean_surprise_reaches_the_target(kind, target):
     lm = wb.toy(NAMES, lambda text: ZIPF)
     run = lm.generate(sampler=kind(target, 0.5), max_tokens=200, seed=0, trace=False)

@@ -41,6 +41,7 @@ CONSTRAINTS = [
 
 @pytest.mark.parametrize("name", NOT_REJECTION)
 @pytest.mark.parametrize("constraint", CONSTRAINTS, ids=["schema", "grammar", "combined"])
+@pytest.mark.slow
 def test_the_outputs_are_valid_and_have_the_models_logprobs(name, constraint, tmp_path):
     lm = model()
     run = lm.run(

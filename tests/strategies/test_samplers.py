@@ -52,11 +52,13 @@ FAITHFUL = {
 
 
 @pytest.mark.parametrize("name", FAITHFUL)
+@pytest.mark.slow
 def test_the_true_conditional_is_reached_and_masking_misses_it(name):
     check(FAITHFUL[name], by_text(valid_paths()), constraint=REGEX, samples=200)
 
 
 @pytest.mark.parametrize("strategy", [SMC(24), ASAp(rounds=3, batch=4)], ids=["smc", "asap"])
+@pytest.mark.slow
 def test_tokens_that_leave_no_choice_are_weighed(strategy):
     truth = wb.enumerate_truth(bits(), "", wb.Regex(BITS))
     found = wb.distance_from_truth(truth, {"it": strategy}, samples=100, max_tokens=5)
@@ -65,6 +67,7 @@ def test_tokens_that_leave_no_choice_are_weighed(strategy):
 
 
 @pytest.mark.parametrize("options", [{}, {"proposal": awrs}], ids=["masked", "awrs"])
+@pytest.mark.slow
 def test_smcs_evidence_is_unbiased_even_with_two_particles(options):
     run = tangled().run(
         SMC(2, threshold=1, **options), n=1200, constraint=REGEX, seed=0, trace=False
@@ -74,6 +77,7 @@ def test_smcs_evidence_is_unbiased_even_with_two_particles(options):
     assert abs(statistics.fmean(found.values()) - sum(valid_paths().values())) < 3.5 * error
 
 
+@pytest.mark.slow
 def test_smc_follows_a_potential_whatever_it_says_on_the_way():
     def potential(text, finished):
         return 1.5 * text.count("b") if finished else -0.5 * len(text)
@@ -82,6 +86,7 @@ def test_smc_follows_a_potential_whatever_it_says_on_the_way():
     check(SMC(24, potential), by_text(tilted), max_tokens=2, samples=300)
 
 
+@pytest.mark.slow
 def test_the_stages_shape_the_model_before_it_is_conditioned():
     def sharp(text):
         return by_text({(token + "|",): p**2 for token, p in odds_after(text).items()})
@@ -93,6 +98,7 @@ def test_the_stages_shape_the_model_before_it_is_conditioned():
     check(RejectionSampling(batch=2), expected, constraint=REGEX, sampler=[wb.Temperature(0.5)])
 
 
+@pytest.mark.slow
 def test_awrs_draws_from_the_mask_and_estimates_what_it_keeps_without_making_it(monkeypatch):
     odds = {"a": 0.05, "b": 0.15, "c": 0.4, "d": 0.3, "e": 0.1}
     lm, estimates = wb.toy("abcde", lambda _: odds), []
@@ -107,6 +113,7 @@ def test_awrs_draws_from_the_mask_and_estimates_what_it_keeps_without_making_it(
 
 
 @pytest.mark.parametrize("constraint", [None, REGEX])
+@pytest.mark.slow
 def test_power_sampling_is_not_a_low_temperature(constraint):
     weights = valid_paths() if constraint else paths(3)
     expected = by_text({path: p**2 for path, p in weights.items()})
@@ -115,6 +122,7 @@ def test_power_sampling_is_not_a_low_temperature(constraint):
     check(strategy, expected, naive=[wb.Temperature(0.5)], samples=300, **options)
 
 
+@pytest.mark.slow
 def test_a_stochastic_beam_samples_without_replacement():
     first, second = masked_paths(), {}
     for path, p in first.items():
@@ -130,6 +138,7 @@ def test_a_stochastic_beam_samples_without_replacement():
     assert fits[0].pvalue > 0.001 > fits[1].pvalue
 
 
+@pytest.mark.slow
 def test_best_of_n_has_the_distribution_of_a_maximum():
     lm = wb.toy("abc", lambda _: {"a": 0.5, "b": 0.3, "c": 0.2})
     expected = {"a": 0.5**3, "b": 0.8**3 - 0.5**3, "c": 1 - 0.8**3}
@@ -138,6 +147,7 @@ def test_best_of_n_has_the_distribution_of_a_maximum():
 
 @pytest.mark.parametrize("constraint", [None, REGEX])
 @pytest.mark.parametrize("draft", [True, False], ids=["draft", "lookup"])
+@pytest.mark.slow
 def test_speculation_leaves_the_distribution_as_it_was(draft, constraint):
     strategy = SpeculativeDecoding(tangled("other") if draft else None, lookahead=2)
     expected = by_text(masked_paths() if constraint else paths(3))
@@ -147,6 +157,7 @@ def test_speculation_leaves_the_distribution_as_it_was(draft, constraint):
         wb.assert_distribution(tangled("other"), None, expected, **options)
 
 
+@pytest.mark.slow
 def test_the_acceptance_rate_is_the_overlap_of_the_two_models():
     lm, draft = (wb.toy("ab", lambda _, p=p: {"a": p, "b": 1 - p}) for p in (0.8, 0.5))
     run = lm.run(SpeculativeDecoding(draft), max_tokens=1000, seed=0, trace=False)
@@ -162,6 +173,7 @@ def mixed(own, other, power, floor=0.0):
     return {token: weight / sum(weights.values()) for token, weight in weights.items()}
 
 
+@pytest.mark.slow
 def test_guidance_and_contrast_draw_from_their_formulas():
     guided = paths(2, lambda text: mixed(odds_after(text), odds_after("bb" + text), 1.5))
     check(Guidance(2.5, negative="bb"), by_text(guided), max_tokens=2)
@@ -177,6 +189,7 @@ def test_a_token_that_the_other_context_rules_out_is_no_nan():
 
 
 @pytest.mark.parametrize("name", ["stochastic beam", "awrs", "draft", "lookup"])
+@pytest.mark.slow
 def test_a_random_stage_tosses_a_new_coin_for_every_token(name):
     lm = wb.toy("ab", lambda _: {"a": 0.7, "b": 0.3})
     strategy = {
@@ -191,6 +204,7 @@ def test_a_random_stage_tosses_a_new_coin_for_every_token(name):
 
 
 @pytest.mark.parametrize("strategy", [SMC(4), ASAp(2, 1), PowerSampling(1, steps=1)], ids=repr)
+@pytest.mark.slow
 def test_a_stage_with_memory_shapes_the_model_as_it_would_with_no_constraint(strategy):
     odds = {"a": 0.55, "b": 0.25, "c": 0.1, "<eos>": 0.1}
     lm = wb.toy("abc", lambda text: odds if len(text) < 2 else {"<eos>": 1})

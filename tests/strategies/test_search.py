@@ -45,6 +45,7 @@ def assert_beams_agree(lm, model, prompt, width, penalty, max_tokens):
 
 
 @pytest.mark.parametrize("penalty", [0.0, 1.0, 2.0, -0.5])
+@pytest.mark.slow
 def test_beams_are_those_of_transformers_where_many_end_early(penalty):
     model = tiny.tiny_model(tie_word_embeddings=False)
     model.lm_head.weight.data[2] *= 4

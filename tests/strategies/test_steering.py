@@ -14,6 +14,7 @@ from controllers.calculator import calculate
 GREEDY = [wb.Greedy()]
 
 
+@pytest.mark.slow
 def test_no_tokenization_gets_round_a_ban_and_other_texts_are_untouched():
     lm, options = tangled(), {"n": 200, "max_tokens": 6, "seed": 0}
     free, run = lm.generate(**options), lm.run(BannedPhrases(["ABA", "bb"]), **options)

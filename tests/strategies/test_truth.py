@@ -19,6 +19,7 @@ def test_masking_writes_one_text_in_seventeen_half_of_the_time():
     assert (truth.conditional_left_out, truth.masked_left_out, truth.dead_ends) == (0, 0, 0)
 
 
+@pytest.mark.slow
 def test_both_distributions_are_summed_over_tokenizations():
     lm, regex = tangled(), wb.Regex(TANGLE)
     truth = wb.enumerate_truth(lm, "", regex, tolerance=0)
@@ -62,6 +63,7 @@ def test_a_real_architecture_agrees_with_transformers():
     assert truth.conditional == pytest.approx(by_text(weights), rel=1e-3)
 
 
+@pytest.mark.slow
 def test_distances_are_those_worked_by_hand(tmp_path):
     truth = wb.enumerate_truth(bits(), "", wb.Regex(BITS))
     strategies = {"greedy $": [wb.Greedy()], "short": {"max_tokens": 2}, "masking": None}
@@ -75,6 +77,7 @@ def test_distances_are_those_worked_by_hand(tmp_path):
     assert found.figure().axes[1].lines[0].get_ydata() == pytest.approx([16 / 17])
 
 
+@pytest.mark.slow
 def test_the_test_passes_right_samplers_at_its_level_and_names_what_is_wrong():
     lm, expected = wb.toy("ab", lambda _: {"a": 0.7, "b": 0.3}), {"a": 0.7, "b": 0.3}
     options = {"max_tokens": 1, "samples": 100, "level": 0}

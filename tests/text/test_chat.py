@@ -114,7 +114,7 @@ def test_b36_a_capture_in_an_assistant_turn_is_the_generated_text_alone(llama):
         ({"role": "user", "content": "Hi"}, "list of messages"),
         ([{"content": "Hi"}], "message 0 must be a dict with a 'role'"),
         ([MESSAGES[1], {"role": "user"}], "'content' of message 1"),
-        ([{"role": "user", "content": [{"type": "image"}]}], "must be text"),
+        ([{"role": "user", "content": [{"type": "audio"}]}], "must be text"),
     ],
 )
 def test_bad_messages_are_refused(llama, messages, cause):

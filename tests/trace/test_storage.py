@@ -86,6 +86,7 @@ def test_the_file_of_version_1_opens_whole_and_can_be_branched():
     assert len(loaded.inspect().run.timings) == len(fresh.timings)
 
 
+@pytest.mark.slow
 def test_a_run_opens_in_a_process_that_has_no_model():
     code = (
         "import sys, workbench as wb; run = wb.Run.load(sys.argv[1]); run.steps; "

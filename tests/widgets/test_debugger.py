@@ -186,6 +186,7 @@ def spinning(lm):
 
 
 @pytest.mark.parametrize("by_button", [False, True])
+@pytest.mark.slow
 def test_stop_ends_a_controller_that_spins(lm, by_button):
     debugger = spinning(lm)
     if by_button:
@@ -202,6 +203,7 @@ def test_stop_ends_a_controller_that_spins(lm, by_button):
     lm.engine.check()
 
 
+@pytest.mark.slow
 def test_close_ends_a_controller_that_spins(lm):
     debugger = spinning(lm)
     worker = debugger._worker
@@ -210,6 +212,7 @@ def test_close_ends_a_controller_that_spins(lm):
     assert not worker.is_alive()
 
 
+@pytest.mark.slow
 def test_stop_ends_a_breakpoint_that_spins(lm):
     stuck = threading.Event()
 
@@ -224,6 +227,7 @@ def test_stop_ends_a_breakpoint_that_spins(lm):
     assert (debugger.state, len(debugger.run.text)) == ("ended", 1)
 
 
+@pytest.mark.slow
 def test_stop_ends_a_clean_up_that_spins(lm):
     async def main(seq):
         try:

@@ -30,6 +30,7 @@ def test_the_figures_plot_the_traces_numbers(run):
 
 
 @pytest.mark.parametrize("chart", ["logprob", "mask", "latency"])
+@pytest.mark.slow
 def test_each_chart_can_be_saved_also_of_a_run_that_wrote_nothing(run, chart, tmp_path):
     for source in (run, tiny.uniform().generate("a", max_tokens=0)):
         source.figure(chart).savefig(tmp_path / "a.pdf")

@@ -55,6 +55,7 @@ def run():
 
 
 @pytest.mark.parametrize("name", MAKERS)
+@pytest.mark.slow
 def test_a_dropped_widget_takes_its_class_run_model_and_comms_with_it(name):
     before, lm = sizes(), tiny.uniform()
     run = lm.generate("a", max_tokens=3)
@@ -69,6 +70,7 @@ def test_a_dropped_widget_takes_its_class_run_model_and_comms_with_it(name):
 
 
 @pytest.mark.parametrize("name", MAKERS)
+@pytest.mark.slow
 def test_closing_leaves_nothing_registered(name):
     before, lm = sizes(), tiny.uniform()
     widget = MAKERS[name](lm, lm.generate("a", max_tokens=3))
@@ -91,6 +93,7 @@ def test_a_layout_of_the_users_stays_open(run):
     layout.close()
 
 
+@pytest.mark.slow
 def test_the_collector_may_run_while_the_registry_is_read(run):
     class Collecting(Inspector):
         def get_state(self, *args, **options):
@@ -106,6 +109,7 @@ def test_the_collector_may_run_while_the_registry_is_read(run):
     assert sizes() == before
 
 
+@pytest.mark.slow
 def test_a_dropped_debuggers_clean_up_has_no_effects():
     effects = []
 

@@ -86,6 +86,7 @@ def test_following_ends_when_nothing_moves_and_wakes_when_it_does(monkeypatch):
         view.follow = "yes"
 
 
+@pytest.mark.slow
 def test_a_closed_or_dropped_model_gives_a_message():
     lm = tiny.uniform()
     view, inspector = wb.KVView(lm), lm.generate("a", max_tokens=2).inspect()

@@ -55,6 +55,7 @@ def test_the_size_is_bounded(n, tokens):
     assert ("980 more" if n > 1 else "…</span></pre>") in html
 
 
+@pytest.mark.slow
 def test_terminal_ipython_shows_text_and_loads_no_widgets():
     code = """
 import sys

@@ -95,6 +95,7 @@ def test_the_front_is_what_nothing_beats(points, minimize):
 
 
 @pytest.mark.parametrize("name", FIGURES)
+@pytest.mark.slow
 def test_a_figure_keeps_text_as_text_and_owns_up_to_failures(results, name):
     figure = FIGURES[name](results, confidence=0.9)
     words = words_of(figure)  # as mathematics, the name would raise
@@ -108,6 +109,7 @@ def test_a_figure_keeps_text_as_text_and_owns_up_to_failures(results, name):
 
 
 @pytest.mark.parametrize("name", FIGURES)
+@pytest.mark.slow
 def test_a_figure_tells_models_apart_and_needs_no_intervals(names, name):
     models = {"one": names["lm"], "other": wb.toy("012", lambda _: {"0": 0.4, "1": 0.6})}
     strategies = {name: names["strategies"][name] for name in ("greedy", "min-p")}
@@ -128,6 +130,7 @@ def test_the_pareto_figure_plots_the_summary(results, minimize, way):
 
 
 @pytest.mark.parametrize("settings", [12, 90])
+@pytest.mark.slow
 def test_labels_never_overlap_even_where_points_coincide(names, settings):
     grid = wb.Grid(lambda t: [wb.Temperature(t / 40)], t=range(1, settings + 1))
     results = wb.sweep(names["lm"], ["0", "1"], {"hot": grid}, max_tokens=2)
@@ -217,6 +220,7 @@ def test_the_budget_figure_explains_a_dotted_line_only_if_it_has_one(results, ri
     assert "dotted" not in rivals.plot_budget("ones").get_supxlabel()
 
 
+@pytest.mark.slow
 def test_what_has_no_finite_value_is_named(results):
     for figure in results.plot_pareto("endless", "ones"), results.plot_curves("vast"):
         assert "Not drawn, for want of a finite value" in " ".join(words_of(figure))
@@ -278,6 +282,7 @@ def test_curves_need_a_grid(names):
 
 
 def test_selecting_opens_a_run_and_leaves_nothing_of_the_one_before(results):
+    gc.collect()  # or an earlier test's widgets would go in the middle of the count
     before = set(open_widgets)
     explorer = results.explore()
     assert (explorer.selected, explorer.inspector, explorer.y) == (None, None, "ones")

@@ -5,8 +5,9 @@ was half of a step. `Block` is the twin that the tests compare this with.
 """
 
 import importlib
+import threading
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from functools import cache
 from typing import Any
 
@@ -53,14 +54,20 @@ def _visible_slots(batch: Batch, window: int | None) -> tuple[Indices, Indices]:
 def _loading(heads: int, kv_heads: int, dim: int) -> Future[Any]:
     """In a thread, since an interrupt in the middle of importing Numba would leave it broken."""
 
-    def load() -> Any:
-        kernels = importlib.import_module("workbench.model.kernels")
-        kernels.compile_for(heads, kv_heads, dim)
-        return kernels
+    future: Future[Any] = Future()
 
-    loader = ThreadPoolExecutor(1, "workbench-kernels")
-    future = loader.submit(load)
-    loader.shutdown(wait=False)
+    def load() -> None:
+        try:
+            kernels = importlib.import_module("workbench.model.kernels")
+            kernels.compile_for(heads, kv_heads, dim)
+            future.set_result(kernels)
+        except Exception as error:
+            future.set_exception(error)
+
+    try:
+        threading.Thread(target=load, name="workbench-kernels").start()
+    except RuntimeError:  # Python is ending, with a run still in the background
+        load()
     return future
 
 
