@@ -30,5 +30,5 @@ dependencies:
   - python-xxhash>=3.4
   - pip
   - pip:
-      # Also transformers and its own libraries, since conda-forge's transformers is too old.
+      # Also transformers and its own libraries, since images need 5.18 and conda-forge has 5.17.
       - --editable .[wasm]

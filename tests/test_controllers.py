@@ -15,6 +15,7 @@ def lm(request):
     return tiny.quiet_lm(tiny.tiny_model(max_position_embeddings=512))
 
 
+@pytest.mark.slow
 def test_every_fourth_token_is_in_capitals(lm):
     run = lm.run(controllers.EveryFourthUpper(), "Here is a tweet:", seed=0, ignore_eos=True)
     upper = [lm.vocab[token].isupper() for token in run.outputs[0].tokens]
@@ -23,12 +24,14 @@ def test_every_fourth_token_is_in_capitals(lm):
     assert not all(upper)
 
 
+@pytest.mark.slow
 def test_a_list_has_exactly_five_items(lm):
     run = lm.run(controllers.ListOfFive(item_tokens=8), "Five fruits:\n", seed=0)
     assert re.fullmatch("".join(rf"{number}\.[^\n]*\n" for number in range(1, 6)), run.text)
     assert (run.variables["result"], len(run.variables["items"])) == (run.text, 5)
 
 
+@pytest.mark.slow
 def test_the_second_language_does_not_see_the_first(lm):
     run = lm.run(controllers.TwoLanguages(), 'The phrase "good morning"', seed=0)
     assert run.text == f' in German is "{run.variables["German"]}"'

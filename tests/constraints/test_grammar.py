@@ -254,6 +254,7 @@ def test_masks_are_the_same_when_every_cache_keeps_being_dropped(monkeypatch):
     ],
     ids=lambda value: value[:20],
 )
+@pytest.mark.slow
 def test_b7_a_refusal_gives_the_place_and_the_cause(source, syntax, cause):
     with pytest.raises(wb.ConstraintError, match=cause):
         wb.Grammar(source, syntax)

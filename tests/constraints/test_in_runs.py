@@ -128,6 +128,7 @@ def test_b3_b4_forced_text_survives_a_tokenizer_that_changes_text(prompt, heal):
 
 
 @pytest.mark.parametrize("favourite", [2, 4])
+@pytest.mark.slow
 def test_b9_b10_b15_control_tokens_are_masked_and_either_eos_ends_a_complete_text(favourite):
     lm = tiny.quiet_lm(tiny.tiny_model(eos_token_id=4))
     bias = {lm.vocab.special("<|start|>"): 300, favourite: 200, lm.vocab.encode('"')[0]: 100}
@@ -142,6 +143,7 @@ def test_b9_b10_b15_control_tokens_are_masked_and_either_eos_ends_a_complete_tex
 
 
 @pytest.mark.parametrize("extra", [100, -2])
+@pytest.mark.slow
 def test_b13_b14_logits_that_are_wider_or_narrower(extra):
     size = len(tiny.TOKENIZER) + extra
     lm = tiny.quiet_lm(tiny.tiny_model(vocab_size=size))

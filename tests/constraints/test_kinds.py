@@ -80,6 +80,7 @@ PARTS = [
 
 
 @pytest.mark.parametrize(("left", "right"), list(itertools.product(PARTS, repeat=2)))
+@pytest.mark.slow
 def test_combinations_against_re(left, right):
     (a, p), (b, q), rng = left, right, random.Random(0)
     for combined, pattern in [

@@ -12,6 +12,7 @@ PROMPTS = torch.tensor([[1, 10, 11], [1, 12, 13]])
 @pytest.mark.parametrize(
     "options", [{"do_sample": True}, {"num_beams": 4}, {"num_beams": 4, "do_sample": True}]
 )
+@pytest.mark.slow
 def test_transformers_generates_under_a_constraint(llama, options):
     model, lm = llama
     processor = wb.Regex("the (cat|dog)[0-9]{1,2}").logits_processor(lm.vocab)

@@ -23,6 +23,7 @@ PAIR = {
 
 
 @pytest.mark.parametrize("name", ["person", "review", "outline"])
+@pytest.mark.slow
 def test_random_walks_end_only_on_valid_values(name):
     schema = json.loads((walking.DATASETS / f"schemas/{name}.json").read_text())
     rng, finished = random.Random(0), 0
@@ -192,6 +193,7 @@ def test_b7_a_bad_schema_is_refused_with_the_cause(schema, cause):
         wb.JsonSchema(schema)
 
 
+@pytest.mark.slow
 def test_a_remote_reference_is_refused_and_never_fetched():
     asked = []
 

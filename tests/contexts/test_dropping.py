@@ -51,6 +51,7 @@ def test_an_exact_drop(kind):
         ("llama", {"rope_parameters": {"rope_type": "yarn", "factor": 2.0, "rope_theta": 1e4}}),
     ],
 )
+@pytest.mark.slow
 def test_a_shift_is_approximate_repeatable_and_kept_apart(kind, changes):
     model = tiny.tiny_model(kind, **changes)
     lm = tiny.quiet_lm(model, kv_tokens=32)
@@ -102,6 +103,7 @@ def contents(chat):
     return [message["content"] for message in chat.messages if message["role"] != "assistant"]
 
 
+@pytest.mark.slow
 def test_a_conversation_is_chat_that_reuses_its_kv():
     lm = roomy()
     chat, known = lm.conversation("Be brief."), 0

@@ -12,6 +12,8 @@ import transformers
 
 import workbench as wb
 
+pytestmark = pytest.mark.slow
+
 FIXTURE = tiny.HERE / "fixtures" / "version-1.snapshot"
 SHARED = list(range(10, 30))
 
@@ -89,7 +91,6 @@ def test_version_1_opens_whole():
     assert_restored(fixed_lm(), FIXTURE)
 
 
-@pytest.mark.slow
 def test_what_the_pool_lacks_room_for_waits_in_host_memory():
     lm = fixed_lm(kv_tokens=23)
     loaded = lm.load_snapshot(FIXTURE)
@@ -102,7 +103,6 @@ def test_what_the_pool_lacks_room_for_waits_in_host_memory():
     assert lm.engine.sharing().swapped == 0
 
 
-@pytest.mark.slow
 def test_another_process_loads_it(tmp_path):
     lm, path = fixed_lm(), tmp_path / "a.snapshot"
     lm.save_snapshot(path, things(lm))

@@ -99,6 +99,7 @@ def test_b6_a_space_may_end_the_prompt_or_start_the_options(llama, name):
 
 @pytest.mark.parametrize("heal", [False, True])
 @pytest.mark.parametrize("prompt", ["The colour is", "The colour is "])
+@pytest.mark.slow
 def test_b3_a_choice_on_a_sentencepiece_vocabulary(prompt, heal):
     tokenizer = tiny.sentencepiece_tokenizer()
     lm = tiny.quiet_lm(tiny.tiny_model(vocab_size=len(tokenizer)), tokenizer)

@@ -91,6 +91,7 @@ def test_a_branch_of_a_branch_keeps_the_first_change():
     assert list(twice.steps.query("kind == 'chosen'").index) == [2, 5]
 
 
+@pytest.mark.slow
 def test_the_prefix_and_the_other_branches_take_no_forward_pass():
     model = tiny.tiny_model()
     lm = tiny.quiet_lm(model)

@@ -343,6 +343,7 @@ def test_a_slow_program_moves_to_a_thread_of_its_own():
     assert threads[0] is not threads[-1]
 
 
+@pytest.mark.slow
 def test_a_spinning_program_is_cancelled_also_after_the_thread_is_turned_off():
     begun = threading.Event()
 

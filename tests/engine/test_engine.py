@@ -85,6 +85,7 @@ def test_the_least_recently_used_tokens_are_evicted_first():
     assert [cached(letter * 10) for letter in "abcd"] == [10, 4, 10, 6]
 
 
+@pytest.mark.slow
 def test_branches_that_outgrow_the_pool_write_what_they_would_with_room():
     model = tiny.tiny_model()
     runs = [
@@ -97,6 +98,7 @@ def test_branches_that_outgrow_the_pool_write_what_they_would_with_room():
     assert runs[0].usage.computed_tokens > runs[1].usage.computed_tokens
 
 
+@pytest.mark.slow
 def test_the_pool_is_taken_as_used_and_never_outgrows_its_bound():
     lm = tiny.quiet_lm(tiny.tiny_model(), kv_tokens=70)
     tables = lm.engine.runner._pool._tables
@@ -123,6 +125,7 @@ def test_b29_a_prefix_of_an_earlier_prompt(llama):
         tiny.assert_close(lm.sequence(tokens).logprobs(), tiny.cold(model, tokens)[-1])
 
 
+@pytest.mark.slow
 def test_b30_advancing_one_fork_leaves_the_others_alone(llama):
     model, lm = llama
     parent = lm.sequence([5, 6, 7])
@@ -205,6 +208,7 @@ def test_the_integrity_check_can_fail(corrupt):
         lm.engine.check()
 
 
+@pytest.mark.slow
 def test_threads_that_share_an_engine_get_their_own_answers():
     lm = tiny.uniform(kv_tokens=60)
 

@@ -18,6 +18,7 @@ def tokens(run):
 
 
 @pytest.mark.parametrize("kind", ["llama", "bloom"])
+@pytest.mark.slow
 def test_b42_an_interrupt_between_two_layers(kind):
     model, countdown = tiny.tiny_model(kind), [-1]
 

@@ -50,6 +50,7 @@ def test_the_token_budget_goes_to_the_highest_priority_then_the_earliest():
     ("swap", "swap_tokens", "state"),
     [(True, None, "swapped"), (False, None, "waiting"), (True, 0, "waiting")],
 )
+@pytest.mark.slow
 def test_the_lowest_priority_is_preempted_and_comes_back_to_its_prefix(swap, swap_tokens, state):
     model = tiny.tiny_model()
     lm = by_hand(tiny.quiet_lm(model, kv_tokens=30, swap_tokens=swap_tokens), swap=swap)
@@ -97,6 +98,7 @@ def test_runs_that_do_not_fit_together_do_not_thrash():
 
 
 @pytest.mark.parametrize("sizes", [{"step_tokens": 1}, {"kv_tokens": 16, "step_tokens": 2}])
+@pytest.mark.slow
 def test_nobody_starves_under_a_stream_of_urgent_runs(sizes):
     lm = by_hand(tiny.uniform(**sizes), patience=8, turn=2)
     low, urgent = lm.submit("dddd", priority=-1e9, **OPTIONS), []

@@ -122,6 +122,7 @@ def test_a_field_counts_where_a_strategy_reads_it(tmp_path):
     assert len(stored(tmp_path)) == 9
 
 
+@pytest.mark.slow
 def test_one_changed_weight_or_a_hook_is_another_model(tmp_path):
     model = tiny.tiny_model()
 

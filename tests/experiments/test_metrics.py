@@ -77,6 +77,7 @@ def test_a_metric_sees_the_run_and_is_added_without_generating(tmp_path):
     assert list(results.summary().columns[3:]) == ["branches", "branches_low", "branches_high"]
 
 
+@pytest.mark.slow
 def test_a_metric_that_fails_costs_nothing_else():
     metrics = {"bad": lambda cell: 1 / 0, "good": lambda cell: len(cell.text)}
     with pytest.warns(wb.WorkbenchWarning, match="'bad' failed on 'plain'.*ZeroDivision"):

@@ -51,6 +51,7 @@ def test_symmetric_scores_get_students_interval():
     assert found.loc["0"].tolist() == pytest.approx([5, 0, 5, 4, *expected])
 
 
+@pytest.mark.slow
 def test_prompts_cover_the_truth_where_rows_would_not(rng):
     table = table_of(3 * rng.normal(size=(600, 8, 1)) + rng.normal(size=(600, 8, 16)))
     assert 0.93 <= coverage(table, 0) <= 0.98
@@ -231,6 +232,7 @@ def test_the_curve_is_the_mean_over_every_subset_of_settings(sign, rng):
         assert (row.tuned_score, row.score) == pytest.approx((np.mean(tuned), np.mean(held_out)))
 
 
+@pytest.mark.slow
 def test_more_settings_win_nothing_on_noise(rng):
     families = np.repeat(np.arange(120), [30, 2] * 60)
     table = table_of(rng.normal(size=(len(families), 12)), family=np.repeat(families, 12))

@@ -52,11 +52,13 @@ def test_each_cell_is_the_call_alone(batch_size, sizes):
     lm.engine.check()
 
 
+@pytest.mark.slow
 def test_the_table_does_not_depend_on_the_batch_or_the_cache():
     lm = toys.toy()
     toys.assert_same(toys.sweep(lm, batch_size=3), toys.sweep(lm))
 
 
+@pytest.mark.slow
 def test_cells_share_passes_and_a_preamble_is_computed_once(llama, monkeypatch):
     _, lm = llama
     batches, forward = [], lm.engine.runner.forward
@@ -155,6 +157,7 @@ def test_a_grid_and_a_strategy_for_each_prompt():
     assert table.query("prompt == 'c'")["error"].str.contains("TypeError").all()
 
 
+@pytest.mark.slow
 def test_validity_and_the_probability_lost_to_masks():
     lm = wb.toy(["0", "1", "x"], lambda text: {"0": 0.3, "1": 0.3, "x": 0.4})
     given = {"fits": wb.Regex("[01]{3}"), "cut": wb.Regex("[01]{9}"), "free": None}

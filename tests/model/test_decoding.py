@@ -25,6 +25,7 @@ def logprobs_along(lm, prompt, steps):
 
 
 @pytest.mark.parametrize("kind", ["llama", "mistral", "qwen2", "qwen3"])
+@pytest.mark.slow
 def test_a_compiled_step_gives_transformers_logprobs(kind, monkeypatch):
     model, rng, calls = tiny.tiny_model(kind), np.random.default_rng(0), []
     prompt = rng.integers(5, 300, 9).tolist()

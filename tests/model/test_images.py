@@ -15,6 +15,8 @@ from PIL import Image
 
 import workbench as wb
 
+pytestmark = pytest.mark.slow
+
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 TEMPLATE = (
     "{{ bos_token }}{% for m in messages %}<|start|>{{ m.role }}\n{% for part in m.content %}"

@@ -10,6 +10,8 @@ import transformers
 import workbench as wb
 from workbench.model import fused, linear, loading
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(("kind", "runner"), [("qwen3", "fused"), ("gemma2", "packed")])
 def test_the_quickest_runner_is_chosen_in_silence(kind, runner):
@@ -205,7 +207,6 @@ def test_a_toys_bad_answer_is_named(answer, cause):
         wb.toy("ab", lambda text: answer).generate()
 
 
-@pytest.mark.slow
 def test_b41_importing_and_running_is_light_and_silent():
     code = """
 import sys, workbench as wb

@@ -27,6 +27,7 @@ def obstacle(request, tmp_path, monkeypatch):
         yield request.param
 
 
+@pytest.mark.slow
 def test_a_cached_model_loads_at_once(obstacle, tmp_path):
     cached = tmp_path / "models--tests--tiny"
     tiny.tiny_model().save_pretrained(cached / "snapshots" / COMMIT)

@@ -9,6 +9,8 @@ import transformers
 
 import workbench as wb
 
+pytestmark = pytest.mark.slow
+
 CASES = [
     *((kind, "fused") for kind in ("llama", "mistral", "qwen2", "qwen3", "gpt2")),
     *((kind, "packed") for kind in ("llama", "mistral", "qwen3", "gpt2", "gemma2", "gemma3_text")),
@@ -19,7 +21,6 @@ CASES = [
 
 @pytest.mark.parametrize(("kind", "runner"), CASES)
 @pytest.mark.parametrize("seed", [0, 1])
-@pytest.mark.slow
 def test_random_forks_appends_rewinds_and_evictions(kind, runner, seed):
     model, rng = tiny.tiny_model(kind), random.Random(seed)
     lm = tiny.quiet_lm(model, runner=runner, kv_tokens=[48, 400][seed], step_tokens=[7, 64][seed])

@@ -38,6 +38,7 @@ def test_every_stage_is_exported_stored_and_on_the_labs_menu():
 
 
 @each_stage
+@pytest.mark.slow
 def test_a_saved_run_has_the_stage_again_and_can_be_branched(stage, tmp_path):
     lm = toy()
     run = lm.generate("abab", sampler=stage, max_tokens=10, seed=0)
@@ -62,6 +63,7 @@ def test_one_possible_token_is_left_whatever_the_history(stage):
 @pytest.mark.parametrize(
     "stage", [own for own in STAGES if getattr(own, "commutes_with_mask", False)], ids=repr
 )
+@pytest.mark.slow
 def test_a_stage_that_claims_to_commute_draws_the_same_optimistically(stage):
     options = {"sampler": stage, "constraint": wb.Regex("[a-d]{12}"), "seed": 0, "n": 3}
     runs = [toy().generate(mask_schedule=own, **options) for own in ("eager", "optimistic")]

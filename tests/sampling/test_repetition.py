@@ -38,6 +38,7 @@ SEQUENCES = {(1,): 2.0, (0, 1): -1.5, (1, 1, 2): 3.0, (3,): -math.inf}
         (wb.LogitBias(SEQUENCES), transformers.SequenceBiasLogitsProcessor(SEQUENCES)),
     ],
 )
+@pytest.mark.slow
 def test_stages_match_transformers(ours, theirs):
     for logits, history in random_cases():
         expected = theirs(torch.tensor([history]), logits[None].clone())[0].softmax(-1)

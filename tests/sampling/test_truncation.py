@@ -110,6 +110,7 @@ def naive_dynamic_temperature(p):
         (wb.DynamicTemperature(1, 0.7, 2), naive_dynamic_temperature),
     ],
 )
+@pytest.mark.slow
 def test_stages_match_their_naive_twins(stage, twin):
     for logits in random_rows():
         weights = torch.tensor(twin(logits.double().softmax(-1).tolist()))
@@ -133,6 +134,7 @@ def test_dynamic_temperature_does_not_start_below_zero():
     tiny.assert_close(found, (LOGITS / (2 * 1.14212 / math.log(4))).softmax(-1))
 
 
+@pytest.mark.slow
 def test_xtc_acts_on_its_share_of_the_draws_and_repeats_with_the_seed():
     lm = wb.toy("ab", lambda text: {"a": 0.8, "b": 0.2})
     texts = [lm.generate(sampler=wb.XTC(0.25), max_tokens=600, seed=1).text for _ in range(2)]

@@ -45,6 +45,7 @@ def test_the_p_value_is_the_binomial_tail_at_the_lists_true_share():
     assert (found.p_value, found.z) == pytest.approx((tail, (k - 0.2 * n) / math.sqrt(0.16 * n)))
 
 
+@pytest.mark.slow
 def test_unmarked_text_is_flagged_at_the_stated_rate():
     rng = random.Random(0)
     found = [wb.Watermark().detect(rng.choices(range(200), k=60), 200) for _ in range(400)]
@@ -53,6 +54,7 @@ def test_unmarked_text_is_flagged_at_the_stated_rate():
     assert statistics.stdev(own.z for own in found) == pytest.approx(1, abs=0.1)
 
 
+@pytest.mark.slow
 def test_marked_text_is_found_from_tokens_or_text_and_only_with_the_key():
     lm, mark = tiny.uniform(NAMES), wb.Watermark()
     outputs = lm.generate(sampler=mark, n=12, max_tokens=60, seed=0, trace=False).outputs

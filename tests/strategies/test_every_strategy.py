@@ -60,6 +60,7 @@ def test_the_outputs_are_valid_and_have_the_models_logprobs(name, constraint, tm
 
 
 @pytest.mark.parametrize("name", STRATEGIES)
+@pytest.mark.slow
 def test_a_run_is_the_same_alone_untraced_and_replayed(name):
     lm, strategy = model(), STRATEGIES[name](model("gpt2"))
     options = {"max_tokens": 6, "seed": 0, "sampler": [wb.Temperature(0.7)]}

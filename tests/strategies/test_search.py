@@ -139,6 +139,7 @@ def test_self_consistency_counts_answers_by_value():
     assert run.outputs[0].annotations == {"answer": "1000", "score": votes / 400}
 
 
+@pytest.mark.slow
 def test_minimum_bayes_risk_prefers_the_consensus_to_the_mode():
     texts = {"zzzz": 4, "the cat": 2, "the cats": 2, "the cat sat": 2, "a cat": 1}
     lm = wb.toy(texts, lambda text: {"<eos>": 1} if text else texts)

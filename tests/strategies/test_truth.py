@@ -48,6 +48,7 @@ def test_dead_ends_and_impossible_texts_are_told_apart():
         wb.enumerate_truth(lm, "", wb.Choices(["c"]))
 
 
+@pytest.mark.slow
 def test_a_real_architecture_agrees_with_transformers():
     model = tiny.tiny_model()
     lm = tiny.quiet_lm(model)
@@ -106,6 +107,7 @@ def test_a_truth_that_was_cut_short_gives_a_warning():
 @pytest.mark.parametrize(
     "tokens", [(0, 0), (5, 5), (5, 7), (3, 25), (3, 35), (9, 890), (2, 90_000)]
 )
+@pytest.mark.slow
 def test_the_cost_axis_is_legible_and_a_floor_of_zero_is_clear_of_it(tokens):
     truth = wb.enumerate_truth(bits(), "", wb.Regex("0"))
     found = wb.distance_from_truth(truth, {"a": None, "b": None}, samples=2)

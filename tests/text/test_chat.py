@@ -33,6 +33,7 @@ def test_b35_messages_encode_as_in_transformers_with_one_bos(lm):
     assert seq.tokens == expected + lm.vocab.encode("more")
 
 
+@pytest.mark.slow
 def test_a_users_text_stays_text(lm):
     markers = lm.vocab.tokenizer.markers
     hostile = "".join(markers) + " and <|e" + "<|end|>" + "nd|>"
@@ -64,6 +65,7 @@ def test_a_final_assistant_message_is_continued(lm):
 
 @pytest.mark.parametrize("first", [0, 1])
 @pytest.mark.parametrize("given", [0, 2])
+@pytest.mark.slow
 def test_turns_in_a_script_write_what_the_template_writes(lm, first, given):
     async def main(seq):
         if given:
@@ -117,6 +119,7 @@ def test_b36_a_capture_in_an_assistant_turn_is_the_generated_text_alone(llama):
         ([{"role": "user", "content": [{"type": "audio"}]}], "must be text"),
     ],
 )
+@pytest.mark.slow
 def test_bad_messages_are_refused(llama, messages, cause):
     with pytest.raises(wb.InputError, match=cause):
         llama[1].chat(messages)

@@ -83,6 +83,7 @@ def test_b10_a_run_ends_on_either_eos(favourite):
     assert (run.text, run.outputs[0].finish_reason) == ("", "eos")
 
 
+@pytest.mark.slow
 def test_b13_padding_is_never_drawn():
     size = len(tiny.TOKENIZER)
     model = tiny.tiny_model(vocab_size=size + 100)
@@ -97,6 +98,7 @@ def test_b13_padding_is_never_drawn():
         assert set(run.steps.mask_size.dropna()) == {size}
 
 
+@pytest.mark.slow
 def test_b14_ids_beyond_the_logits_are_never_drawn_or_forced():
     size = len(tiny.TOKENIZER) - 2
     lm = tiny.quiet_lm(tiny.tiny_model(vocab_size=size))

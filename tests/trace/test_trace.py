@@ -118,6 +118,7 @@ def deep_size(value, seen):
     return sys.getsizeof(value) + sum(deep_size(part, seen) for part in gc.get_referents(value))
 
 
+@pytest.mark.slow
 def test_a_token_takes_under_2_kb_and_the_run_is_plain_data():
     lm = tiny.quiet_lm(tiny.tiny_model(vocab_size=20_000))
     stages = [wb.Temperature(0.8), wb.TopK(50), wb.TopP(0.9), wb.MinP(0.01)]

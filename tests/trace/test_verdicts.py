@@ -40,6 +40,7 @@ def test_each_verdict_names_what_removed_the_token(lm):
 
 
 @pytest.mark.parametrize("schedule", ["eager", "optimistic"])
+@pytest.mark.slow
 def test_any_token_gets_the_verdict_that_the_stages_give_one_by_one(schedule):
     model = tiny.tiny_model()
     lm, regex = tiny.quiet_lm(model), wb.Regex("[a-z ]+")
@@ -61,6 +62,7 @@ def test_any_token_gets_the_verdict_that_the_stages_give_one_by_one(schedule):
 
 
 @pytest.mark.parametrize("heal", [False, True])
+@pytest.mark.slow
 def test_a_refusal_is_worded_as_the_live_state_words_it(heal):
     lm = tiny.quiet_lm(tiny.tiny_model())
     grammar = wb.Grammar('start: ("at" | "é" | " the") ~ 6 "." NUMBER\nNUMBER: /[0-9]{3}/')

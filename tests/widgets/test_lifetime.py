@@ -79,6 +79,7 @@ def test_closing_leaves_nothing_registered(name):
     assert sizes() == before
 
 
+@pytest.mark.slow
 def test_a_part_that_is_in_use_outlives_the_whole(run):
     panel, inspector = run.inspect().tree, opened_explorer(tiny.uniform(), run).inspector
     gc.collect()

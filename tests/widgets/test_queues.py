@@ -54,6 +54,7 @@ def test_a_long_queue_is_counted_and_not_listed():
 
 
 @pytest.mark.parametrize(("swap", "fate"), [(True, "swapped out"), (False, "dropped")])
+@pytest.mark.slow
 def test_the_step_that_was_preempted_says_so(swap, fate):
     lm, low = squeezed(swap=swap)
     lm.background = True

@@ -47,6 +47,7 @@ def test_a_healed_prompt_is_whole_and_only_the_new_text_is_coloured():
 
 
 @pytest.mark.parametrize(("n", "tokens"), [(1000, 2), (1, 600)])
+@pytest.mark.slow
 def test_the_size_is_bounded(n, tokens):
     word = "w" * 100
     run = wb.toy([word], lambda _: {word: 1}).generate(word * 50, n=n, max_tokens=tokens)

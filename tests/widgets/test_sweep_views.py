@@ -120,6 +120,7 @@ def test_a_figure_tells_models_apart_and_needs_no_intervals(names, name):
 
 
 @pytest.mark.parametrize(("minimize", "way"), [(None, "lower"), ([], "higher")])
+@pytest.mark.slow
 def test_the_pareto_figure_plots_the_summary(results, minimize, way):
     (axes,) = results.plot_pareto("tokens", "ones", minimize=minimize).axes
     summary = results.summary("tokens", "ones").drop("broken")
@@ -281,6 +282,7 @@ def test_curves_need_a_grid(names):
         wb.sweep(names["lm"], ["0"], {"plain": []}, max_tokens=1).plot_curves("tokens")
 
 
+@pytest.mark.slow
 def test_selecting_opens_a_run_and_leaves_nothing_of_the_one_before(results):
     gc.collect()  # or an earlier test's widgets would go in the middle of the count
     before = set(open_widgets)

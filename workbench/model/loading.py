@@ -85,7 +85,7 @@ def read_model(source: hub.Source, dtype: torch.dtype) -> tuple[Any, Any]:
         kind: Any = transformers.AutoModelForCausalLM
         if vision.is_supported(config):
             kind = transformers.AutoModelForImageTextToText
-            tokenizer = transformers.AutoProcessor.from_pretrained(name, **options)
+            tokenizer = vision.read_processor(name, options)
         elif hasattr(config, "vision_config") and type(config) not in kind._model_mapping:
             raise ModelError(vision.refusal(config, name))
         else:

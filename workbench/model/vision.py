@@ -42,6 +42,19 @@ def refusal(config: Any, name: str) -> str:
     )
 
 
+def read_processor(name: str, options: Mapping[str, Any]) -> Any:
+    import transformers
+
+    try:
+        return transformers.AutoProcessor.from_pretrained(name, **options)
+    except (ImportError, ValueError) as error:
+        if not transformers.__version__.startswith("5.17."):
+            raise
+        raise ModelError(
+            "with transformers 5.17, images need torchvision: install that, or transformers 5.18"
+        ) from error
+
+
 def language_model(model: Any) -> Any:
     """The text half as a causal language model, with the same weights and modules."""
     from transformers import AutoModelForCausalLM
