@@ -203,7 +203,9 @@ def test_a_random_stage_tosses_a_new_coin_for_every_token(name):
     wb.assert_distribution(lm, strategy, expected, "bbbb", **options)
 
 
-@pytest.mark.parametrize("strategy", [SMC(4), ASAp(2, 1), PowerSampling(1, steps=1)], ids=repr)
+@pytest.mark.parametrize(
+    "strategy", [SMC(4), ASAp(2, 1), PowerSampling(1, steps=1)], ids=lambda one: type(one).__name__
+)
 @pytest.mark.slow
 def test_a_stage_with_memory_shapes_the_model_as_it_would_with_no_constraint(strategy):
     odds = {"a": 0.55, "b": 0.25, "c": 0.1, "<eos>": 0.1}
