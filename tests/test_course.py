@@ -73,11 +73,18 @@ def tagged(notebook, tag):
     return [cell for cell in notebook.cells if tag in cell.metadata.get("tags", ())]
 
 
+def outputs_of(cells):
+    return [output for cell in cells for output in cell.get("outputs", [])]
+
+
+def printed(cells):
+    """A stream arrives in pieces, which end anywhere."""
+    return "".join(output.get("text", "") for output in outputs_of(cells))
+
+
 def text_of(cells):
-    outputs = [output for cell in cells for output in cell.get("outputs", [])]
-    return "\n".join(
-        one.get("text") or one.get("data", {}).get("text/plain", "") for one in outputs
-    )
+    displayed = (output.get("data", {}).get("text/plain", "") for output in outputs_of(cells))
+    return "\n".join([printed(cells), *displayed])
 
 
 @pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
@@ -108,5 +115,5 @@ def test_a_lesson_runs_and_its_checks_tell_the_solutions_from_the_stubs(path):
     shown = text_of(lesson)
     assert [claim for claim in CLAIMS[path.stem] if not re.search(claim, shown)] == []
     assert "Warning" not in shown
-    assert all(text_of([check]).startswith("Not yet: ") for check in checks)
-    assert [text_of([check]) for check in again] == ["Right.\n"] * len(checks)
+    assert all(printed([check]).startswith("Not yet: ") for check in checks)
+    assert [printed([check]) for check in again] == ["Right.\n"] * len(checks)
