@@ -15,7 +15,7 @@ from workbench.errors import ContextError, InputError, check_integer
 from workbench.text.chat import Message, encode_messages, text_of
 from workbench.text.image_files import label_of
 from workbench.text.images import ImagePiece, Part, image_parts, with_images
-from workbench.text.prompt import EncodedPrompt, encode_prompt
+from workbench.text.prompt import EncodedPrompt, common_length, encode_prompt
 from workbench.trace.run import Run
 
 Overflow = Literal["error", "drop", "shift"]
@@ -140,7 +140,7 @@ class Conversation:
         new = draft._tokens()
         if shift and draft.turns:
             old = self._tokens()
-            start = _common_length(old, new)
+            start = common_length(old, new)
             end = start + len(old) - len(new)
             if old[end:] != new[start:]:
                 raise InputError(
@@ -166,7 +166,7 @@ class Conversation:
     def _follow(self, tokens: SequenceOf[int | ImagePiece]) -> None:
         """Make the sequence these tokens, keeping as much of its start as they share."""
         sequence = self._sequence
-        shared = _common_length(list(map(exact, sequence._keys)), tokens)
+        shared = common_length(list(map(exact, sequence._keys)), tokens)
         sequence.rewind(len(sequence) - shared)
         sequence._extend(tokens[shared : self._host.engine.max_length])
 
@@ -187,8 +187,3 @@ class Conversation:
             hint = '; call drop_oldest(), or start it with overflow="drop"' if trial.turns else ""
             raise ContextError(f"{error}{hint}") from None
         self.drop_oldest(self.turns - trial.turns, shift=self.overflow == "shift")
-
-
-def _common_length(one: SequenceOf[object], other: SequenceOf[object]) -> int:
-    pairs = enumerate(zip(one, other, strict=False))
-    return next((index for index, (a, b) in pairs if a != b), min(len(one), len(other)))

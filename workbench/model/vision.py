@@ -167,9 +167,8 @@ class VisionEncoder(ImageEncoder):
         pixels, masks = (
             inputs[name].to(device) for name in ("pixel_values", "pixel_attention_mask")
         )
-        tiles = zip(
-            pixels.split(1, 1), masks.split(1, 1), strict=True
-        )  # all at once take gigabytes
+        # One by one, since all at once take gigabytes.
+        tiles = zip(pixels.split(1, 1), masks.split(1, 1), strict=True)
         embeddings = np.concatenate([_features(self._model, *tile) for tile in tiles])
         if len(embeddings) != tokens.count(self.token):
             raise ModelError(

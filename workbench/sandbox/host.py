@@ -135,9 +135,8 @@ class Host:
         with self._clock.enforced():
             constraint = _make_constraint(kind, *arguments)
             constraint.start(self.seq.vocab)
-        self._hold(
-            constraint, _BYTES_A_CHARACTER * len(json.dumps(arguments))
-        )  # the trace keeps it
+        # The trace keeps it, so it is held for longer than its handle.
+        self._hold(constraint, _BYTES_A_CHARACTER * len(json.dumps(arguments)))
         return self._handle(constraint, 0)
 
     def action(self, case: str, payload: Any) -> Action:

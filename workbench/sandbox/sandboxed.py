@@ -15,6 +15,7 @@ from workbench.errors import FileError, InputError
 from workbench.sandbox import building, cache
 from workbench.sandbox.guest_run import GuestRun
 from workbench.sandbox.limits import SandboxLimits
+from workbench.text.prompt import common_length
 from workbench.trace.run import Path as PathLike
 from workbench.trace.storage.atomic import as_path
 
@@ -110,8 +111,7 @@ class Sandboxed(Controller):
             self._become(guest, guest.create(seq, self._arguments))
         tokens, kept = seq.tokens, len(self._seen)
         if tokens[:kept] != self._seen:
-            pairs = zip(tokens, self._seen, strict=False)
-            kept = next((i for i, (new, old) in enumerate(pairs) if new != old), len(tokens))
+            kept = common_length(tokens, self._seen)
         self._seen = tokens
         return guest.step(seq, self._number, kept, tokens[kept:])
 

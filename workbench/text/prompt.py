@@ -105,6 +105,12 @@ def encode_with_fields(
     return EncodedPrompt(tokens + vocab.encode(text[offset:]))
 
 
+def common_length(one: Sequence[object], other: Sequence[object]) -> int:
+    """How many tokens, or keys, the two start with alike."""
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((index for index, (a, b) in pairs if a != b), min(len(one), len(other)))
+
+
 def first_token(vocab: Vocabulary) -> int:
     """The token that an empty sequence starts from."""
     if vocab.bos_id is None:
