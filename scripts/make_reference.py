@@ -1,11 +1,12 @@
 """Write docs/reference.md from the public names and their docstrings.
 
-./run python scripts/make_reference.py
+./run python scripts/make_reference.py [FILE]
 """
 
 import enum
 import inspect
 import re
+import sys
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -65,13 +66,6 @@ ATTRIBUTES = {
     "Vocabulary": "eos_ids bos_id control_ids text_bytes",
 }
 """Those that a constructor sets."""
-INTERNAL = {
-    *("Constraint.matcher", "ConstraintState.fault", "Label.data", "Label.tokens", "Label.vocab"),
-    *("Limits.check", "Run.effects", "Run.replayer", "SandboxLimits.overrun", "Writer.open"),
-    *("Vocabulary.drawable", "Vocabulary.longest_token", "Vocabulary.sequence_text"),
-    *("Vocabulary.sorted_tokens", "Vocabulary.check", "Vocabulary.join", "Grid.settings"),
-}
-"""These have no underscore only because another layer uses them."""
 
 
 def public_names() -> Iterator[tuple[str, Any]]:
@@ -128,9 +122,7 @@ def members(kind: type) -> Iterator[str]:
         elif inspect.isroutine(member) and name not in fields and not name.startswith("_"):
             wait = "await " * inspect.iscoroutinefunction(member)
             shown[name] = f"{wait}{name}{parameters(getattr(kind, name))}"
-    for name, text in shown.items():
-        if not name.startswith("_") and f"{kind.__name__}.{name}" not in INTERNAL:
-            yield f"`{text}`"
+    yield from (f"`{text}`" for name, text in shown.items() if not name.startswith("_"))
 
 
 def row(name: str, value: Any) -> str:
@@ -158,4 +150,4 @@ def reference() -> str:
 
 
 if __name__ == "__main__":
-    PAGE.write_text(reference(), "utf-8")
+    Path(sys.argv[1] if sys.argv[1:] else PAGE).write_text(reference(), "utf-8")

@@ -1,7 +1,8 @@
 """The code in the README and the docs runs, and their links lead somewhere."""
 
 import re
-import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -50,7 +51,10 @@ def test_the_readme_lists_every_page():
 
 
 @pytest.mark.slow
-def test_the_reference_is_up_to_date_and_describes_every_name():
-    written = runpy.run_path(str(ROOT / "scripts/make_reference.py"))["reference"]()
+def test_the_reference_is_up_to_date_and_describes_every_name(tmp_path):
+    # In a process of its own: other tests patch the classes, which can reorder their members.
+    command = [sys.executable, ROOT / "scripts/make_reference.py", tmp_path / "reference.md"]
+    subprocess.run(command, check=True)
+    written = command[-1].read_text()
     assert (ROOT / "docs/reference.md").read_text() == written, "run scripts/make_reference.py"
     assert re.findall(r"^\| `(.*)` \|  \|$", written, re.M) == []

@@ -149,14 +149,18 @@ def test_it_is_the_same_in_another_process(tmp_path):
 
 
 def test_a_class_can_say_what_counts():
-    class Judge:
+    class Verdicts:
         def __init__(self, name, calls):
             self.name, self.calls = name, calls
 
         def __fingerprint__(self):
             return self.name
 
-    assert fingerprint(Judge("a", 1)) == fingerprint(Judge("a", 2)) != fingerprint(Judge("b", 1))
+    assert (
+        fingerprint(Verdicts("a", 1))
+        == fingerprint(Verdicts("a", 2))
+        != fingerprint(Verdicts("b", 1))
+    )
 
 
 @pytest.mark.parametrize(

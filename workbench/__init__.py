@@ -53,9 +53,9 @@ from workbench.experiments.bundled import dataset_card, load_dataset, load_gramm
 from workbench.experiments.distance import distance_from_truth
 from workbench.experiments.export import to_csv, to_latex
 from workbench.experiments.fit import assert_distribution
-from workbench.experiments.metric import Cell
 from workbench.experiments.reading.dataset import read_dataset
 from workbench.experiments.results import Results
+from workbench.experiments.scoring import Cell
 from workbench.experiments.strategy import Grid, PerPrompt
 from workbench.experiments.sweep import sweep
 from workbench.experiments.truth import Truth, enumerate_truth

@@ -1,7 +1,4 @@
-"""The errors and the warning that the workbench raises, and checks of simple arguments."""
-
-import math
-import numbers
+"""The errors and the warning that the workbench raises."""
 
 
 class WorkbenchError(Exception):
@@ -65,18 +62,6 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
 
 
-def check_integer(name: str, value: object, *, minimum: int) -> int:
-    """Return `value` as an int, or raise an InputError that names it."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
-        raise InputError(f"{name} must be an integer of at least {minimum}, not {value!r}")
-    return int(value)
-
-
-def check_number(name: str, value: object, *, minimum: float, maximum: float = math.inf) -> float:
-    """Return `value` as a finite float within the bounds, or raise an InputError that names it."""
-    if isinstance(value, numbers.Real) and not isinstance(value, bool):
-        number = float(value)
-        if math.isfinite(number) and minimum <= number <= maximum:
-            return number
-    bounds = f"of at least {minimum}" if maximum == math.inf else f"from {minimum} to {maximum}"
-    raise InputError(f"{name} must be a number {bounds}, not {value!r}")
+def problem_of(error: BaseException) -> str:
+    """Our own errors are sentences for the user. Any other needs its type to be understood."""
+    return str(error) if isinstance(error, WorkbenchError) else describe(error)

@@ -6,6 +6,7 @@ from collections.abc import Sequence as SequenceOf
 from contextlib import contextmanager
 from typing import Any, Self, Unpack
 
+from workbench.checks import check_flag
 from workbench.contexts.conversation import Conversation, Overflow
 from workbench.control import choosing
 from workbench.control.choosing import Selection, SelectMode
@@ -14,7 +15,7 @@ from workbench.control.dispatcher import Dispatcher
 from workbench.control.driver import Body, Driver
 from workbench.control.handle import Handle
 from workbench.control.job import Job
-from workbench.control.options import RunOptions, check_flag
+from workbench.control.options import RunOptions
 from workbench.control.program import Program
 from workbench.control.replay import Replays
 from workbench.control.script import Script, check_program
@@ -23,13 +24,14 @@ from workbench.control.streaming import TextStream
 from workbench.engine.engine import Engine
 from workbench.engine.sequence import Sequence
 from workbench.errors import InputError
+from workbench.files import FilePath
 from workbench.text.chat import Message
 from workbench.text.prompt import EncodedPrompt, encode_prompt
 from workbench.text.prompt import Prompt as PlainPrompt
 from workbench.text.vocabulary import Tokens
 from workbench.trace import display
 from workbench.trace.records import TokenRecord
-from workbench.trace.run import Path, Run
+from workbench.trace.run import Run
 
 Prompt = PlainPrompt | Sequence
 
@@ -53,10 +55,11 @@ class LM:
 
     def __repr__(self) -> str:
         runner = self.engine.runner
-        dtype = str(runner.dtype).removeprefix("torch.")
         if self.engine.closed:
             return f"<LM {self.engine.name}: closed>"
-        return f"<LM {self.engine.name}: {runner.kind} runner, {dtype} on {runner.device}>"
+        return (
+            f"<LM {self.engine.name}: {runner.kind} runner, {runner.dtype_name} on {runner.device}>"
+        )
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
@@ -79,13 +82,13 @@ class LM:
         messages = [{"role": "system", "content": start}] if isinstance(start, str) else start
         return Conversation(self, messages, overflow)
 
-    def save_snapshot(self, path: Path, saved: object) -> None:
+    def save_snapshot(self, path: FilePath, saved: object) -> None:
         """Write a sequence or a conversation, or a list or dict of them, with their KV."""
         from workbench.contexts import snapshot
 
         snapshot.save(self.engine, path, saved)
 
-    def load_snapshot(self, path: Path) -> Any:
+    def load_snapshot(self, path: FilePath) -> Any:
         """What `save_snapshot` was given, with nothing to compute again. It runs no code."""
         from workbench.contexts import snapshot
 
@@ -308,3 +311,9 @@ class LM:
             return
         with display.views().progress(driver) as update:
             yield update
+
+
+def check_model(value: object) -> LM:
+    if not isinstance(value, LM):
+        raise InputError(f"lm must be a model from wb.load or wb.toy, not {value!r:.80}")
+    return value

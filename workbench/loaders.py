@@ -6,8 +6,9 @@ from typing import Any
 
 import torch
 
+from workbench.checks import check_integer
 from workbench.engine.engine import STEP_TOKENS, Engine
-from workbench.errors import InputError, check_integer
+from workbench.errors import InputError
 from workbench.lm import LM
 from workbench.model import loading
 from workbench.model.identity import Identity

@@ -68,7 +68,7 @@ def test_random_regexes_against_re(seed):
 @pytest.mark.slow
 def test_a_class_has_exactly_the_characters_that_re_gives_it(pattern):
     everything = "".join(map(chr, [*range(0xD800), *range(0xE000, 0x110000)]))
-    matcher = wb.Regex(pattern).matcher(VOCAB)
+    matcher = wb.Regex(pattern)._matcher_for(VOCAB)
     ranges = matcher.alphabet.chars(matcher.symbols(matcher.initial[0]))
     found = "".join(chr(point) for low, high in ranges for point in range(low, high + 1))
     assert found == "".join(re.findall(pattern, everything))

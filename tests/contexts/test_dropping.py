@@ -145,7 +145,7 @@ def test_a_conversation_that_outgrows_the_context(overflow):
     runs = [chat.say(text, **REPLY) for text in said]
     assert 1 < chat.turns < 12
     assert contents(chat) == ["Be brief.", *said[-chat.turns :]]
-    assert runs[-1].prompt.tokens == chat._host.sequence(chat.messages[:-1]).tokens
+    assert runs[-1].prompt.tokens == chat._lm.sequence(chat.messages[:-1]).tokens
     assert chat.approximate == runs[-1].approximate == (overflow == "shift")
     if overflow == "shift":
         assert runs[-1].usage.computed_tokens < 25 < runs[-1].usage.prompt_tokens / 2

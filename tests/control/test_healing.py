@@ -70,7 +70,7 @@ def test_healing_never_changes_the_text_before_it():
             assert len(value.tokens) == count or value.finish_reason == "stop"
             seq.variables["value"] = value
             seq.rewind(label)
-            assert (seq.tokens, seq.generated, seq.generated_text) == (list(label.tokens), [], "")
+            assert (seq.tokens, seq.generated, seq.generated_text) == (list(label._tokens), [], "")
 
         options = {"heal": True, "max_tokens": count, "stop": stop, "seed": seed}
         value = lm.run(tiny.script(main), prompt, seed=seed).variables["value"]

@@ -8,7 +8,7 @@ import tiny
 import torch
 
 import workbench as wb
-from workbench.trace.verdict import Judge
+from workbench.trace.verdict import Verdicts
 
 ODDS = {"a": 0.4, "b": 0.3, "c": 0.15, "d": 0.1, "<eos>": 0.05}
 
@@ -67,7 +67,7 @@ def test_a_refusal_is_worded_as_the_live_state_words_it(heal):
     lm = tiny.quiet_lm(tiny.tiny_model())
     grammar = wb.Grammar('start: ("at" | "é" | " the") ~ 6 "." NUMBER\nNUMBER: /[0-9]{3}/')
     run = lm.generate("the c", constraint=grammar, heal=heal, seed=0)
-    judge, checked = Judge(run.records), 0
+    judge, checked = Verdicts(run.records), 0
     for record in run.records:
         if record.constraint:
             written = run.outputs[0].data[: record.constrained_bytes]

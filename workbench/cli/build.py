@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from workbench.errors import InputError
+from workbench.files import write_atomically
 from workbench.sandbox import building
-from workbench.trace.storage.atomic import write_atomically
 
 
 def add_arguments(command: argparse.ArgumentParser) -> None:

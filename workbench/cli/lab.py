@@ -9,7 +9,7 @@ from pathlib import Path
 
 from workbench import shipped
 from workbench.errors import FileError, InputError
-from workbench.trace.storage.atomic import write_atomically
+from workbench.files import write_atomically
 
 _TOUR = "notebooks/01-tour.ipynb"
 _COPIED = {".ipynb", ".md", ".png", ".py", ".wit"}

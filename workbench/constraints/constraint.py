@@ -42,7 +42,7 @@ class Constraint(ABC):
         return False
 
     @serialised
-    def matcher(self, vocab: Vocabulary) -> Matcher[Any]:
+    def _matcher_for(self, vocab: Vocabulary) -> Matcher[Any]:
         """The caches for one vocabulary. Equal constraints share them."""
         if not isinstance(vocab, Vocabulary):
             raise InputError(f"expected a wb.Vocabulary, such as lm.vocab, not {vocab!r:.80}")
@@ -50,7 +50,7 @@ class Constraint(ABC):
 
     def start(self, vocab: Vocabulary) -> ConstraintState:
         """The state before any text."""
-        matcher = self.matcher(vocab)
+        matcher = self._matcher_for(vocab)
         return ConstraintState(matcher, matcher.initial)
 
     def matches(self, text: str | bytes) -> bool:
@@ -145,7 +145,7 @@ class _Combination(Constraint):
 
     def _bind(self, vocab: Vocabulary) -> Matcher[Any]:
         kind: Any = {"&": BothMatcher, "|": EitherMatcher, "+": ThenMatcher}[self.operator]
-        matcher: Matcher[Any] = kind(self.left.matcher(vocab), self.right.matcher(vocab))
+        matcher: Matcher[Any] = kind(self.left._matcher_for(vocab), self.right._matcher_for(vocab))
         return matcher
 
     def _value(self, text: str) -> Any:

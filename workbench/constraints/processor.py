@@ -42,7 +42,9 @@ class ConstraintProcessor:
         masked = scores.masked_fill(~allowed.to(scores.device), -math.inf)
         for state, best in zip(states, masked.amax(-1).tolist(), strict=True):
             if best == -math.inf and state is not None:
-                reason = state.fault.reason if state.fault else "no token with a finite score fits"
+                reason = (
+                    state._fault.reason if state._fault else "no token with a finite score fits"
+                )
                 raise ConstraintError(f"the constraint met a dead end: {reason}")
         return masked
 

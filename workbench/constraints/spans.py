@@ -79,7 +79,11 @@ class Substring(Constraint):
             starts, boundaries = boundaries[spans[:, 0]], boundaries[spans[:, 1]]
         ends[boundaries] = True
         quote = _SpanMatcher(vocab, text, starts, ends, may_be_empty=False)
-        return ThenMatcher(quote, Choices([self.closing]).matcher(vocab)) if self.closing else quote
+        return (
+            ThenMatcher(quote, Choices([self.closing])._matcher_for(vocab))
+            if self.closing
+            else quote
+        )
 
     def _value(self, text: str) -> str:
         return text.removesuffix(self.closing)

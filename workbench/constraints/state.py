@@ -63,7 +63,7 @@ class ConstraintState:
 
     @property
     @serialised
-    def fault(self) -> Fault | None:
+    def _fault(self) -> Fault | None:
         """If a judge has refused the finished text: the offending part, and the reason."""
         return self._matcher.fault(self._state)
 
@@ -95,7 +95,7 @@ class ConstraintState:
     def _after(self, token: int) -> "ConstraintState | None":
         matcher, vocab = self._matcher, self._matcher.vocab
         if type(token) is not int or not 0 <= token < len(vocab.text_bytes):
-            (token,) = vocab.check([token])
+            (token,) = vocab._check([token])
         if token in vocab.eos_ids:
             return ConstraintState(_Ended(vocab), ()) if self.complete else None
         data = vocab.text_bytes[token]
@@ -157,7 +157,7 @@ class ConstraintState:
     @serialised
     def explain(self, token: int) -> Explanation:
         """Whether a token is allowed and, if not, at which byte it fails and what could come."""
-        return explanation.explain(self._matcher, self._state, self.vocab.check([token])[0])
+        return explanation.explain(self._matcher, self._state, self.vocab._check([token])[0])
 
     @serialised
     def _refusal(self, text: str | bytes | None) -> str | None:

@@ -6,12 +6,13 @@ from collections.abc import Sequence as SequenceOf
 from dataclasses import replace
 from typing import Any, Literal, Protocol, Self, Unpack, get_args
 
+from workbench.checks import check_choice, check_integer
 from workbench.control.controller import Controller
 from workbench.control.options import RunOptions, Settings
 from workbench.control.script import Script, check_program
 from workbench.engine.engine import Engine
 from workbench.engine.sequence import Sequence, exact
-from workbench.errors import ContextError, InputError, check_integer
+from workbench.errors import ContextError, InputError
 from workbench.text.chat import Message, encode_messages, text_of
 from workbench.text.image_files import label_of
 from workbench.text.images import ImagePiece, Part, image_parts, with_images
@@ -21,7 +22,9 @@ from workbench.trace.run import Run
 Overflow = Literal["error", "drop", "shift"]
 
 
-class Host(Protocol):
+class Chatting(Protocol):
+    """What a conversation needs of an LM, which lives in a higher layer."""
+
     engine: Engine
 
     def _generate(self, prompt: EncodedPrompt, program: Any, options: Mapping[str, Any]) -> Run: ...
@@ -33,30 +36,27 @@ class Conversation:
     Unless it is `approximate`, a reply is what `lm.chat` gives for the same messages.
     """
 
-    def __init__(self, host: Host, messages: SequenceOf[Message], overflow: Overflow) -> None:
-        if not isinstance(overflow, str) or overflow not in get_args(Overflow):
-            raise InputError(
-                f"overflow is one of {', '.join(get_args(Overflow))}, not {overflow!r}"
-            )
+    def __init__(self, lm: Chatting, messages: SequenceOf[Message], overflow: Overflow) -> None:
+        check_choice("overflow", overflow, get_args(Overflow))
         if not isinstance(messages, list | tuple):
             raise InputError(
                 f"expected a system message or a list of messages, not {messages!r:.80}"
             )
         if overflow == "shift":
-            host.engine.runner.check_shifts()
-        # This finds a bad message, or a model with no template, now and not at the first turn.
-        self._host, self.overflow = host, overflow
-        self._keys(messages or [{"role": "user", "content": ""}])
+            lm.engine.runner.check_shifts()
+        self._lm, self.overflow = lm, overflow
         self._messages = self._own(messages)
-        self._sequence = Sequence(host.engine, [])
+        # This finds a bad message, or a model with no template, now and not at the first turn.
+        self._keys(self._messages or [{"role": "user", "content": ""}])
+        self._sequence = Sequence(lm.engine, [])
         """The tokens that it last used. It holds any KV that was shifted."""
 
     def _keys(self, messages: SequenceOf[Message]) -> list[int | ImagePiece]:
-        return encode_messages(self._host.engine.vocab, messages, self._host.engine.images)
+        return encode_messages(self._lm.engine.vocab, messages, self._lm.engine.images)
 
     def _own(self, messages: SequenceOf[Message]) -> list[Message]:
         """A copy with the images encoded, so that their files no longer matter."""
-        images = self._host.engine.images.encode(image_parts(messages))
+        images = self._lm.engine.images.encode(image_parts(messages))
         return copy.deepcopy(with_images(messages, images))
 
     @property
@@ -93,11 +93,11 @@ class Conversation:
             check_program(program)
         draft, message = self.fork(), self._own([{"role": "user", "content": content}])[0]
         draft._make_room(message, Settings().updated(options, RunOptions).max_tokens)
-        engine = self._host.engine
+        engine = self._lm.engine
         prompt = encode_prompt(engine.vocab, [*draft._messages, message], engine.images)
         draft._follow(prompt.keys or prompt.tokens)
         prompt = replace(draft._sequence._as_prompt(engine), roles=prompt.roles)
-        run = self._host._generate(prompt, program, options)
+        run = self._lm._generate(prompt, program, options)
         self._messages = self._with_reply([*draft._messages, message], run)
         self._sequence = draft._sequence
         return run
@@ -124,7 +124,7 @@ class Conversation:
     def rewind(self, turns: int = 1) -> None:
         """Take back the latest turns."""
         if self._check_turns(turns):
-            self._host.engine.check_open()
+            self._lm.engine.check_open()
             self._messages = self._messages[: self._starts()[-turns]]
             self._follow(self._tokens())
 
@@ -147,7 +147,7 @@ class Conversation:
                     "the chat template rewrites later turns when earlier ones go, "
                     "so their KV cannot be shifted; drop them without shift"
                 )
-            draft._follow(old[: self._host.engine.max_length])
+            draft._follow(old[: self._lm.engine.max_length])
             draft._sequence.drop(start, min(end, len(draft._sequence)), shift=True)
         draft._follow(new)
         self._messages, self._sequence = draft._messages, draft._sequence
@@ -168,10 +168,10 @@ class Conversation:
         sequence = self._sequence
         shared = common_length(list(map(exact, sequence._keys)), tokens)
         sequence.rewind(len(sequence) - shared)
-        sequence._extend(tokens[shared : self._host.engine.max_length])
+        sequence._extend(tokens[shared : self._lm.engine.max_length])
 
     def _make_room(self, message: Message, max_tokens: int) -> None:
-        engine, trial = self._host.engine, self.fork()
+        engine, trial = self._lm.engine, self.fork()
         max_tokens = min(max_tokens, engine.max_length // 4)  # or a generous one would cost all
 
         def length() -> int:

@@ -1,25 +1,23 @@
 """Sequences and conversations with their KV, as a file. docs/contexts.md has the format."""
 
 import json
-import os
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 
 from workbench.contexts import snapshot_file
-from workbench.contexts.conversation import Conversation, Host
+from workbench.contexts.conversation import Chatting, Conversation
 from workbench.contexts.snapshot_images import SavedImages
 from workbench.engine.engine import Engine
 from workbench.engine.sequence import Sequence
 from workbench.engine.tree import Node, Shifted
 from workbench.errors import FileError, InputError
+from workbench.files import FilePath
 from workbench.sampling.prediction import Prediction
 
-Path = str | os.PathLike[str]
 
-
-def save(engine: Engine, path: Path, saved: object) -> None:
+def save(engine: Engine, path: FilePath, saved: object) -> None:
     shape, items = _taken_apart(saved)
     sequences = [_sequence_of(item, engine) for item in items]
     index: dict[Node, int] = {engine.tree.root: -1}
@@ -82,8 +80,8 @@ def _entry(item: object, end: int, images: SavedImages) -> dict[str, Any]:
     return {"end": end, "messages": messages, "overflow": item.overflow}
 
 
-def load(host: Host, path: Path) -> Any:
-    engine = host.engine
+def load(lm: Chatting, path: FilePath) -> Any:
+    engine = lm.engine
     engine.check_open()
     contents, tensors = snapshot_file.read(path, engine)
     columns = (tensors[name].tolist() for name in ("tokens", "parents", "shifted"))
@@ -94,7 +92,7 @@ def load(host: Host, path: Path) -> Any:
             engine.runner.check_shifts()
         key = Shifted(token, row.clone()) if shifted else pieces.get(len(nodes), token)
         nodes.append(engine.tree.child(nodes[parent] if parent >= 0 else engine.tree.root, key))
-    items = [_item(host, entry, nodes, images) for entry in contents["items"]]
+    items = [_item(lm, entry, nodes, images) for entry in contents["items"]]
     ends = zip(tensors["ends"].tolist(), tensors["logits"].numpy(), strict=True)
     try:
         engine.adopt(
@@ -108,12 +106,12 @@ def load(host: Host, path: Path) -> Any:
 
 
 def _item(
-    host: Host, entry: dict[str, Any], nodes: list[Node], images: SavedImages
+    lm: Chatting, entry: dict[str, Any], nodes: list[Node], images: SavedImages
 ) -> Sequence | Conversation:
     path = nodes[entry["end"]].path() if entry["end"] >= 0 else []
-    sequence = Sequence(host.engine, [node.key for node in path])
+    sequence = Sequence(lm.engine, [node.key for node in path])
     if "messages" not in entry:
         return sequence
-    conversation = Conversation(host, images.messages(entry["messages"]), entry["overflow"])
+    conversation = Conversation(lm, images.messages(entry["messages"]), entry["overflow"])
     conversation._sequence = sequence
     return conversation

@@ -1,7 +1,6 @@
 """The container of a snapshot: its version, its checksum, and the model that it is of."""
 
 import json
-import os
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,8 @@ import xxhash
 
 from workbench.engine.engine import Engine
 from workbench.errors import FileError, describe
+from workbench.files import FilePath, as_path, write_atomically
 from workbench.fingerprint import bytes_of, fingerprint
-from workbench.trace.storage.atomic import as_path, write_atomically
 from workbench.trace.storage.manifest import check_version
 
 FORMAT = "controller-workbench snapshot"
@@ -21,16 +20,14 @@ VERSION = 1
 Tensors = dict[str, torch.Tensor]
 
 
-def write(
-    path: str | os.PathLike[str], engine: Engine, contents: dict[str, Any], tensors: Tensors
-) -> None:
+def write(path: FilePath, engine: Engine, contents: dict[str, Any], tensors: Tensors) -> None:
     text = json.dumps({"model": _describe(engine), **contents})
     metadata = {"format": FORMAT, "version": str(VERSION), "contents": text}
     metadata["checksum"] = _checksum(text, tensors)
     write_atomically(path, safetensors.torch.save(tensors, metadata))
 
 
-def read(path: str | os.PathLike[str], engine: Engine) -> tuple[dict[str, Any], Tensors]:
+def read(path: FilePath, engine: Engine) -> tuple[dict[str, Any], Tensors]:
     source = as_path(path)
     if not source.is_file():
         raise FileError(f"cannot read {path}: there is no such file")
@@ -71,7 +68,7 @@ def _describe(engine: Engine) -> dict[str, Any]:
     identity.check_unchanged(engine.name)
     return {
         "name": engine.name,
-        "dtype": str(runner.dtype).removeprefix("torch."),
+        "dtype": runner.dtype_name,
         "weights": identity.weights or fingerprint(identity.rest),
         "vocabulary": xxhash.xxh3_128_hexdigest(b" ".join(t.hex().encode() for t in engine.vocab)),
         "bytes_per_token": runner.bytes_per_token,

@@ -6,8 +6,9 @@ from dataclasses import KW_ONLY, dataclass
 
 import torch
 
+from workbench.checks import check_integer
 from workbench.constraints.constraint import Constraint
-from workbench.errors import InputError, check_integer
+from workbench.errors import InputError
 from workbench.sampling.bias import Bias
 from workbench.sampling.stage import Sampler
 from workbench.text.token_set import Mask, TokenSet

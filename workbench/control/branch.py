@@ -2,17 +2,15 @@
 
 import bisect
 import copy
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from workbench.constraints.constraint import Constraint
-from workbench.constraints.state import ConstraintState
+from workbench.control.links import Guide, Link, Mark
 from workbench.control.shared import Shared
 from workbench.control.tasks import Task
 from workbench.engine.engine import Engine
@@ -27,49 +25,6 @@ from workbench.trace.records import Annotations, BranchPath, Output, TokenKind, 
 from workbench.trace.summary import branch_name
 
 _UNRANKED = (2,)
-
-
-@dataclass(frozen=True, slots=True)
-class Guide:
-    """A constraint, and how far the text has come in it."""
-
-    owner: object
-    constraint: Constraint
-    offset: int
-    """Where its text starts in the branch's bytes."""
-    state: ConstraintState
-    queued: tuple[int, ...] = ()
-    """Tokens that it forces next."""
-
-    def describe(self, record: TokenRecord, start: int) -> None:
-        """Tell the record of a token that starts at this byte what it was written under."""
-        record.constraint, record.constrained_bytes = self.constraint, start - self.offset
-
-
-@dataclass(slots=True, eq=False)
-class Link:
-    """A token in a branch. Forks share the links of their common prefix."""
-
-    node: Node
-    end: int
-    """The length of the branch's bytes, up to and with this token."""
-    record: TokenRecord | None
-    memory: Memory
-    logprob: float = math.nan
-    unscored: bool = False
-    """Whether it was forced, and its logprob is still to come from a pass."""
-    guide: Guide | None = None
-    """The constraint that it was written under, with the state after it."""
-
-
-@dataclass
-class Mark:
-    """Where a stretch of generated text starts. After healing, that can be inside a token."""
-
-    index: int
-    offset: int
-    constraint: Constraint | None = None
-    """What all of that text is to satisfy."""
 
 
 class Branch:

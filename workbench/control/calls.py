@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from workbench.control.branch import Branch, Link
+from workbench.control.branch import Branch
+from workbench.control.links import Link
 from workbench.control.tasks import ModelCall
 from workbench.engine.request import Request, Score
 from workbench.engine.tree import Node

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple, get_args
 
+from workbench.checks import check_choice, check_flag
 from workbench.control import calls
 from workbench.control.branch import Branch
-from workbench.control.options import check_flag
 from workbench.engine.request import Score
 from workbench.errors import InputError
 from workbench.text.decoder import to_bytes
@@ -76,8 +76,7 @@ async def select(
     texts = [option for option in given if isinstance(option, str) and option]
     if not texts or len(texts) != len(given):
         raise InputError(f"select needs one or more non-empty strings, not {given!r:.80}")
-    if mode not in get_args(SelectMode):
-        raise InputError(f"mode must be one of {', '.join(get_args(SelectMode))}, not {mode!r}")
+    check_choice("mode", mode, get_args(SelectMode))
     with branch.writing():
         branch.log(f"select({len(texts)} options, mode={mode!r})")
         length, scored = await _score(branch, texts, heal)

@@ -75,7 +75,7 @@ class Drawing:
     def _masks(self, *, gated: bool = True) -> list[NamedMask]:
         with self.branch.shared.stopwatch.phase("mask"):
             masks = [self.mask] if self.mask else []
-            if (drawable := self.branch.vocab.drawable) is not None:
+            if (drawable := self.branch.vocab._drawable) is not None:
                 masks.append((_PADDING, drawable.mask))
             return masks + self.gate.masks() if self.gate and gated else masks
 

@@ -1,11 +1,12 @@
 """The driver: runs a run's coroutines in fixed rounds, above the engines that serve them."""
 
-from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
+from workbench.control.accounting import Accounts
+from workbench.control.assembling import assemble
 from workbench.control.branch import Branch
 from workbench.control.job import Job
 from workbench.control.printing import copying_prints
@@ -13,16 +14,13 @@ from workbench.control.script import Script
 from workbench.control.shared import Shared
 from workbench.control.tape import Tape
 from workbench.control.tasks import ModelCall, gather
-from workbench.control.variables import unwatched
 from workbench.engine.engine import Engine
 from workbench.engine.request import Request
 from workbench.engine.ticket import Ticket
-from workbench.engine.tree import Node, Shifted
-from workbench.errors import WorkbenchError, describe
+from workbench.errors import WorkbenchError, problem_of
 from workbench.sampling.stopping import FinishReason
 from workbench.text.decoder import to_text
-from workbench.trace.environment import versions
-from workbench.trace.records import QueueRecord, StepRecord
+from workbench.trace.records import StepRecord
 from workbench.trace.run import Replayer, Run
 
 Body = Callable[[Branch], Awaitable[Any]]
@@ -57,14 +55,11 @@ class Driver:
         self.run: Run | None = None
         self._body = body or job.body
         self._started = False
-        self._alone = False
-        """Whether it steps the engines itself, and so has its watch going during their passes."""
         self._requests: dict[Engine, list[Request]] = {}
         self._name = _name_of(job, engine)
         self._tickets: dict[Engine, Ticket] = {}
         self.ticket = self._ticket_on(engine)
-        self.met: dict[Engine, set[Node]] = {}
-        """The nodes whose KV the run has used."""
+        self.accounts = Accounts(self.shared)
         self._in_round = False
         self.width = 0
         """How many requests the latest round made."""
@@ -76,7 +71,7 @@ class Driver:
 
     def step(self) -> None:
         """One round: every task acts, the engines serve them in one batch, and tokens are drawn."""
-        self._alone = True
+        self.accounts.alone = True
         self.begin_if_ready()
         if self._in_round:
             with self.shared.stopwatch.phase("scheduling"):
@@ -159,48 +154,10 @@ class Driver:
             engine.tickets[self._tickets[engine]] = None
         return self._tickets[engine]
 
-    def _queue_record(self, requests: list[Request]) -> QueueRecord | None:
-        tally: Counter[str] = Counter()
-        for ticket in self._tickets.values():
-            if ticket.tally:
-                taken, ticket.tally = ticket.tally, Counter()
-                tally.update(dict(taken))
-        queues = next((r.passes[-1].queues for r in reversed(requests) if r.passes), (1, 0, 0))
-        return QueueRecord(*queues, **tally) if tally or queues != (1, 0, 0) else None
-
-    def _meet(self) -> int:
-        """Note the nodes on the way to the served requests, and say how many are new."""
-        count = 0
-        for engine, requests in self._requests.items():
-            met = self.met.setdefault(engine, set())
-            for node in (request.tip for request in requests if not request.wanted):
-                while node.position >= 0 and node not in met:
-                    met.add(node)
-                    node, count = node.parent, count + 1
-        return count
-
     def _account(self) -> StepRecord:
-        """Add the round's requests to the usage, and describe the round."""
-        newly_met = self._meet()
-        requests = [request for own in self._requests.values() for request in own]
-        self._requests, self._in_round = {}, False
-        usage, watch = self.shared.usage, self.shared.stopwatch
-        passes = {one for request in requests for one in request.passes}
-        computed = sum(request.computed_tokens for request in requests)
-        served = [request for request in requests if not request.wanted]
-        usage.computed_tokens += computed
-        usage.cached_tokens += max(0, newly_met - computed)
-        usage.forward_passes += len(passes)
-        share = sum(one.forward_seconds / one.served for r in requests for one in r.passes)
-        if self._alone:
-            watch.transfer(share, "scheduling", "forward")
-        else:
-            watch.add(share, "forward")
-        reused = max(0, sum(request.tip.position + 1 for request in served) - computed)
-        overlapped, self.shared.overlapped_seconds = self.shared.overlapped_seconds, 0.0
-        evicted = sum(one.evicted_tokens for one in passes)
-        counts = len(requests), len(passes), computed, reused
-        return StepRecord(*counts, watch.lap(), overlapped, evicted, self._queue_record(requests))
+        """End the round, and describe it."""
+        requests, self._requests, self._in_round = self._requests, {}, False
+        return self.accounts.settle(requests, self._tickets.values())
 
     @property
     def progress(self) -> float | None:
@@ -256,8 +213,7 @@ class Driver:
             if not isinstance(cause, Exception):
                 self._finish(FinishReason.CANCELLED, None)
             else:
-                known = isinstance(cause, WorkbenchError)
-                self._finish(FinishReason.ERROR, str(cause) if known else describe(cause))
+                self._finish(FinishReason.ERROR, problem_of(cause))
 
     def _finish(self, reason: FinishReason, error: str | None) -> None:
         shared = self.shared
@@ -275,49 +231,21 @@ class Driver:
 
     def let_go(self) -> None:
         """Untie an ended run's parts, which refer to each other, so that they are freed at once."""
-        self.shared.branches, self.roots, self.met = [], [], {}
+        self.shared.branches, self.roots, self.accounts.met = [], [], {}
 
     def snapshot(self) -> Run:
         """The run so far. It shares its records with the run that goes on."""
         return self.run or replace(self._assemble(FinishReason.CANCELLED), paused=True)
 
     def _assemble(self, reason: FinishReason) -> Run:
-        """`reason` goes to the branches that have none of their own."""
-        shared, job, engine = self.shared, self.job, self.roots[0].engine
-        branches = sorted(shared.branches, key=lambda b: (b.path[0], b.rank, b.path))
-        outputs = [
-            b.output(b.marks[0], FinishReason.STOP if b.pruned else b.finish or reason, b.text_end)
-            for b in branches
-        ]
-        runner, approximate = engine.runner, any(isinstance(k, Shifted) for k in job.prompt.keys)
-        dtype = str(runner.dtype).removeprefix("torch.")
-        hardware = {"runner": runner.kind, "dtype": dtype, "device": str(runner.device)}
-        run = Run(
-            model=engine.name,
-            seed=job.seed,
-            outputs=[output for output in outputs if not output.pruned],
-            pruned=[output for output in outputs if output.pruned],
-            usage=replace(shared.usage, seconds=shared.stopwatch.total()),
-            variables=unwatched(shared.variables),
-            prompt=replace(job.prompt, keys=()),
-            program=job.program_name,
-            settings=job.describe(),
-            environment=hardware | versions() | ({"prompt_kv": "shifted"} if approximate else {}),
-            traced=job.trace,
-            origin=self.origin,
-        )
-        if recorder := shared.recorder:
-            ends = (output.last_record for output in outputs)
-            recorder.settle_backtracking(end for end in ends if end is not None)
-            run.records, run.step_records = list(recorder.tokens), list(recorder.steps)
-            run.printed, run.actions = list(recorder.printed), list(recorder.actions)
-            run.effects = list(recorder.effects)
-            run.replayer = None if approximate else self._replayer
+        run = assemble(self.shared, self.job, self.roots[0].engine, reason)
+        run.origin = self.origin
+        run._replayer = self._replayer if run.traced and not run.approximate else None
         return run
 
 
 def _name_of(job: Job, engine: Engine) -> str:
     """For the queues: the program, and the end of the prompt."""
-    text = to_text(engine.vocab.join(job.prompt.tokens[-_NAME_TOKENS:]))
+    text = to_text(engine.vocab._join(job.prompt.tokens[-_NAME_TOKENS:]))
     more = "…" if len(job.prompt.tokens) > _NAME_TOKENS else ""
     return f"{job.program_name or 'generate'}({more + text!r})"

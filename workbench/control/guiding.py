@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from workbench.constraints.constraint import Constraint
-from workbench.control.branch import Branch, Guide, Mark
+from workbench.control.branch import Branch
+from workbench.control.links import Guide, Mark
 from workbench.control.masking import Gate
 from workbench.control.options import Settings
 from workbench.control.retrying import Retries
@@ -58,7 +59,7 @@ class Guiding:
         state, retries = guide.state, self._retries_of(guide)
         banned = retries.banned_tokens(state.vocab, self._text(guide)) if retries.count else []
         # A refused number could take more digits, so only the model can say that it has ended.
-        refused = bool(state.fault) and not state.complete
+        refused = bool(state._fault) and not state.complete
         may_give_up = refused and self._text(guide) not in retries.unfinished
         schedule = self._settings.mask_schedule
         shared, start = self._branch.shared, len(self._branch.data)
@@ -69,7 +70,7 @@ class Guiding:
 
     def retry(self, guide: Guide) -> bool:
         """At a dead end that a judge caused, go back to the offending value, if retries remain."""
-        branch, retries, fault = self._branch, self._retries_of(guide), guide.state.fault
+        branch, retries, fault = self._branch, self._retries_of(guide), guide.state._fault
         if fault is None and not retries.count:
             return False
         start, text = guide.constraint.start(branch.vocab), self._text(guide)

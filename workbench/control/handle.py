@@ -8,9 +8,10 @@ from queue import Empty, SimpleQueue
 from time import monotonic, sleep
 from typing import Any, Protocol
 
+from workbench.checks import check_number
 from workbench.control.driver import Driver
 from workbench.control.streaming import TextStream
-from workbench.errors import ControllerError, InputError, WaitError, check_number, describe
+from workbench.errors import ControllerError, InputError, WaitError, describe
 from workbench.trace.run import Run
 
 _POLL_SECONDS = 0.1

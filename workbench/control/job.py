@@ -7,13 +7,14 @@ from dataclasses import asdict, dataclass, fields
 from numbers import Real
 from typing import Any, Self
 
+from workbench.checks import check_flag, check_integer
 from workbench.control.branch import Branch
 from workbench.control.controller import Controller, steer
-from workbench.control.options import Limits, RunOptions, Settings, check_flag
+from workbench.control.options import Limits, RunOptions, Settings
 from workbench.control.passage import Passage
 from workbench.control.program import copy_of
 from workbench.control.script import Script, perform
-from workbench.errors import InputError, check_integer
+from workbench.errors import InputError
 from workbench.text.prompt import EncodedPrompt
 
 

@@ -8,7 +8,7 @@ from time import perf_counter
 import numpy as np
 
 from workbench.constraints.constraint import Constraint
-from workbench.control.branch import Guide
+from workbench.control.links import Guide
 from workbench.control.options import MaskSchedule
 from workbench.control.shared import Shared
 from workbench.sampling.stage import Stage

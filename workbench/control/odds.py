@@ -63,13 +63,13 @@ class Odds:
             return self._vocab.eos.mask
         if self._state is not None:
             return self._state.mask()
-        drawable = self._vocab.drawable
+        drawable = self._vocab._drawable
         return np.ones(len(self._vocab), dtype=np.bool_) if drawable is None else drawable.mask
 
     def allows(self, token: int) -> bool:
         """`mask[token]`, without making the mask."""
         if self._state is None or self._must_end or "mask" in vars(self):
-            return bool(self.mask[self._vocab.check([token])[0]])
+            return bool(self.mask[self._vocab._check([token])[0]])
         return self._state.allows(token)
 
     @cached_property
@@ -93,7 +93,7 @@ class Odds:
 
     @cached_property
     def _unconstrained(self) -> Funnel:
-        drawable = self._vocab.drawable
+        drawable = self._vocab._drawable
         return self._funnel(None if drawable is None else drawable.mask)
 
     @property

@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, Self, TypedDict, get_args
 
-import numpy as np
-
+from workbench.checks import check_choice, check_flag, check_integer
 from workbench.constraints.constraint import Constraint, check_constraint
-from workbench.errors import InputError, LimitError, check_integer
+from workbench.errors import InputError, LimitError
 from workbench.sampling.stage import Sampler, Stage, as_stages
 from workbench.sampling.stopping import StopRule, StopRules
 
@@ -37,7 +36,7 @@ class Limits:
         for name, value in vars(self).items():
             check_integer(f"Limits.{name}", value, minimum=1)
 
-    def check(self, name: str, count: int, what: str) -> None:
+    def _check(self, name: str, count: int, what: str) -> None:
         if count > (limit := getattr(self, name)):
             raise LimitError(
                 f"the run has gone past {limit:,} {what}. If that is no mistake, "
@@ -95,25 +94,13 @@ class Settings:
         return replace(self, **changes)
 
 
-def check_flag(name: str, value: object) -> bool:
-    if not isinstance(value, int | np.bool_) or value not in (True, False):
-        raise InputError(f"{name} must be True or False, not {value!r}")
-    return bool(value)
-
-
-def _check_schedule(name: str, value: object) -> object:
-    if not isinstance(value, str) or value not in get_args(MaskSchedule):
-        raise InputError(f"{name} is one of {', '.join(get_args(MaskSchedule))}, not {value!r}")
-    return value
-
-
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     **dict.fromkeys(("keep_stop", "ignore_eos", "heal", "fast_forward"), check_flag),
     **dict.fromkeys(("max_tokens", "max_retries"), partial(check_integer, minimum=0)),
     "sampler": lambda _, value: as_stages(value),
     "stop": lambda _, value: StopRules.of(value),
     "constraint": lambda _, value: None if value is None else check_constraint(value),
-    "mask_schedule": _check_schedule,
+    "mask_schedule": partial(check_choice, choices=get_args(MaskSchedule)),
 }
 
 

@@ -4,13 +4,14 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, Self
 
+from workbench.checks import check_integer
 from workbench.control.driver import Driver
 from workbench.control.job import Job
 from workbench.control.options import Limits
 from workbench.control.script import Script, check_program
 from workbench.control.tape import Tape
 from workbench.engine.engine import Engine
-from workbench.errors import InputError, ReplayError, check_integer
+from workbench.errors import InputError, ReplayError
 from workbench.trace.records import Effect, TokenRecord
 from workbench.trace.revisit import Draw
 from workbench.trace.run import Run
@@ -18,7 +19,7 @@ from workbench.trace.unsaved import Unsaved
 from workbench.trace.verdict import not_drawn
 
 
-class Host(Protocol):
+class Driving(Protocol):
     """What a replay needs of an LM, which lives in a higher layer."""
 
     engine: Engine
@@ -29,11 +30,11 @@ class Host(Protocol):
 class Replays:
     """What a Run is handed. It holds the model weakly, so that an old run keeps no weights."""
 
-    def __init__(self, host: Host, job: Job) -> None:
-        self._host, self._job = weakref.ref(host), job
+    def __init__(self, lm: Driving, job: Job) -> None:
+        self._lm, self._job = weakref.ref(lm), job
 
     @classmethod
-    def of_loaded(cls, host: Host, run: Run, program: Any, options: Mapping[str, Any]) -> Self:
+    def of_loaded(cls, lm: Driving, run: Run, program: Any, options: Mapping[str, Any]) -> Self:
         if not run.traced:
             raise InputError("this run was made with trace=False, so it cannot be replayed")
         if program is not None:
@@ -46,7 +47,7 @@ class Replays:
         options, prompt = dict(options), run.prompt
         if not isinstance(pictures := options.pop("images", []), list | tuple):
             raise InputError(f"images is a list of the prompt's images, not {pictures!r:.80}")
-        prompt = prompt.with_pictures(pictures, host.engine.images)
+        prompt = prompt.with_pictures(pictures, lm.engine.images)
         given = {**run.settings, "limits": Limits(**run.settings["limits"]), **options}
         for name, value in given.items():
             parts = value if isinstance(value, list) else [value]
@@ -54,12 +55,12 @@ class Replays:
                 raise InputError(
                     f"{name} holds code that a file cannot, {code.description}: pass {name}= again"
                 )
-        host.engine.vocab.check(run.prompt.tokens)
-        return cls(host, Job.of(prompt, program, {**given, "seed": run.seed}))
+        lm.engine.vocab._check(run.prompt.tokens)
+        return cls(lm, Job.of(prompt, program, {**given, "seed": run.seed}))
 
     @property
-    def host(self) -> Any:
-        return self._host()
+    def lm(self) -> Any:
+        return self._lm()
 
     def driver(
         self,
@@ -75,7 +76,7 @@ class Replays:
         tape = (
             Tape(run, scripted=scripted, target=at, replacement=token, spare=spare) if run else None
         )
-        return Driver(self.host.engine, self._job, tape=tape, replayer=self)
+        return Driver(self.lm.engine, self._job, tape=tape, replayer=self)
 
     def branch(self, run: Run, at: TokenRecord, token: int | str) -> Run:
         if token is None:
@@ -85,7 +86,7 @@ class Replays:
         known = at.candidates.find(token) if at.candidates and at.option is None else None
         driver = self.driver(run, at, known.token if known else token)
         driver.origin = run
-        branched: Run = self.host._drive(driver)
+        branched: Run = self.lm._drive(driver)
         return branched
 
     def revisit(self, run: Run, at: TokenRecord) -> Draw:

@@ -7,6 +7,7 @@ from typing import Any, Protocol, Unpack, overload
 
 import torch
 
+from workbench.checks import check_integer
 from workbench.control import calls, choosing
 from workbench.control.actions import Wait, check_reason
 from workbench.control.branch import Branch
@@ -20,7 +21,7 @@ from workbench.control.view import Label, SequenceView
 from workbench.control.writer import Writer
 from workbench.engine.engine import Engine
 from workbench.engine.sequence import length_after_rewind
-from workbench.errors import ControllerError, InputError, check_integer
+from workbench.errors import ControllerError, InputError
 from workbench.sampling.prediction import Prediction
 from workbench.sampling.stopping import FinishReason
 from workbench.text.chat import encode_turn
@@ -115,10 +116,10 @@ class ScriptSequence(SequenceView):
             return
         common = len(self) - len(self.tokens_since(to))
         start = branch.marks[0]
-        offset = min(start.offset, len(to.data))
+        offset = min(start.offset, len(to._data))
         branch.rewind(common)
         start.offset = offset
-        branch.force(to.tokens[common:])  # the label's last tokens, if healing rewrote them
+        branch.force(to._tokens[common:])  # the label's last tokens, if healing rewrote them
 
     @overload
     def fork(self) -> "ScriptSequence": ...
@@ -151,7 +152,7 @@ class ScriptSequence(SequenceView):
 
     def writer(self, **options: Unpack[GenOptions]) -> Writer:
         """Write on this sequence token by token. The options are `gen`'s. End with `keep`."""
-        self._own_writer = Writer.open(self._branch, self._settings.updated(options))
+        self._own_writer = Writer._open(self._branch, self._settings.updated(options))
         return self._own_writer
 
     def keep(self, ranked: "Iterable[ScriptSequence | Writer]") -> None:

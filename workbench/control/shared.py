@@ -50,10 +50,10 @@ class Shared:
 
     def count_round(self) -> None:
         self._rounds += 1
-        self.limits.check("steps", self._rounds, "steps")
+        self.limits._check("steps", self._rounds, "steps")
         if recorder := self.recorder:
             size = len(recorder.tokens) + len(recorder.actions) + len(recorder.effects)
-            self.limits.check(
+            self.limits._check(
                 "trace_records", size, "records in its trace (trace=False keeps none)"
             )
 
@@ -67,7 +67,7 @@ class Shared:
     def hear(self, text: str) -> bool:
         """Keep what the current task prints. Says whether to print it too: a replay does not."""
         self._printed += len(text)
-        self.limits.check("printed_characters", self._printed, "printed characters")
+        self.limits._check("printed_characters", self._printed, "printed characters")
         self.prints.append(text)
         step = len(self.recorder.steps) if self.recorder else 0
         return not (

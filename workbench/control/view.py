@@ -1,7 +1,7 @@
 """What a controller sees of its branch."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -22,12 +22,12 @@ T = TypeVar("T")
 class Label:
     """A point in a sequence, from `seq.label()`. It holds in forks of that sequence too."""
 
-    tokens: tuple[int, ...] = field(repr=False)
-    data: bytes = field(repr=False)
-    vocab: Vocabulary = field(repr=False)
+    _tokens: tuple[int, ...]
+    _data: bytes
+    _vocab: Vocabulary
 
     def __repr__(self) -> str:
-        return f"<Label after {len(self.tokens)} tokens>"
+        return f"<Label after {len(self._tokens)} tokens>"
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
@@ -51,7 +51,7 @@ class SequenceView:
     @property
     def text(self) -> str:
         """The whole text, the prompt's included. Control tokens add nothing to it."""
-        return self.vocab.sequence_text(self._branch.data)
+        return self.vocab._sequence_text(self._branch.data)
 
     @property
     def generated(self) -> list[int]:
@@ -115,20 +115,20 @@ class SequenceView:
     def text_since(self, label: Label) -> str:
         """The text that was added after the label."""
         self._check_label(label)
-        return to_text(self._branch.data[len(label.data) :])
+        return to_text(self._branch.data[len(label._data) :])
 
     def tokens_since(self, label: Label) -> list[int]:
         """The tokens that were not there at the label, any that healing rewrote included."""
         self._check_label(label)
-        tokens, common = self._branch.tokens, len(label.tokens)
-        while tuple(tokens[:common]) != label.tokens[:common]:  # healing rewrote the last ones
+        tokens, common = self._branch.tokens, len(label._tokens)
+        while tuple(tokens[:common]) != label._tokens[:common]:  # healing rewrote the last ones
             common -= 1
         return tokens[common:]
 
     def _check_label(self, label: Label) -> None:
         if not isinstance(label, Label):
             raise InputError(f"expected a label from seq.label(), not {label!r:.80}")
-        if label.vocab is not self.vocab or not self._branch.data.startswith(label.data):
+        if label._vocab is not self.vocab or not self._branch.data.startswith(label._data):
             raise InputError("the label is of another sequence, or this one was rewound past it")
 
     def __len__(self) -> int:

@@ -6,17 +6,19 @@ from typing import Self, overload
 
 import torch
 
+from workbench.checks import check_integer
 from workbench.control import calls
 from workbench.control.actions import check_reason
-from workbench.control.branch import Branch, Guide
+from workbench.control.branch import Branch
 from workbench.control.controller import ControllerView
 from workbench.control.drawing import Drawing, Drawn
+from workbench.control.links import Guide
 from workbench.control.masking import Gate
 from workbench.control.odds import Odds
 from workbench.control.options import Settings
 from workbench.control.passage import Passage
 from workbench.engine.tree import Node
-from workbench.errors import ControllerError, InputError, check_integer
+from workbench.errors import ControllerError, InputError
 from workbench.sampling.bias import Bias, bias_stage
 from workbench.sampling.funnel import Funnel
 from workbench.sampling.prediction import Prediction
@@ -45,7 +47,7 @@ class Writer(ControllerView):
         self._predictions: dict[Node, Prediction] = {}
 
     @classmethod
-    def open(cls, branch: Branch, settings: Settings) -> Self:
+    def _open(cls, branch: Branch, settings: Settings) -> Self:
         if settings.heal:
             raise InputError("a writer cannot heal its prompt, since that changes the distribution")
         if settings.constraint is not None:
@@ -93,7 +95,7 @@ class Writer(ControllerView):
         The same pass also looks after each of the tokens `ahead`. If they are then taken, those
         looks need no pass and no round.
         """
-        branch, guesses = self._begin(), self.vocab.check(ahead)
+        branch, guesses = self._begin(), self.vocab._check(ahead)
         if guesses or branch.tip not in self._predictions:
             with branch.writing():
                 self._predictions = await calls.predict_along(branch, guesses)
@@ -136,7 +138,7 @@ class Writer(ControllerView):
     def take(self, token: int) -> None:
         """Go on with a token of the script's own choosing. It is recorded as forced."""
         branch, odds = self._begin(), self._looked()
-        (token,), guide, searched = self.vocab.check([token]), self._guide, len(branch.data)
+        (token,), guide, searched = self.vocab._check([token]), self._guide, len(branch.data)
         if not odds.allows(token):
             why = guide.state.explain(token) if guide and not self._is_full else "there is no room"
             raise InputError(f"the writer cannot take token {token}: {why}")
@@ -155,7 +157,7 @@ class Writer(ControllerView):
 
     def spread(self, tokens: Iterable[int]) -> list[Self]:
         """Take each token in a writer of its own. The first is this one, and the rest are forks."""
-        chosen = self.vocab.check(tokens)
+        chosen = self.vocab._check(tokens)
         writers = [self, *self.fork(len(chosen) - 1)] if chosen else []
         for writer, token in zip(writers, chosen, strict=True):
             writer.take(token)

@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 
+from workbench.checks import check_integer
 from workbench.engine.cache import Cache
 from workbench.engine.policy import Policy
 from workbench.engine.request import Pass, Request
@@ -21,14 +22,7 @@ from workbench.engine.step import run_pass
 from workbench.engine.ticket import Ticket
 from workbench.engine.tree import Node, PrefixTree
 from workbench.engine.turns import Turns
-from workbench.errors import (
-    ContextError,
-    InputError,
-    ModelError,
-    WorkbenchError,
-    check_integer,
-    describe,
-)
+from workbench.errors import ContextError, InputError, ModelError, WorkbenchError, describe
 from workbench.model.loading import Model
 from workbench.model.pool import default_capacity, return_memory
 from workbench.model.runner import ClosedRunner, Runner, is_out_of_memory

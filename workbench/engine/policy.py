@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from workbench.checks import check_integer
 from workbench.engine.ticket import Ticket
-from workbench.errors import check_integer
 
 
 class Policy:

@@ -5,10 +5,11 @@ from typing import Self
 
 import torch
 
+from workbench.checks import check_integer
 from workbench.engine.engine import Engine
 from workbench.engine.request import Request
 from workbench.engine.tree import Key, Shifted
-from workbench.errors import InputError, check_integer
+from workbench.errors import InputError
 from workbench.text.images import ImagePiece
 from workbench.text.prompt import EncodedPrompt, first_token
 from workbench.text.vocabulary import Tokens
@@ -35,7 +36,7 @@ class Sequence:
     def text(self) -> str:
         """The whole text. Control tokens add nothing to it."""
         vocab = self._engine.vocab
-        return vocab.sequence_text(vocab.join(self.tokens))
+        return vocab._sequence_text(vocab._join(self.tokens))
 
     @property
     def approximate(self) -> bool:

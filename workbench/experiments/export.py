@@ -4,7 +4,6 @@ import csv
 import io
 import math
 import numbers
-import os
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from workbench.errors import InputError
-from workbench.trace.storage.atomic import write_atomically
+from workbench.files import FilePath, write_atomically
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,7 +39,7 @@ _BARE_ESTIMATES = ("difference", "score")
 """The columns whose bounds are called just `low` and `high`."""
 
 
-def to_csv(frame: "pd.DataFrame", path: str | os.PathLike[str]) -> None:
+def to_csv(frame: "pd.DataFrame", path: FilePath) -> None:
     """Write UTF-8 with a byte order mark, which is how Excel knows the encoding.
 
     Text that a spreadsheet would take for a formula gets an apostrophe in front. So does text that
@@ -55,7 +54,7 @@ def to_csv(frame: "pd.DataFrame", path: str | os.PathLike[str]) -> None:
     write_atomically(path, out.getvalue().encode("utf-8-sig", errors="backslashreplace"))
 
 
-def to_latex(frame: "pd.DataFrame", path: str | os.PathLike[str] | None = None) -> str:
+def to_latex(frame: "pd.DataFrame", path: FilePath | None = None) -> str:
     """A `tabular` for the booktabs package, also written to `path` if there is one.
 
     An estimate and its bounds share a cell: `0.52 [0.41, 0.63]`.

@@ -4,7 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from workbench.errors import DistributionError, InputError, check_number
+from workbench.checks import check_number
+from workbench.errors import DistributionError, InputError
 from workbench.experiments.samples import take_samples
 from workbench.experiments.strategy import Strategy
 from workbench.lm import LM

@@ -7,11 +7,12 @@ from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any
 
+from workbench.checks import check_integer
 from workbench.constraints.constraint import Constraint, check_constraint
-from workbench.errors import InputError, check_integer
-from workbench.experiments.metric import Cell, Metric, of_each
+from workbench.errors import InputError
+from workbench.experiments.scoring import Cell, Metric, of_each
 from workbench.experiments.sweeps import measuring
-from workbench.lm import LM
+from workbench.lm import LM, check_model
 from workbench.trace.unsaved import Unsaved
 
 __all__ = [
@@ -137,8 +138,7 @@ def words() -> Metric:
 
 
 def _judged(lm: LM, name: str, value: Callable[[float, int], float]) -> Metric:
-    if not isinstance(lm, LM):
-        raise InputError(f"expected a model from wb.load or wb.toy, not {lm!r:.80}")
+    check_model(lm)
 
     def measure(cells: Sequence[Cell]) -> list[float]:
         prompt: Any = cells[0]._item.encode_for_another(lm.engine)

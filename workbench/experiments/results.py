@@ -1,19 +1,20 @@
 """What a sweep returns."""
 
 import html
-import os
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
+from workbench.checks import check_integer
 from workbench.control.replay import Replays
-from workbench.errors import InputError, check_integer
+from workbench.errors import InputError
 from workbench.experiments.export import to_csv, to_latex
-from workbench.experiments.metric import Metric, Metrics, read_metrics
+from workbench.experiments.scoring import Metric, Metrics, read_metrics
 from workbench.experiments.sweeps.columns import MEASURES
+from workbench.files import FilePath
 from workbench.fingerprint import fingerprint
 from workbench.trace import display
-from workbench.trace.run import Path, Run
+from workbench.trace.run import Run
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -55,7 +56,7 @@ class Results:
                 table[name], self._added[str(name)] = stored[name].reindex(cells).array, None
 
     @classmethod
-    def load(cls, folder: str | os.PathLike[str], revision: int = -1) -> Self:
+    def load(cls, folder: FilePath, revision: int = -1) -> Self:
         """Open the latest sweep in a folder, or an earlier one. It needs no model.
 
         A sweep that is still running opens with the cells that it has so far.
@@ -87,9 +88,9 @@ class Results:
             error = self.table["error"][row]
             why = error if isinstance(error, str) else "its file is gone from the folder"
             raise InputError(f"row {row} has no run: {why}")
-        if self._plan and run.traced and run.replayer is None:
+        if self._plan and run.traced and run._replayer is None:
             lm = self._plan.models[self._outline.place(cell).model]
-            run.replayer = Replays(lm, self._plan.task(cell).job())
+            run._replayer = Replays(lm, self._plan.planned(cell).job())
         return run
 
     def _cell(self, model: str, strategy: str, prompt: int, seed: int) -> int:
@@ -180,12 +181,12 @@ class Results:
         """A widget in which a click on a point or a row opens that run in the inspector."""
         return display.views().Explorer(self, x=x, y=y)
 
-    def to_csv(self, path: Path) -> None:
+    def to_csv(self, path: FilePath) -> None:
         """Write the table. No text in it becomes a formula in a spreadsheet."""
         to_csv(self.table, path)
 
     def to_latex(
-        self, path: Path | None = None, metrics: str | Sequence[str] = (), **options: Any
+        self, path: FilePath | None = None, metrics: str | Sequence[str] = (), **options: Any
     ) -> str:
         """The `summary` of `metrics` as a LaTeX table, also written to `path` if there is one."""
         names = metrics if isinstance(metrics, list | tuple) else [metrics]

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from workbench.checks import check_integer
 from workbench.control.options import Limits
-from workbench.errors import InputError, check_integer
+from workbench.errors import InputError
 from workbench.experiments.strategy import Strategy, options_of
 from workbench.lm import LM
 from workbench.sampling.noise import address

@@ -63,7 +63,7 @@ class Grid:
     def __repr__(self) -> str:
         return f"<Grid over {', '.join(self._axes)}>"
 
-    def settings(self) -> Iterator[tuple[dict[str, Any], Strategy | PerPrompt]]:
+    def _settings(self) -> Iterator[tuple[dict[str, Any], Strategy | PerPrompt]]:
         """Each combination of the values, and the strategy that is made of it."""
         for values in itertools.product(*self._axes.values()):
             parameters = dict(zip(self._axes, values, strict=True))

@@ -1,14 +1,13 @@
 """`sweep`."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from workbench.control.options import check_flag
-from workbench.errors import check_integer
-from workbench.experiments.metric import Metrics, read_metrics
+from workbench.checks import check_flag, check_integer
 from workbench.experiments.results import Results
+from workbench.experiments.scoring import Metrics, read_metrics
 from workbench.experiments.strategy import Grid, PerPrompt, Strategy
+from workbench.files import FilePath
 from workbench.lm import LM
 
 if TYPE_CHECKING:
@@ -24,7 +23,7 @@ def sweep(
     template: "Template | None" = None,
     chat: bool = False,
     metrics: Metrics = (),
-    folder: str | os.PathLike[str] | None = None,
+    folder: FilePath | None = None,
     retry_failed: bool = False,
     client: Any = None,
     batch_size: int = 128,

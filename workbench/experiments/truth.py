@@ -13,11 +13,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from workbench.checks import check_integer, check_number
 from workbench.constraints.constraint import Constraint, check_constraint
 from workbench.constraints.state import ConstraintState
 from workbench.engine.request import Request
-from workbench.errors import ConstraintError, InputError, check_integer, check_number
-from workbench.lm import LM
+from workbench.errors import ConstraintError
+from workbench.lm import LM, check_model
 from workbench.sampling.prediction import Prediction
 from workbench.text.decoder import to_text
 from workbench.text.prompt import Prompt
@@ -120,8 +121,7 @@ def enumerate_truth(
     The most promising paths are followed first, until `budget` of them have been put to the
     model, or at most `tolerance` of each distribution is left out.
     """
-    if not isinstance(lm, LM):
-        raise InputError(f"lm must be a model from wb.load or wb.toy, not {lm!r:.80}")
+    check_model(lm)
     budget = check_integer("budget", budget, minimum=1)
     tolerance = check_number("tolerance", tolerance, minimum=0, maximum=1)
     start = lm.sequence(prompt)
@@ -162,7 +162,7 @@ def _follow(path: _Path, model: Prediction, width: int, tally: _Tally) -> list[_
         # With nothing else allowed, masking ends without asking the model.
         log_end = 0.0 if not state.can_continue else log_eos - log_kept if mask.any() else -np.inf
         if log_end > -np.inf:
-            text = to_text(vocab.join(path.tokens))
+            text = to_text(vocab._join(path.tokens))
             tally.end(text, path.log_p + log_eos, path.log_q + log_end)
         if not state.can_continue:
             return []

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import torch
 
+from workbench.checks import check_choice
 from workbench.errors import InputError, ModelError, WorkbenchWarning, describe
 from workbench.model import architecture, vision
 from workbench.model.architecture import UnsupportedError
@@ -110,8 +111,7 @@ def prepare(
     image_options: Mapping[str, Any] | None,
 ) -> Model:
     """Check the model and give it a runner. The model itself is left as it was."""
-    if choice not in ("auto", *_RUNNERS):
-        raise InputError(f"runner must be one of auto, {', '.join(_RUNNERS)}, not {choice!r}")
+    check_choice("runner", choice, ["auto", *_RUNNERS])
     architecture.check_decoder(model.config)
     whole = architecture.private_copy(model, device, dtype)
     name, sees = whole.name_or_path or type(whole).__name__, vision.is_supported(whole.config)
@@ -123,26 +123,29 @@ def prepare(
     if getattr(config, "attn_logit_softcapping", None):
         text.set_attn_implementation("eager")  # transformers' default attention skips the cap
     probe = ParityProbe(text)
-    processor = tokenizer if hasattr(tokenizer, "image_processor") else None
+    processor: Any = tokenizer if hasattr(tokenizer, "image_processor") else None
     tokenizer = processor.tokenizer if processor else tokenizer
     generation = getattr(text, "generation_config", None)
     vocab = Vocabulary.from_tokenizer(tokenizer, config, generation, size=probe.width)
     runner, context = _choose_runner(text, name, probe, choice), _context(config, name)
     identity = identify(whole, model, probe.last_logits)
-    if not sees:
-        images = ImageEncoder(vision.refusal(whole.config, name))
-    elif processor is None:
-        images = ImageEncoder("for images, give from_transformers the processor, not the tokenizer")
-    elif not isinstance(runner, FusedRunner):
-        images = ImageEncoder(f"images need the fused runner, and {name} is on the {runner.kind}")
-    else:
-        vision.check_parity(whole, runner)
-        images = vision.VisionEncoder(
-            whole, processor, image_options or {}, identity.weights, context
-        )
-        if vocab.tokenizer and processor.chat_template:
-            vocab.tokenizer.chat_template = processor.chat_template
+    if refusal := _why_no_images(whole, name, processor, runner):
+        return Model(name, vocab, runner, context, identity, ImageEncoder(refusal))
+    vision.check_parity(whole, runner)
+    images = vision.VisionEncoder(whole, processor, image_options or {}, identity.weights, context)
+    if vocab.tokenizer and processor.chat_template:
+        vocab.tokenizer.chat_template = processor.chat_template
     return Model(name, vocab, runner, context, identity, images)
+
+
+def _why_no_images(model: Any, name: str, processor: Any, runner: Runner) -> str | None:
+    if not vision.is_supported(model.config):
+        return vision.refusal(model.config, name)
+    if processor is None:
+        return "for images, give from_transformers the processor, not the tokenizer"
+    if not isinstance(runner, FusedRunner):
+        return f"images need the fused runner, and {name} is on the {runner.kind}"
+    return None
 
 
 def _choose_runner(model: Any, name: str, probe: ParityProbe, choice: RunnerChoice) -> Runner:

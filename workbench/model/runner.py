@@ -67,6 +67,10 @@ class Runner(ABC):
     probed = False
     """Whether loading is over, and it has been seen to agree with transformers."""
 
+    @property
+    def dtype_name(self) -> str:
+        return str(self.dtype).removeprefix("torch.")
+
     @abstractmethod
     def forward(self, batch: Batch) -> Forward:
         """Run the batch. It writes `batch.slots` alone, so a failed call spoils nothing else."""

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from workbench.errors import InputError, ModelError, check_number, describe
+from workbench.checks import check_number
+from workbench.errors import InputError, ModelError, describe
 from workbench.model.runner import Batch, Forward, TokenRunner
 from workbench.text.decoder import to_bytes, to_text
 from workbench.text.vocabulary import Vocabulary
@@ -55,7 +56,7 @@ class ToyRunner(TokenRunner):
 
     def forward(self, batch: Batch) -> Forward:
         texts = [
-            to_text(self._vocab.join(path[: position + 1].tolist()))
+            to_text(self._vocab._join(path[: position + 1].tolist()))
             for path, positions in self._paths(batch)
             for position in positions
         ]

@@ -1,5 +1,6 @@
 """Every built-in stage, and what goes with them."""
 
+from workbench.sampling.basic import DynamicTemperature, Greedy, MinP, Temperature, TopK, TopP
 from workbench.sampling.bias import LogitBias
 from workbench.sampling.generation_config import ConfigStage, stages_from_config
 from workbench.sampling.mirostat import Mirostat1, Mirostat2
@@ -11,7 +12,6 @@ from workbench.sampling.repetition import (
     PresencePenalty,
     RepetitionPenalty,
 )
-from workbench.sampling.stages import DynamicTemperature, Greedy, MinP, Temperature, TopK, TopP
 from workbench.sampling.truncation import XTC, Epsilon, Eta, PLess, TopH, TopNSigma, Typical
 from workbench.sampling.watermark import Detection, Watermark
 

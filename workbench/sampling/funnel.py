@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from workbench.errors import InputError, SamplerError, check_integer, describe
+from workbench.checks import check_integer
+from workbench.errors import InputError, SamplerError, describe
 from workbench.sampling.noise import address
 from workbench.sampling.parameters import check_tokens
 from workbench.sampling.prediction import Logits, Prediction

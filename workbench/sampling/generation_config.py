@@ -10,11 +10,11 @@ from typing import Any
 import torch
 
 from workbench.errors import InputError, WorkbenchError, WorkbenchWarning, describe
+from workbench.sampling.basic import Greedy, MinP, Temperature, TopK, TopP
 from workbench.sampling.bias import LogitBias
 from workbench.sampling.parameters import Parameters, abridged, check_tokens
 from workbench.sampling.repetition import NoRepeatNGram, RepetitionPenalty
 from workbench.sampling.stage import Stage, StageContext
-from workbench.sampling.stages import Greedy, MinP, Temperature, TopK, TopP
 from workbench.sampling.truncation import Epsilon, Eta, TopH, Typical
 from workbench.sampling.watermark import Watermark
 

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 
 import torch
 
+from workbench.sampling.basic import TopK, keep_from
 from workbench.sampling.parameters import Parameters
 from workbench.sampling.stage import StageContext, StatefulStage
-from workbench.sampling.stages import TopK, keep_from
 
 _NATS_A_BIT = math.log(2)
 

@@ -7,9 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from workbench.errors import InputError, check_integer, check_number
+from workbench.checks import check_flag, check_integer, check_number
+from workbench.errors import InputError
 from workbench.sampling.noise import address
 
 LONGEST_NAME = 60
@@ -52,10 +51,7 @@ class Parameters:
         self._set(field, check_integer(self._label(field), getattr(self, field), minimum=minimum))
 
     def _flag(self, field: str) -> None:
-        value = getattr(self, field)
-        if not isinstance(value, bool | np.bool_):
-            raise InputError(f"{self._label(field)} must be True or False, not {value!r}")
-        self._set(field, bool(value))
+        self._set(field, check_flag(self._label(field), getattr(self, field)))
 
     def __repr__(self) -> str:
         """The first parameter, and any other that is not at its default."""

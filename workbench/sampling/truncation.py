@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import torch
 
+from workbench.sampling.basic import entropy, keep_from, keep_only
 from workbench.sampling.parameters import Parameters
 from workbench.sampling.stage import StageContext
-from workbench.sampling.stages import entropy, keep_from, keep_only
 
 _BINS_A_NAT = 32
 _LAST_BIN = 2048

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 import torch
 
-from workbench.errors import InputError, check_integer
+from workbench.checks import check_integer
+from workbench.errors import InputError
 from workbench.sampling.parameters import Parameters, check_tokens
 from workbench.sampling.stage import StageContext
 from workbench.text.vocabulary import Vocabulary

@@ -31,7 +31,7 @@ class Clock:
 
     def overrun(self) -> LimitError:
         whole_step = self.allowed == self._limits.step_seconds
-        return self._limits.overrun("step_seconds" if whole_step else "run_seconds")
+        return self._limits._overrun("step_seconds" if whole_step else "run_seconds")
 
     @contextmanager
     def stopped(self) -> Iterator[None]:

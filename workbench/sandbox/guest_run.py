@@ -102,7 +102,7 @@ class GuestRun:
         self._log = (self._log + text)[-_LOG_SHOWN:]
         sys.stdout.write(text[:room])
         if len(text) > room:
-            raise self._limits.overrun("printed_characters")
+            raise self._limits._overrun("printed_characters")
 
     def _explained(self, problem: str) -> str:
         if "wasm backtrace" in problem:  # the frames are the guest's runtime's, and say little

@@ -110,7 +110,7 @@ class Host:
         """What goes into the trace is never given back."""
         self._held += size
         if self._held > self._limits.memory_mib << 20:
-            raise self._limits.overrun("memory_mib")
+            raise self._limits._overrun("memory_mib")
 
     def _release(self, key: object) -> None:
         if key in self._sizes:

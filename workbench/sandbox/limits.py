@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from workbench.errors import LimitError, check_integer, check_number
+from workbench.checks import check_integer, check_number
+from workbench.errors import LimitError
 
 
 @dataclass(frozen=True)
@@ -23,5 +24,5 @@ class SandboxLimits:
         for name in ("memory_mib", "printed_characters"):
             check_integer(f"SandboxLimits.{name}", getattr(self, name), minimum=1)
 
-    def overrun(self, name: str) -> LimitError:
+    def _overrun(self, name: str) -> LimitError:
         return LimitError(f"it went past wb.SandboxLimits({name}={getattr(self, name):g})")

@@ -12,12 +12,11 @@ from workbench.control.actions import Action
 from workbench.control.controller import Controller
 from workbench.control.view import SequenceView
 from workbench.errors import FileError, InputError
+from workbench.files import FilePath, as_path
 from workbench.sandbox import building, cache
 from workbench.sandbox.guest_run import GuestRun
 from workbench.sandbox.limits import SandboxLimits
 from workbench.text.prompt import common_length
-from workbench.trace.run import Path as PathLike
-from workbench.trace.storage.atomic import as_path
 
 
 class _Code:
@@ -75,7 +74,7 @@ class Sandboxed(Controller):
 
     def __init__(
         self,
-        path: PathLike,
+        path: FilePath,
         arguments: Mapping[str, Any] | None = None,
         *,
         class_name: str | None = None,

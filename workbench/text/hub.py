@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from workbench.errors import InputError, ModelError, WorkbenchError, describe
+from workbench.files import FilePath
 
-Source = str | os.PathLike[str]
+Source = FilePath
+"""A hub id, or a folder."""
 Options = dict[str, Any]
 
 

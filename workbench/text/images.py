@@ -100,7 +100,7 @@ def is_image_part(part: object) -> bool:
 
 
 def image_parts(messages: Sequence[Mapping[str, Any]]) -> list[Part]:
-    contents = (message.get("content") for message in messages if isinstance(message, Mapping))
+    contents = (message["content"] for message in messages if _has_content(message))
     lists = (content for content in contents if isinstance(content, list | tuple))
     return [part for content in lists for part in content if is_image_part(part)]
 
@@ -115,6 +115,10 @@ def with_images(messages: Sequence[Mapping[str, Any]], images: Sequence[Any]) ->
         return [{"type": "image", "image": next(rest)} if is_image_part(p) else p for p in content]
 
     return [
-        {name: replaced(value) if name == "content" else value for name, value in message.items()}
+        {**message, "content": replaced(message["content"])} if _has_content(message) else message
         for message in messages
     ]
+
+
+def _has_content(message: object) -> bool:
+    return isinstance(message, Mapping) and "content" in message

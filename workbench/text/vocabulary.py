@@ -36,9 +36,9 @@ class Vocabulary:
         tokenizer: Tokenizer | None = None,
     ) -> None:
         self._bytes = tuple(tokens)
-        self.eos_ids = frozenset(self.check(eos_ids))
+        self.eos_ids = frozenset(self._check(eos_ids))
         self.bos_id = bos_id
-        self.control_ids = frozenset(self.check(control_ids))
+        self.control_ids = frozenset(self._check(control_ids))
         self.tokenizer = tokenizer
         self.text_bytes = tuple(b"" if i in self.control_ids else b for i, b in enumerate(tokens))
         """What each token adds to the text."""
@@ -114,7 +114,7 @@ class Vocabulary:
             return
         raise InputError(f"the two models need the same vocabulary, but {found}")
 
-    def check(self, tokens: Tokens) -> list[int]:
+    def _check(self, tokens: Tokens) -> list[int]:
         """The token ids of a list, array or tensor, each checked to be in range."""
         values = tokens.tolist() if hasattr(tokens, "tolist") else tokens
         if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
@@ -126,7 +126,7 @@ class Vocabulary:
         if isinstance(content, str | bytes):
             return self.encode(content)
         value: Any = content
-        return self.check(
+        return self._check(
             [value] if isinstance(value, int) or getattr(value, "ndim", 1) == 0 else value
         )
 
@@ -149,7 +149,7 @@ class Vocabulary:
         data = to_bytes(text) if isinstance(text, str) else text
         if self.tokenizer:
             tokens = self.tokenizer.encode_plain(to_text(data))
-            if all(t < len(self) for t in tokens) and self.join(tokens) == data:
+            if all(t < len(self) for t in tokens) and self._join(tokens) == data:
                 return tokens
         return self._spell(data)
 
@@ -167,7 +167,7 @@ class Vocabulary:
         offset = furthest = 0
         dead_ends: set[int] = set()
         while offset < len(data):
-            for end in range(min(len(data), offset + self.longest_token), offset, -1):
+            for end in range(min(len(data), offset + self._longest_token), offset, -1):
                 if end not in dead_ends and data[offset:end] in self._id_of:
                     tokens.append(self._id_of[data[offset:end]])
                     offset, furthest = end, max(furthest, end)
@@ -182,23 +182,23 @@ class Vocabulary:
                 offset -= len(self._bytes[tokens.pop()])
         return tokens
 
-    def join(self, tokens: Tokens) -> bytes:
+    def _join(self, tokens: Tokens) -> bytes:
         """The bytes that valid token ids add to the text."""
         return b"".join([self.text_bytes[token] for token in tokens])
 
     def decode(self, tokens: Tokens, *, control: bool = False) -> str:
         """The text of the tokens; with `control`, the names of control tokens too."""
         table = self._bytes if control else self.text_bytes
-        return to_text(b"".join([table[token] for token in self.check(tokens)]))
+        return to_text(b"".join([table[token] for token in self._check(tokens)]))
 
-    def sequence_text(self, data: bytes | bytearray) -> str:
+    def _sequence_text(self, data: bytes | bytearray) -> str:
         """The text of a whole sequence, less the space that SentencePiece puts before a prompt."""
         return to_text(data.removeprefix(self._dummy_prefix))
 
     @cached_property
     def _dummy_prefix(self) -> bytes:
         tokens = self.tokenizer.encode("a", add_special_tokens=False) if self.tokenizer else []
-        return b" " if self.join(t for t in tokens if t < len(self)) == b" a" else b""
+        return b" " if self._join(t for t in tokens if t < len(self)) == b" a" else b""
 
     def where(self, predicate: Callable[[bytes], object]) -> TokenSet:
         """The text tokens whose bytes satisfy the predicate; never EOS or a control token.
@@ -211,7 +211,7 @@ class Vocabulary:
         if cacheable and predicate in self._sets:
             return self._sets[predicate]
         try:
-            found = self.only([i for data, i in self.sorted_tokens if predicate(data)])
+            found = self.only([i for data, i in self._sorted_tokens if predicate(data)])
         except Exception as error:
             raise InputError(
                 f"where() gives its function bytes, not str, and it raised {describe(error)}"
@@ -225,7 +225,7 @@ class Vocabulary:
     def only(self, tokens: Tokens) -> TokenSet:
         """The set of exactly these ids."""
         mask = np.zeros(len(self), dtype=np.bool_)
-        mask[self.check(tokens)] = True
+        mask[self._check(tokens)] = True
         return TokenSet(mask)
 
     @cached_property
@@ -234,7 +234,7 @@ class Vocabulary:
         return TokenSet(self.only(self.eos_ids).mask, "eos")
 
     @cached_property
-    def drawable(self) -> TokenSet | None:
+    def _drawable(self) -> TokenSet | None:
         """The ids that are not padding, or None where there is no padding."""
         return None if all(self._bytes) else self.only(i for i, b in enumerate(self._bytes) if b)
 
@@ -244,17 +244,17 @@ class Vocabulary:
         def head(entry: tuple[bytes, int]) -> bytes:
             return entry[0][: len(prefix)]
 
-        first = bisect.bisect_left(self.sorted_tokens, prefix, key=head)
-        last = bisect.bisect_right(self.sorted_tokens, prefix, key=head)
-        return [token for _, token in self.sorted_tokens[first:last]]
+        first = bisect.bisect_left(self._sorted_tokens, prefix, key=head)
+        last = bisect.bisect_right(self._sorted_tokens, prefix, key=head)
+        return [token for _, token in self._sorted_tokens[first:last]]
 
     @cached_property
-    def longest_token(self) -> int:
+    def _longest_token(self) -> int:
         """The most bytes that one token adds to the text."""
         return max(map(len, self.text_bytes))
 
     @cached_property
-    def sorted_tokens(self) -> list[tuple[bytes, int]]:
+    def _sorted_tokens(self) -> list[tuple[bytes, int]]:
         """The bytes and id of each text token, in the order of the bytes."""
         return sorted((b, i) for i, b in enumerate(self.text_bytes) if b and i not in self.eos_ids)
 

@@ -106,7 +106,7 @@ def describe_draw(
     The candidates include the record's token, or else `candidate`.
     """
     record.logprob, record.entropy = funnel.model.logprob(record.token), funnel.model.entropy
-    record.vocab_size = len(vocab if vocab.drawable is None else vocab.drawable)
+    record.vocab_size = len(vocab if vocab._drawable is None else vocab._drawable)
     if masks is None:
         record.candidates = Candidates.of_model(funnel.model, record.token, vocab)
         return

@@ -1,30 +1,29 @@
 """The result of every call that generates."""
 
-import os
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
-from workbench.errors import InputError, ReplayError, check_integer
+from workbench.checks import check_integer
+from workbench.errors import InputError, ReplayError
+from workbench.files import FilePath, write_atomically
 from workbench.text.prompt import EncodedPrompt
 from workbench.trace import display, summary, tables
 from workbench.trace.recorder import describe_draw
 from workbench.trace.records import Effect, Event, Output, StepRecord, TokenRecord, Usage
 from workbench.trace.revisit import Draw
-from workbench.trace.verdict import Judge, Verdict, one_token, option_verdict
+from workbench.trace.verdict import Verdict, Verdicts, one_token, option_verdict
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
-
-Path = str | os.PathLike[str]
 
 
 class Replayer(Protocol):
     """Runs a run's program again. It lives in a higher layer."""
 
     @property
-    def host(self) -> Any:
+    def lm(self) -> Any:
         """The LM, or None if it has been dropped."""
 
     def branch(self, run: "Run", at: TokenRecord, token: int | str) -> "Run": ...
@@ -63,9 +62,10 @@ class Run:
     printed: list[Event] = field(default_factory=list)
     actions: list[Event] = field(default_factory=list)
     effects: list[Effect] = field(default_factory=list)
+    """What each `seq.effect` gave or raised."""
     origin: "Run | None" = None
     """The run that this one was branched from."""
-    replayer: Replayer | None = None
+    _replayer: Replayer | None = None
 
     @property
     def text(self) -> str:
@@ -129,14 +129,14 @@ class Run:
             return verdict
         candidate = record.candidates.find(token) if record.candidates else None
         if record.draw is None and candidate is None:
-            return Judge(self.records).of_unknown(record, token)
+            return Verdicts(self.records).of_unknown(record, token)
         unmasked = record.draw is not None and record.mask_size is None
         if candidate is None or (unmasked and self.can_replay):
             draw, record = self.revisit(record), replace(record)
             wanted = one_token(draw.vocab, token)
             describe_draw(record, draw.funnel(), draw.masks, draw.vocab, candidate=wanted)
             candidate = next(one for one in record.candidates or () if one.token == wanted)
-        return Judge(self.records).of(record, candidate)
+        return Verdicts(self.records).of(record, candidate)
 
     def branch(self, at: int | TokenRecord, token: int | str) -> "Run":
         """A new run that is this one up to a record, has `token` in its place, and goes on.
@@ -144,31 +144,31 @@ class Run:
         `token` is an id, or the text of one token; where a `select` began, one of its options.
         """
         record = self.record(at)
-        return self._replayer().branch(self, record, token)
+        return self._working_replayer().branch(self, record, token)
 
     def revisit(self, at: int | TokenRecord) -> Draw:
         """The whole distribution, the mask and the stages of a record's draw, from a replay."""
         record = self.record(at)
-        return self._replayer().revisit(self, record)
+        return self._working_replayer().revisit(self, record)
 
     @property
     def can_replay(self) -> bool:
         """Whether the run has a trace, and its model and program are at hand."""
-        return self.replayer is not None and self.replayer.host is not None
+        return self._replayer is not None and self._replayer.lm is not None
 
     def _refuse_approximate(self) -> None:
         if self.approximate:
             raise ReplayError("this takes a replay, and the run does not keep its shifted KV")
 
-    def _replayer(self) -> Replayer:
+    def _working_replayer(self) -> Replayer:
         self._refuse_approximate()
-        if self.replayer is None or not self.can_replay:
+        if self._replayer is None or not self.can_replay:
             program = f", {self.program}(...)" if self.program else ""
             raise ReplayError(
                 f"this takes a replay, and the run is without its model, {self.model}: "
                 f"give it one with run.attach(lm{program})"
             )
-        return self.replayer
+        return self._replayer
 
     def attach(self, lm: Any, program: Any = None, **options: Any) -> Self:
         """Give a loaded run what a replay needs, and return it.
@@ -181,7 +181,7 @@ class Run:
         self._refuse_approximate()
         replayer = lm._replayer_for(self, program, options)
         for run in self._lineage():
-            run.replayer = replayer
+            run._replayer = replayer
         return self
 
     def _lineage(self) -> "list[Run]":
@@ -200,27 +200,25 @@ class Run:
         made: Figure = display.views().figure(self, chart, branch)
         return made
 
-    def to_html(self, path: Path) -> None:
+    def to_html(self, path: FilePath) -> None:
         """Write the inspector as one page that needs no kernel and no network."""
-        from workbench.trace.storage.atomic import write_atomically
-
         write_atomically(path, display.views().page_html(self).encode())
 
-    def save(self, path: Path) -> None:
+    def save(self, path: FilePath) -> None:
         """Write the run to a file. If that fails, a file that was there is left as it was."""
         from workbench.trace.storage.file import save
 
         save(self, path)
 
     @staticmethod
-    def load(path: Path) -> "Run":
+    def load(path: FilePath) -> "Run":
         """Read a saved run. It needs no model, and runs no code from the file."""
         from workbench.trace.storage.file import load
 
         return load(path)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "replayer": None}
+        return {**vars(self), "_replayer": None}
 
     def __repr__(self) -> str:
         model = f"{self.model} (approximate)" if self.approximate else self.model

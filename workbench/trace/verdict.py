@@ -46,7 +46,7 @@ class Verdict:
 def one_token(vocab: Vocabulary, token: int | str) -> int:
     """An id, checked; or the id of the one token that has this text, or this control's name."""
     if not isinstance(token, str):
-        return vocab.check([token])[0]
+        return vocab._check([token])[0]
     for control in sorted({*vocab.control_ids, *vocab.eos_ids}):
         if to_label(vocab[control]) == token:
             return control
@@ -73,7 +73,7 @@ def option_verdict(record: TokenRecord, token: int | str) -> Verdict | None:
     return Verdict(None, token, math.nan, math.nan, None, True, sentence)
 
 
-class Judge:
+class Verdicts:
     """Gives the verdicts of one run. It needs no model and no tokenizer."""
 
     def __init__(self, records: Sequence[TokenRecord]) -> None:

@@ -9,11 +9,11 @@ from typing import Any
 import traitlets
 
 from workbench.control.stepper import Stepper
-from workbench.errors import InputError, describe
+from workbench.errors import InputError, describe, problem_of
 from workbench.trace.records import TokenKind, TokenRecord
 from workbench.trace.run import Run
 from workbench.trace.summary import printable
-from workbench.widgets.formats import Json, problem_of, shorten
+from workbench.widgets.formats import Json, shorten
 from workbench.widgets.inspector import Inspector
 from workbench.widgets.live import Pace
 from workbench.widgets.loom import Loom

@@ -7,7 +7,7 @@ from workbench.trace.records import MaskSource, QueueRecord, TokenKind, TokenRec
 from workbench.trace.run import Run
 from workbench.trace.summary import branch_name, printable
 from workbench.trace.tables import events_by_token
-from workbench.trace.verdict import Judge
+from workbench.trace.verdict import Verdicts
 from workbench.widgets.formats import Json, annotation, duration, share, shorten
 
 _PRINTED_CHARACTERS = 4000
@@ -31,7 +31,7 @@ class Details:
     def __init__(self, run: Run, *, explained: bool = False) -> None:
         """If `explained`, each candidate comes with its verdict, for a page that cannot ask."""
         self.run = run
-        self._judge = Judge(run.records) if explained else None
+        self._judge = Verdicts(run.records) if explained else None
         self._printed = events_by_token(run.records, run.printed)
         self._actions = events_by_token(run.records, run.actions)
 
@@ -129,7 +129,7 @@ def _options(record: TokenRecord) -> list[Json]:
     ]
 
 
-def candidate_rows(record: TokenRecord, judge: Judge | None = None) -> list[Json]:
+def candidate_rows(record: TokenRecord, judge: Verdicts | None = None) -> list[Json]:
     """The token and those that had a chance, the model's likeliest first.
 
     A forced token met no mask and no draw, so its candidates have the model's probability alone.

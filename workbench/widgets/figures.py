@@ -10,7 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from workbench.errors import InputError, check_integer
+from workbench.checks import check_choice, check_integer
+from workbench.errors import InputError
 from workbench.trace.records import PHASES, TokenKind, TokenRecord
 from workbench.trace.run import Run
 from workbench.widgets.formats import shorten
@@ -137,8 +138,7 @@ _CHARTS = {"logprob": _logprob, "mask": _mask, "latency": _latency}
 
 
 def figure(run: Run, chart: str, branch: int) -> Figure:
-    if chart not in (*_CHARTS, "all"):
-        raise InputError(f"chart is one of {', '.join(_CHARTS)} or all, not {chart!r:.80}")
+    check_choice("chart", chart, [*_CHARTS, "all"])
     if not run.step_records:
         raise InputError("the run has no steps to chart" + ": trace=False" * (not run.traced))
     if check_integer("branch", branch, minimum=0) >= len(run.outputs):

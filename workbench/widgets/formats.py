@@ -5,7 +5,6 @@ import json
 import math
 from typing import Any
 
-from workbench.errors import WorkbenchError, describe
 from workbench.sampling.stopping import FinishReason
 from workbench.text.images import ImageNote
 from workbench.trace.records import Output
@@ -41,11 +40,6 @@ def shorten(text: str, limit: int) -> str:
     """Printable text of at most `limit` characters and an ellipsis."""
     text = printable(text[: limit + 1])
     return text if len(text) <= limit else text[:limit] + "…"
-
-
-def problem_of(error: BaseException) -> str:
-    """Our own errors are sentences for the user. Any other needs its type to be understood."""
-    return str(error) if isinstance(error, WorkbenchError) else describe(error)
 
 
 def logprob_colour(logprob: float) -> str | None:

@@ -1,6 +1,5 @@
 """The inspector: what a Run displays."""
 
-import os
 import secrets
 import threading
 from functools import cached_property
@@ -8,10 +7,11 @@ from typing import Any
 
 import traitlets
 
+from workbench.checks import check_choice
 from workbench.errors import InputError
+from workbench.files import FilePath, write_atomically
 from workbench.trace.records import TokenRecord
 from workbench.trace.run import Run
-from workbench.trace.storage.atomic import write_atomically
 from workbench.widgets.formats import Json
 from workbench.widgets.loom import Loom, first_selection
 from workbench.widgets.notebook import show_with_snapshot
@@ -86,7 +86,7 @@ class Inspector(RunWidget):
             self._go_to(len(self._loom.runs) - 1, first_selection(branched))
         return branched
 
-    def to_html(self, path: str | os.PathLike[str]) -> None:
+    def to_html(self, path: FilePath) -> None:
         """`Run.to_html`, with every run in the tree, and the selection and colours as they are."""
         with self._lock:
             page = loom_html(self._loom, self._place, self.colour_by)
@@ -182,7 +182,5 @@ class Inspector(RunWidget):
         if name not in COLOURINGS:
             annotated = (node.record.annotations or {} for node in self._loom.nodes)
             numbers = {k for found in annotated for k, v in found.items() if not isinstance(v, str)}
-            if not isinstance(name, str) or name not in numbers:
-                known = ", ".join(map(repr, [*COLOURINGS, *sorted(numbers)]))
-                raise InputError(f"colour_by is one of {known}, not {name!r:.80}")
+            check_choice("colour_by", name, [*COLOURINGS, *sorted(numbers)])
         return name

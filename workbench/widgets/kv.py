@@ -5,9 +5,9 @@ from time import monotonic
 
 import traitlets
 
-from workbench.control.options import check_flag
+from workbench.checks import check_flag
 from workbench.errors import InputError, WorkbenchError
-from workbench.lm import LM
+from workbench.lm import LM, check_model
 from workbench.trace.summary import printable
 from workbench.widgets import assets
 from workbench.widgets.formats import Json
@@ -37,8 +37,7 @@ class KVView(Widget):
     """The browser polls while this is true, so the kernel needs no timer."""
 
     def __init__(self, lm: LM, *, follow: bool = False) -> None:
-        if not isinstance(lm, LM):
-            raise InputError(f"a KVView shows a model from wb.load or wb.toy, not {lm!r:.80}")
+        check_model(lm)
         check_flag("follow", follow)
         self._lm = weakref.ref(lm)  # a picture on screen must not hold weights
         self._name = printable(lm.engine.name)

@@ -43,7 +43,7 @@ class Answers:
         shown, node_of = self._loom.runs[run], self._loom.node_of[run]
         if shown.approximate:
             raise InputError("an approximate run does not keep its model; use wb.KVView(lm)")
-        if shown.replayer is None or (lm := shown.replayer.host) is None:
+        if shown._replayer is None or (lm := shown._replayer.lm) is None:
             raise InputError("the KV pool is the model's, and this run is without its model")
         ends = {name: node_of[end] for name, end in named_ends(lm.engine, shown).items()}
         return kv_picture(lm.engine, shown) | {"nodes": ends}

@@ -6,10 +6,11 @@ from typing import Any
 
 import traitlets
 
+from workbench.errors import problem_of
 from workbench.trace.summary import printable
 from workbench.widgets import assets
 from workbench.widgets.feed import Feed
-from workbench.widgets.formats import Json, problem_of, to_json
+from workbench.widgets.formats import Json, to_json
 from workbench.widgets.lifetime import Widget
 from workbench.widgets.loom import Loom
 

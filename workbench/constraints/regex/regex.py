@@ -5,6 +5,7 @@ from collections.abc import Set as AbstractSet
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
+from workbench.checks import check_integer
 from workbench.constraints.char_matcher import CharMatcher
 from workbench.constraints.constraint import Constraint, byte_vocabulary, check_source
 from workbench.constraints.regex.automaton import Automaton, explore
@@ -15,7 +16,7 @@ from workbench.constraints.regex.syntax import NOTHING
 from workbench.constraints.regex.terms import END
 from workbench.constraints.state import ConstraintState, serialised
 from workbench.constraints.table import RowTable
-from workbench.errors import ConstraintError, check_integer
+from workbench.errors import ConstraintError
 from workbench.text.token_set import Mask
 from workbench.text.vocabulary import Vocabulary
 
@@ -42,7 +43,7 @@ class Regex(Constraint):
         return _RegexMatcher(vocab, *_compile(self.pattern, self.flags))
 
     def start(self, vocab: Vocabulary) -> "RegexState":
-        matcher = self.matcher(vocab)
+        matcher = self._matcher_for(vocab)
         return RegexState(matcher, matcher.initial)
 
     def automaton(self, most_states: int = _STATES_SHOWN) -> Automaton:

@@ -11,7 +11,7 @@ import referencing.jsonschema
 from referencing.exceptions import Unresolvable
 
 from workbench.constraints.matcher import Fault
-from workbench.constraints.schema.locate import Outline, write_path
+from workbench.constraints.schema.locate import JsonSpans, write_path
 from workbench.errors import ConstraintError
 
 _DRAFTS: dict[str, Any] = {
@@ -63,7 +63,7 @@ class Judge:
             raise ConstraintError(f"bad JSON Schema: {problem}") from None
         if not errors:
             return None
-        spans, faults = Outline(text).spans, []
+        spans, faults = JsonSpans(text).spans, []
         for error in map(jsonschema.exceptions.best_match, ([error] for error in errors)):
             path = tuple(error.absolute_path)
             if error.validator == "uniqueItems":

@@ -9,7 +9,7 @@ Path = tuple[str | int, ...]
 _PIECE = re.compile(rb'(?P<string>"(?:\\.|[^"\\])*")|"(?s:.*)|[\[\]{},:]|[^\s\[\]{},:"]+')
 
 
-class Outline:
+class JsonSpans:
     """`spans` has the byte offsets of each finished value, and `path` leads to the open one."""
 
     def __init__(self, text: bytes) -> None:

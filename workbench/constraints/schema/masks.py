@@ -15,7 +15,7 @@ import numpy as np
 
 from workbench.constraints.matcher import MOST_FORCED_BYTES, Fault, Matcher
 from workbench.constraints.schema.judge import Judge
-from workbench.constraints.schema.locate import Outline, write_path
+from workbench.constraints.schema.locate import JsonSpans, write_path
 from workbench.errors import ConstraintError
 from workbench.text.token_set import Mask
 from workbench.text.vocabulary import Vocabulary
@@ -36,7 +36,7 @@ class _Tokens:
         self.eos_token_id = len(vocab) + 256
         # llguidance takes a token that starts with 0xFF, which UTF-8 never has, as a special one.
         self.tokens = [b"\xff<%d>" % token for token in range(self.eos_token_id + 1)]
-        for data, token in vocab.sorted_tokens:
+        for data, token in vocab._sorted_tokens:
             self.tokens[token] = self.tokens[token] if b"\xff" in data else data
         self.tokens[len(vocab) : len(vocab) + 255] = [bytes([byte]) for byte in range(255)]
 
@@ -142,7 +142,7 @@ class SchemaMatcher(Matcher[bytes]):
         return bytes(self._ask(state, "compute_ff_bytes")[:MOST_FORCED_BYTES])
 
     def place(self, state: bytes) -> str:
-        return f"at {write_path(Outline(state).path)}"
+        return f"at {write_path(JsonSpans(state).path)}"
 
 
 def _checked(matcher: Any) -> Any:

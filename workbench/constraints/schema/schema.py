@@ -62,7 +62,7 @@ class JsonSchema(Constraint):
         prepared = _compile(self)
         matcher = SchemaMatcher(vocab, prepared.for_masks, prepared.judge)
         if self.spacing == "flexible" and not bounds_whitespace():
-            return BothMatcher(matcher, Regex(SHORT_WHITESPACE).matcher(vocab))
+            return BothMatcher(matcher, Regex(SHORT_WHITESPACE)._matcher_for(vocab))
         return matcher
 
     @property

@@ -1,16 +1,16 @@
 """`read_dataset`."""
 
 import io
-import os
 from typing import TYPE_CHECKING
 
-from workbench.errors import FileError, InputError, check_integer, describe
+from workbench.checks import check_integer
+from workbench.errors import FileError, InputError, describe
 from workbench.experiments.reading.delimited import read_delimited
 from workbench.experiments.reading.encoding import decode
 from workbench.experiments.reading.records import read_document, read_lines
 from workbench.experiments.reading.rows import Columns, clean_names
 from workbench.experiments.reading.workbook import read_workbook
-from workbench.trace.storage.atomic import as_path
+from workbench.files import FilePath, as_path
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,7 +28,7 @@ _OPTIONS = {
 
 
 def read_dataset(
-    path: str | os.PathLike[str],
+    path: FilePath,
     *,
     format: str | None = None,
     encoding: str | None = None,

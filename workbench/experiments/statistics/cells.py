@@ -1,7 +1,6 @@
 """A sweep's table, checked and reduced to one score a prompt."""
 
 import numbers
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from workbench.checks import listed
 from workbench.errors import InputError
 
 Floats = NDArray[np.float64]
@@ -18,7 +18,6 @@ ROUNDING = 1e-12
 """Scores that differ by less than this share of their size are equal but for rounding."""
 _LABELS = ("model", "strategy", "prompt", "seed", "error")
 _NOT_METRICS = {*_LABELS, "family", "prompt_id", "text", "finish_reason"}
-_CHOICES_SHOWN = 40
 
 
 @dataclass(frozen=True)
@@ -99,12 +98,6 @@ def error_rate(confidence: float) -> float:
             f"confidence must be at least 0.5 and below 1, such as 0.95, not {confidence!r}"
         )
     return 1 - float(confidence)
-
-
-def listed(choices: Iterable[object]) -> str:
-    names = [repr(choice) for choice in choices]
-    more = f" and {len(names) - _CHOICES_SHOWN} more" if len(names) > _CHOICES_SHOWN else ""
-    return ", ".join(names[:_CHOICES_SHOWN]) + more or "(there are none)"
 
 
 def _check_table(table: object) -> None:

@@ -5,8 +5,9 @@ import math
 import numpy as np
 import pandas as pd
 
-from workbench.errors import InputError, check_integer
-from workbench.experiments.statistics.cells import Cells, Floats, error_rate, listed
+from workbench.checks import check_integer, listed
+from workbench.errors import InputError
+from workbench.experiments.statistics.cells import Cells, Floats, error_rate
 from workbench.experiments.statistics.intervals import (
     NO_BOUNDS,
     Student,

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
+from workbench.checks import listed
 from workbench.errors import InputError
-from workbench.experiments.statistics.cells import Cells, error_rate, listed
+from workbench.experiments.statistics.cells import Cells, error_rate
 from workbench.experiments.statistics.intervals import interval, mean
 
 _COUNTS = ("cells", "failed", "prompts")

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from workbench.errors import InputError, check_integer
-from workbench.experiments.statistics.cells import Cells, listed
+from workbench.checks import check_integer, listed
+from workbench.errors import InputError
+from workbench.experiments.statistics.cells import Cells
 from workbench.experiments.statistics.differences import compare
 from workbench.experiments.statistics.tuning import chances, direction
 

@@ -13,7 +13,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from workbench.errors import InputError, check_integer
+from workbench.checks import check_flag, check_integer
+from workbench.errors import InputError
 from workbench.experiments.pareto import LOWER_IS_BETTER
 from workbench.experiments.statistics.cells import Cells, Floats, Measured, error_rate
 from workbench.experiments.statistics.intervals import NO_BOUNDS, interval, mean
@@ -67,8 +68,7 @@ def direction(metric: str, higher_is_better: bool | None) -> int:
     """1 if higher is better, and -1 if lower is."""
     if higher_is_better is None:
         return -1 if str(metric) in LOWER_IS_BETTER else 1
-    if not isinstance(higher_is_better, bool | np.bool_):
-        raise InputError(f"higher_is_better must be True or False, not {higher_is_better!r}")
+    check_flag("higher_is_better", higher_is_better)
     return 1 if higher_is_better else -1
 
 

@@ -15,7 +15,7 @@ from cachetools import LRUCache
 
 from workbench.errors import InputError, ModelError, WorkbenchError, describe
 from workbench.experiments.sweeps.measuring import Outcome, failure
-from workbench.experiments.sweeps.plan import Task
+from workbench.experiments.sweeps.plan import PlannedCell
 from workbench.experiments.sweeps.running import Tick, run_cells
 from workbench.fingerprint import fingerprint, is_users
 from workbench.lm import LM
@@ -36,15 +36,15 @@ def check_client(client: object) -> None:
 
 
 def run_on_cluster(
-    client: Any, lm: LM, tasks: Iterable[Task], count: int, batch_size: int
+    client: Any, lm: LM, planned: Iterable[PlannedCell], count: int, batch_size: int
 ) -> Generator[Tick, None, None]:
-    """Neighbouring tasks, of which there are about `count`, go to a worker together."""
-    queue, digests = iter(tasks), dict[LM, str]()
+    """Neighbouring cells, of which there are about `count`, go to a worker together."""
+    queue, digests = iter(planned), dict[LM, str]()
     size = max(1, min(batch_size, -(-count // (_CHUNKS_A_WORKER * _workers(client)))))
-    sent: dict[Any, list[Task]] = {}
-    suspects: list[Task] = []
+    sent: dict[Any, list[PlannedCell]] = {}
+    suspects: list[PlannedCell] = []
 
-    def send(chunk: list[Task]) -> None:
+    def send(chunk: list[PlannedCell]) -> None:
         work = _pickled((lm, chunk), lm, digests)
         sent[client.submit(_run_chunk, work, batch_size, pure=False)] = chunk
 
@@ -144,7 +144,7 @@ def _model(digest: str, recipe: Callable[[], LM]) -> LM:
 
 def _run_chunk(work: bytes, batch_size: int) -> list[Outcome]:
     try:
-        lm, tasks = pickle.loads(work)
+        lm, planned = pickle.loads(work)
     except WorkbenchError:
         raise
     except Exception as error:
@@ -153,6 +153,6 @@ def _run_chunk(work: bytes, batch_size: int) -> list[Outcome]:
         outcome._replace(run=file.to_bytes(outcome.run))
         if isinstance(outcome.run, Run)
         else outcome
-        for tick in run_cells(lm, tasks, batch_size)
+        for tick in run_cells(lm, planned, batch_size)
         for outcome in tick.ended
     ]

@@ -1,27 +1,27 @@
 """A sweep from its checked plan to its results."""
 
 import importlib
-import os
 import warnings
 from collections.abc import Generator
 from contextlib import closing, nullcontext
 from typing import Any
 
 from workbench.errors import InputError, WorkbenchWarning
-from workbench.experiments.metric import Metric
 from workbench.experiments.results import Results
+from workbench.experiments.scoring import Metric
 from workbench.experiments.sweeps.folder import Folder
 from workbench.experiments.sweeps.plan import Plan
 from workbench.experiments.sweeps.progress import progress_bar
 from workbench.experiments.sweeps.running import Tick, run_cells
 from workbench.experiments.sweeps.store import Store
+from workbench.files import FilePath
 
 
 def conduct(
     plan: Plan,
     metrics: dict[str, Metric],
     *,
-    folder: str | os.PathLike[str] | None,
+    folder: FilePath | None,
     client: Any,
     batch_size: int,
     retry_failed: bool,
@@ -61,11 +61,12 @@ def _ticks(
     plan: Plan, wanted: set[str], client: Any, batch_size: int
 ) -> Generator[Tick, None, None]:
     for index, lm in enumerate(plan.models):
-        tasks, count = plan.tasks(index, wanted), len(wanted) // (len(plan.models) - index)
+        planned = plan.planned_cells(index, wanted)
+        count = len(wanted) // (len(plan.models) - index)
         if client is None:
-            yield from run_cells(lm, tasks, batch_size)
+            yield from run_cells(lm, planned, batch_size)
         else:
-            yield from cluster_module().run_on_cluster(client, lm, tasks, count, batch_size)
+            yield from cluster_module().run_on_cluster(client, lm, planned, count, batch_size)
 
 
 def cluster_module() -> Any:

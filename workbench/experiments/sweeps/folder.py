@@ -6,7 +6,6 @@ process dies, every row in the folder is whole and has its run.
 
 import io
 import json
-import os
 import time
 import warnings
 from collections.abc import Collection, Iterator
@@ -25,9 +24,9 @@ from workbench.experiments.sweeps.measuring import Outcome
 from workbench.experiments.sweeps.outline import ModelEntry, Outline, StrategyEntry
 from workbench.experiments.sweeps.prompts import Item
 from workbench.experiments.sweeps.store import Store
+from workbench.files import FilePath, as_path, write_atomically
 from workbench.trace.run import Run
 from workbench.trace.storage import file
-from workbench.trace.storage.atomic import as_path, write_atomically
 from workbench.trace.storage.manifest import check_version
 from workbench.trace.storage.values import Encoder, decode
 
@@ -43,7 +42,7 @@ _LEAST_WAIT, _MOST_WAIT, _MOST_PENDING = 0.25, 30.0, 2000
 
 
 class Folder(Store):
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: FilePath) -> None:
         self.path = as_path(path).absolute()
         self._revision = Path()
         self._pending: list[dict[str, Any]] = []
@@ -52,7 +51,7 @@ class Folder(Store):
 
     @classmethod
     @contextmanager
-    def writing(cls, path: str | os.PathLike[str], outline: Outline) -> Iterator[Self]:
+    def writing(cls, path: FilePath, outline: Outline) -> Iterator[Self]:
         """Hold the folder for one sweep, making it if need be."""
         folder = cls(path)
         lock = filelock.FileLock(folder.path / ".lock")

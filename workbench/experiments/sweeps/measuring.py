@@ -70,7 +70,7 @@ def _outcome(key: str, driver: Driver, late: Request | None) -> Outcome:
         "tokens": 0,
         "valid": math.nan if driver.job.settings.constraint is None else 0.0,
         "forward_passes": driver.model_rounds,
-        "model_tokens": sum(map(len, driver.met.values())),
+        "model_tokens": sum(map(len, driver.accounts.met.values())),
         "seconds": run.usage.seconds,
     }
     try:

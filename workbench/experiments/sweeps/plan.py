@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 from cachetools import LRUCache
 
+from workbench.checks import check_integer
 from workbench.control.job import Job
 from workbench.control.script import check_program
-from workbench.errors import InputError, WorkbenchError, check_integer, describe
+from workbench.errors import InputError, WorkbenchError, describe
 from workbench.experiments.strategy import Grid, PerPrompt, Strategy, options_of
 from workbench.experiments.sweeps.columns import check_column_name
 from workbench.experiments.sweeps.outline import ModelEntry, Outline, StrategyEntry
@@ -61,7 +62,7 @@ class Variant:
         return _steady((job.program, job.settings, job.trace, job.limits, self.parameters))
 
 
-class Task(NamedTuple):
+class PlannedCell(NamedTuple):
     """A cell to run."""
 
     key: str
@@ -130,13 +131,13 @@ class Plan:
                 ):
                     yield fingerprint(f"{model.fingerprint} {digest} {text} {seed}")
 
-    def task(self, cell: int) -> Task:
+    def planned(self, cell: int) -> PlannedCell:
         outline, place = self.outline, self.outline.place(cell)
         prompt, row = self._prompts[place.model][place.prompt], outline.items[place.prompt].row
         variant = self.variants[place.strategy]
-        return Task(outline.keys[cell], variant, prompt, row, outline.seeds[place.seed])
+        return PlannedCell(outline.keys[cell], variant, prompt, row, outline.seeds[place.seed])
 
-    def tasks(self, model: int, wanted: set[str]) -> Iterator[Task]:
+    def planned_cells(self, model: int, wanted: set[str]) -> Iterator[PlannedCell]:
         """A model's cells whose keys are in `wanted`, which they are taken out of.
 
         Prompts go in the order of their tokens, so those with a prefix in common are neighbours.
@@ -147,7 +148,7 @@ class Plan:
                 cell = ((model * variants + variant) * len(prompts) + prompt) * seeds + seed
                 if self.outline.keys[cell] in wanted:
                     wanted.remove(self.outline.keys[cell])
-                    yield self.task(cell)
+                    yield self.planned(cell)
 
 
 def _encode_all(items: Sequence[Item], lm: LM) -> list[EncodedPrompt]:
@@ -211,7 +212,7 @@ def read_variants(given: object, defaults: Mapping[str, Any]) -> list[Variant]:
     variants = []
     for family, strategy in given.items():
         try:
-            settings = strategy.settings() if isinstance(strategy, Grid) else [({}, strategy)]
+            settings = strategy._settings() if isinstance(strategy, Grid) else [({}, strategy)]
             variants += [_variant(family, *setting, defaults) for setting in settings]
         except WorkbenchError as error:
             raise type(error)(f"the strategy {family!r}: {error}") from error

@@ -9,7 +9,7 @@ from workbench.control.replay import Replays
 from workbench.engine.engine import Engine
 from workbench.engine.tree import Node
 from workbench.experiments.sweeps.measuring import Outcome, failure, outcomes
-from workbench.experiments.sweeps.plan import Task
+from workbench.experiments.sweeps.plan import PlannedCell
 from workbench.lm import LM
 
 _SPENT_TOKENS = 1024
@@ -23,9 +23,11 @@ class Tick(NamedTuple):
     """The cells that are running, each counted by how far it has come."""
 
 
-def run_cells(lm: LM, tasks: Iterable[Task], batch_size: int) -> Generator[Tick, None, None]:
+def run_cells(
+    lm: LM, planned: Iterable[PlannedCell], batch_size: int
+) -> Generator[Tick, None, None]:
     """A tick for every step. Closing the generator cancels the cells that are running."""
-    cohort, queue = Cohort(), iter(tasks)
+    cohort, queue = Cohort(), iter(planned)
     running: dict[Driver, str] = {}
     spent: dict[Engine, set[Node]] = {}
     upcoming = next(queue, None)
@@ -47,7 +49,7 @@ def run_cells(lm: LM, tasks: Iterable[Task], batch_size: int) -> Generator[Tick,
             done = [(running.pop(driver), driver) for driver in cohort.step()]
             ended += outcomes(done)
             for _, driver in done:
-                for engine, nodes in driver.met.items():
+                for engine, nodes in driver.accounts.met.items():
                     spent.setdefault(engine, set()).update(nodes)
                 driver.let_go()
             yield Tick(
@@ -75,8 +77,8 @@ class _Room:
     def _cost(self, prompt: list[int]) -> int:
         return 0 if id(prompt) in self._prompts else len(prompt)
 
-    def admits(self, task: Task) -> bool:
-        fits = self._requests > 0 and self._tokens > self._cost(task.prompt.tokens)
+    def admits(self, cell: PlannedCell) -> bool:
+        fits = self._requests > 0 and self._tokens > self._cost(cell.prompt.tokens)
         return fits or not self._prompts
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from workbench.errors import InputError
-from workbench.experiments.metric import Cell, Metric
+from workbench.experiments.scoring import Cell, Metric
 from workbench.experiments.sweeps.columns import MEASURES, TEXTS
 from workbench.experiments.sweeps.outline import Outline
 from workbench.trace.run import Run

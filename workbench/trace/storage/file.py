@@ -3,15 +3,14 @@
 import io
 import itertools
 import json
-import os
 import warnings
 import zipfile
 from typing import BinaryIO
 
 from workbench.errors import FileError, WorkbenchWarning, describe
+from workbench.files import FilePath, as_path, write_atomically
 from workbench.trace.run import Run
 from workbench.trace.storage import layout
-from workbench.trace.storage.atomic import as_path, write_atomically
 from workbench.trace.storage.manifest import check_version
 from workbench.trace.storage.values import Encoder, array_bytes, decode, read_array
 
@@ -23,7 +22,7 @@ _FIRST_NAME = slice(30, 30 + len(_MANIFEST))
 """Where a zip archive has the name of its first member."""
 
 
-def save(run: Run, path: str | os.PathLike[str]) -> None:
+def save(run: Run, path: FilePath) -> None:
     write_atomically(path, to_bytes(run))
     _warn_of_unsaved_variables(run)
 
@@ -60,7 +59,7 @@ def _warn_of_unsaved_variables(run: Run) -> None:
         )
 
 
-def load(path: str | os.PathLike[str]) -> Run:
+def load(path: FilePath) -> Run:
     source = as_path(path)
     try:
         with source.open("rb") as file:

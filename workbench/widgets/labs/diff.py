@@ -4,7 +4,8 @@ from typing import Any
 
 import traitlets
 
-from workbench.errors import InputError, check_integer
+from workbench.checks import check_integer
+from workbench.errors import InputError
 from workbench.sampling.stage import stage_name
 from workbench.trace.divergence import Divergence, Side, first_divergence
 from workbench.trace.records import TokenKind, TokenRecord

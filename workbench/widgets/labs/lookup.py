@@ -24,7 +24,7 @@ def named_tokens(vocab: Vocabulary, query: str) -> list[int]:
     if exact := [token for token, own in enumerate(vocab) if own == data]:
         return exact[-1:]  # with byte fallback, the ordinary token comes after the byte's
     if re.fullmatch("#[0-9]{1,9}", query):
-        return vocab.check([int(query[1:])])
+        return vocab._check([int(query[1:])])
     return vocab.encode(data)
 
 

@@ -4,10 +4,10 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from workbench.errors import WorkbenchError
+from workbench.errors import WorkbenchError, problem_of
 from workbench.sampling.funnel import Memory
 from workbench.sampling.stage import Stage, stage_name
-from workbench.widgets.formats import Json, problem_of, shorten
+from workbench.widgets.formats import Json, shorten
 from workbench.widgets.labs import knobs
 
 

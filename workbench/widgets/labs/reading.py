@@ -55,7 +55,7 @@ def describe_text(reading: Reading, text: str) -> Json:
         status, problem, span = "refused", reading.refusal, (characters(len(data)), len(text))
     elif state.complete:
         status = "complete"
-    elif fault := state.fault:
+    elif fault := state._fault:
         status, problem = "invalid", f"the value is invalid: {fault.reason}"
         span = characters(len(data) - fault.start), characters(len(data) - fault.end)
     else:

@@ -7,11 +7,11 @@ import torch
 
 from workbench.errors import InputError, SamplerError
 from workbench.lm import LM
+from workbench.sampling.basic import Temperature, TopK, TopP
 from workbench.sampling.funnel import Funnel
 from workbench.sampling.noise import address
 from workbench.sampling.prediction import Prediction
 from workbench.sampling.stage import Sampler, Stage, as_stages
-from workbench.sampling.stages import Temperature, TopK, TopP
 from workbench.text.prompt import Prompt
 from workbench.trace.revisit import Draw
 from workbench.trace.run import Run
@@ -142,7 +142,7 @@ class SamplerLab(Lab):
 
 def _first_draw(lm: LM, prompt: Any) -> Draw:
     """The draw that `lm.generate(prompt, seed=0)` begins with."""
-    sequence, drawable = lm.sequence(prompt), lm.vocab.drawable
+    sequence, drawable = lm.sequence(prompt), lm.vocab._drawable
     return Draw(
         model=Prediction(sequence.logprobs().numpy()),
         mask=None if drawable is None else drawable.mask,

@@ -9,7 +9,7 @@ from functools import partial
 from workbench.constraints.constraint import Constraint
 from workbench.constraints.grammar.grammar import Grammar
 from workbench.constraints.regex.regex import Regex
-from workbench.constraints.schema.locate import Outline, write_path
+from workbench.constraints.schema.locate import JsonSpans, write_path
 from workbench.constraints.schema.schema import JsonSchema, Spacing
 from workbench.errors import ConstraintError
 
@@ -115,7 +115,7 @@ def error_span(source: str, message: str) -> tuple[int, int] | None:
 
 def _value_span(source: str, message: str) -> tuple[int, int] | None:
     data = source.encode()
-    for path, (start, end) in Outline(data).spans.items():
+    for path, (start, end) in JsonSpans(data).spans.items():
         if message.startswith(f"{write_path(path)}: "):
             return len(data[:start].decode()), len(data[:end].decode())
     return None

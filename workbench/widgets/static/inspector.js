@@ -1,5 +1,5 @@
 // The entry of the inspector, the debugger and the single panels.
-import { connect } from "./link.js";
+import { connect } from "./feed.js";
 import { renderPanels } from "./panels.js";
 
 export default () => {

@@ -2,7 +2,7 @@
 // the model's cores, so an update only changes the text of elements that are already there.
 import { html, mountFrame } from "./dom.js";
 import { count } from "./figures.js";
-import { connect } from "./link.js";
+import { connect } from "./feed.js";
 
 const BRANCHES_SHOWN = 8;
 const CHARACTERS_SHOWN = 1600;

@@ -1,10 +1,8 @@
 """Checks of the arguments that the views of a sweep share."""
 
-from collections.abc import Collection
-
+from workbench.checks import check_choice
 from workbench.errors import InputError
 from workbench.experiments.results import Results
-from workbench.experiments.statistics.cells import listed
 
 
 def check_results(results: object) -> None:
@@ -18,9 +16,3 @@ def check_metric(argument: str, name: object, results: Results) -> str:
     if not results.metrics:
         raise InputError(f"no cell has a value to plot: {results!r}")
     return check_choice(argument, name, results.metrics)
-
-
-def check_choice(argument: str, name: object, choices: Collection[str]) -> str:
-    if not isinstance(name, str) or name not in choices:
-        raise InputError(f"{argument} cannot be {name!r:.80}; choose from: {listed(choices)}")
-    return name

@@ -12,11 +12,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from workbench.checks import check_choice
 from workbench.errors import InputError
 from workbench.experiments.results import Results
 from workbench.widgets.plotting import NotebookFigure, finite
 from workbench.widgets.sweeps import drawing
-from workbench.widgets.sweeps.checks import check_choice, check_metric, check_results
+from workbench.widgets.sweeps.checks import check_metric, check_results
 from workbench.widgets.sweeps.drawing import Entry, label
 from workbench.widgets.sweeps.looks import MARKERS, Look, looks_of
 

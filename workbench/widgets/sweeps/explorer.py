@@ -5,15 +5,16 @@ from typing import Any
 import ipywidgets  # type: ignore[import-untyped]
 import traitlets
 
-from workbench.errors import InputError, check_integer
+from workbench.checks import check_choice, check_integer
+from workbench.errors import InputError, problem_of
 from workbench.experiments.results import Results
 from workbench.widgets import assets
-from workbench.widgets.formats import Json, problem_of, shorten
+from workbench.widgets.formats import Json, shorten
 from workbench.widgets.inspector import Inspector
 from workbench.widgets.labs.lab import Lab
 from workbench.widgets.lifetime import Collectable
 from workbench.widgets.sweeps.cells import axis_names, pack
-from workbench.widgets.sweeps.checks import check_choice, check_results
+from workbench.widgets.sweeps.checks import check_results
 
 _PROBLEM_CHARACTERS = 2000
 

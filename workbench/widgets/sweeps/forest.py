@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from workbench.control.options import check_flag
+from workbench.checks import check_flag
 from workbench.experiments.results import Results
 from workbench.widgets.palette import INK, MUTED
 from workbench.widgets.plotting import NotebookFigure, finite

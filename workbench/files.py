@@ -1,4 +1,4 @@
-"""Writing a file so that it is either whole or as it was."""
+"""The paths that users give, and writing a file so that it is either whole or as it was."""
 
 import contextlib
 import os
@@ -7,8 +7,10 @@ from pathlib import Path
 
 from workbench.errors import FileError, InputError
 
+FilePath = str | os.PathLike[str]
 
-def as_path(path: str | os.PathLike[str]) -> Path:
+
+def as_path(path: FilePath) -> Path:
     if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in str(path):
         raise InputError(f"expected the path of a file, not {path!r:.80}")
     try:
@@ -17,7 +19,7 @@ def as_path(path: str | os.PathLike[str]) -> Path:
         raise InputError(f"{os.fspath(path)} is in the home folder of no known user") from None
 
 
-def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
+def write_atomically(path: FilePath, data: bytes) -> None:
     target = as_path(path).resolve()  # so that a link is followed, not replaced
     draft = target.parent / f".{secrets.token_hex(8)}.part"
     try:
