@@ -138,6 +138,49 @@ def tiny_model(kind="llama", **overrides):
     return model.eval()
 
 
+def vision_pair(tokenizer, template):
+    """A tiny Idefics3, and its processor."""
+    tiles = [f"<row_{row}_col_{column}>" for row in (1, 2) for column in (1, 2)]
+    tokenizer.add_tokens(["<global-img>", *tiles], special_tokens=True)
+    pixels = transformers.Idefics3ImageProcessorPil(
+        size={"longest_edge": 32}, max_image_size={"longest_edge": 16}
+    )
+    processor = transformers.Idefics3Processor(pixels, tokenizer, 4, chat_template=template)
+    shape = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    text = {"model_type": "llama", "vocab_size": len(tokenizer), "max_position_embeddings": 400}
+    config = transformers.Idefics3Config(
+        text_config=ARCHITECTURES["llama"] | text | {"pad_token_id": 0},
+        vision_config=shape | {"num_hidden_layers": 1, "image_size": 16, "patch_size": 4},
+        image_token_id=processor.image_token_id,
+        pad_token_id=0,
+    )
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        model = transformers.Idefics3ForConditionalGeneration(config).eval()
+        for parameter in model.parameters():
+            parameter.data += torch.randn_like(parameter) * 0.15
+    return model, processor
+
+
+def with_fixed_weights(model):
+    """For the files in `fixtures`: these weights depend on no library's version."""
+    for index, (_, parameter) in enumerate(sorted(model.named_parameters())):
+        steps = torch.arange(parameter.numel()) ** 2 * (2 * index + 7) % 251
+        parameter.data = (steps / 256 - 0.5).view(parameter.shape)
+    return model
+
+
+def fixed_tokenizer(template):
+    """258 tokens that need no training, which would depend on the library's version."""
+    alphabet = ["<unk>", "<s>", "</s>", *sorted(pre_tokenizers.ByteLevel.alphabet())[:255]]
+    backend = tokenizers.Tokenizer(models.BPE({c: i for i, c in enumerate(alphabet)}, []))
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=backend, bos_token="<s>", eos_token="</s>", chat_template=template
+    )
+
+
 def quiet_lm(model, tokenizer=TOKENIZER, **options):
     with warnings.catch_warnings(action="ignore", category=wb.WorkbenchWarning):
         return wb.from_transformers(model, tokenizer, **options)

@@ -6,9 +6,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import tiny
-import tokenizers
 import torch
-import transformers
 
 import workbench as wb
 
@@ -20,26 +18,10 @@ SHARED = list(range(10, 30))
 
 def fixed_model(**changes):
     """Its weights and vocabulary depend on no library's version."""
-    model = tiny.tiny_model(vocab_size=258, **changes)
-    for index, (_, parameter) in enumerate(sorted(model.named_parameters())):
-        steps = np.arange(parameter.numel()) ** 2 * (2 * index + 7) % 251
-        parameter.data = torch.tensor(steps / 256 - 0.5).float().view(parameter.shape)
-    alphabet = [
-        "<unk>",
-        "<s>",
-        "</s>",
-        *sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())[:255],
-    ]
-    backend = tokenizers.Tokenizer(
-        tokenizers.models.BPE({c: i for i, c in enumerate(alphabet)}, [])
-    )
-    backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
-    backend.decoder = tokenizers.decoders.ByteLevel()
     template = "{% for m in messages %}{{ m.role[0] }}:{{ m.content }};{% endfor %}"
     template += "{{ 'a:' if add_generation_prompt }}"
-    return model, transformers.PreTrainedTokenizerFast(
-        tokenizer_object=backend, bos_token="<s>", eos_token="</s>", chat_template=template
-    )
+    model = tiny.with_fixed_weights(tiny.tiny_model(vocab_size=258, **changes))
+    return model, tiny.fixed_tokenizer(template)
 
 
 def fixed_lm(**options):

@@ -40,27 +40,7 @@ def asking(*parts):
 
 @functools.cache
 def tiny_pair():
-    tokenizer = tiny.byte_level_tokenizer()
-    tiles = [f"<row_{row}_col_{column}>" for row in (1, 2) for column in (1, 2)]
-    tokenizer.add_tokens(["<global-img>", *tiles], special_tokens=True)
-    pixels = transformers.Idefics3ImageProcessorPil(
-        size={"longest_edge": 32}, max_image_size={"longest_edge": 16}
-    )
-    processor = transformers.Idefics3Processor(pixels, tokenizer, 4, chat_template=TEMPLATE)
-    shape = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
-    text = {"model_type": "llama", "vocab_size": len(tokenizer), "max_position_embeddings": 400}
-    config = transformers.Idefics3Config(
-        text_config=tiny.ARCHITECTURES["llama"] | text | {"pad_token_id": 0},
-        vision_config=shape | {"num_hidden_layers": 1, "image_size": 16, "patch_size": 4},
-        image_token_id=processor.image_token_id,
-        pad_token_id=0,
-    )
-    with torch.random.fork_rng():
-        torch.manual_seed(0)
-        model = transformers.Idefics3ForConditionalGeneration(config).eval()
-        for parameter in model.parameters():
-            parameter.data += torch.randn_like(parameter) * 0.15
-    return model, processor
+    return tiny.vision_pair(tiny.byte_level_tokenizer(), TEMPLATE)
 
 
 def seeing(**options):

@@ -113,6 +113,8 @@ def test_branching_goes_back_to_that_step_and_pauses(lm):
     debugger.back()
     debugger.resume()
     assert debugger.wait().text == run.branch(3, other).text
+    debugger.selected = 1
+    assert debugger.branch("cabc").text == "cabc"
 
 
 def test_a_cell_can_use_the_model_while_the_debugger_runs():

@@ -147,7 +147,7 @@ def test_asking_why_and_branching(notebook):
     expect(answer).to_contain_text("is 3 tokens. Of the first: Greedy() removed ' b'")
     press(view, "branch from here")
     expect(view.locator(".wb-header")).to_contain_text("run 3 of 3")
-    notebook.wait_until("fork.run.text == 'a b b'")
+    notebook.wait_until("fork.run.text == 'a bcc'")
     view.locator(".wb-tree .wb-ending").first.click()
     notebook.wait_until("fork.run.text == 'aaa'")
 

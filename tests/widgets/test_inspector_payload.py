@@ -201,7 +201,7 @@ def test_a_typed_text_is_read_as_a_token_or_as_its_first():
     assert ask(widget, kind="why", node=1, token="\\n")["answer"]["token"] == 2
     answer = ask(widget, kind="why", node=1, token="bab")["answer"]
     assert answer["sentence"].startswith("'bab' is 3 tokens. Of the first: Greedy() removed 'b'")
-    assert answer["canBranch"]
+    assert (answer["canBranch"], answer["token"]) == (True, "bab")
     assert "z" in ask(widget, kind="why", node=1, token="z")["error"]
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from workbench.control import calls
 from workbench.control.branch import Branch
+from workbench.control.dictation import Dictation
 from workbench.control.masking import Gate
 from workbench.control.tape import Tape
 from workbench.control.tasks import ModelCall
@@ -19,11 +20,12 @@ from workbench.sampling import noise
 from workbench.sampling.funnel import Funnel, Memory
 from workbench.sampling.prediction import Prediction
 from workbench.sampling.stage import Stage, StatefulStage, stage_name
+from workbench.text.decoder import to_label
 from workbench.text.token_set import Mask
 from workbench.trace.recorder import NamedMask, copy_draw, describe_draw
 from workbench.trace.records import MaskRecord, MaskSource, TokenKind, TokenRecord
 from workbench.trace.revisit import Draw
-from workbench.trace.verdict import one_token
+from workbench.trace.verdict import named_token, one_token
 
 _PADDING = MaskRecord(MaskSource.PADDING, "the ids that are tokens")
 _IF_IT_WAS_RIGHT = "If it should be allowed, change what refuses it, and generate again."
@@ -94,7 +96,11 @@ class Drawing:
         return funnel
 
     def _draw(self, model: Prediction) -> Drawn | None:
-        key = self.branch.next_draw_key()
+        key, tape = self.branch.next_draw_key(), self.branch.shared.tape
+        if tape and (dictation := tape.dictating(self.branch.path)):
+            masks = self._masks()
+            chosen = self._dictated(tape, dictation, model, masks)
+            return self._take(chosen, self._funnel(model, masks, key), masks, TokenKind.CHOSEN)
         # The winner among all tokens, if it is legal, is also the winner among the legal ones.
         if self.gate and self.gate.schedule == "optimistic":
             funnel = self._funnel(model, self._masks(gated=False), key)
@@ -180,14 +186,35 @@ class Drawing:
     def _replacement(self, tape: Tape, model: Prediction, masks: Sequence[NamedMask]) -> int:
         assert tape.target is not None
         assert tape.replacement is not None
+        vocab, wanted = self.branch.vocab, tape.replacement
         try:
-            token = one_token(self.branch.vocab, tape.replacement)
+            if wanted and isinstance(wanted, str) and named_token(vocab, wanted) is None:
+                tape.dictation = Dictation(wanted, tape.target)
+                return self._dictated(tape, tape.dictation, model, masks)
+            token = one_token(vocab, wanted)
             if model.logprob(token) == -math.inf or not all(mask[token] for _, mask in masks):
                 why = tape.run.why(tape.target, token)
                 raise InputError(f"the run cannot go on with that token. {why} {_IF_IT_WAS_RIGHT}")
         except InputError as error:
             tape.fail(error)
         return token
+
+    def _dictated(
+        self, tape: Tape, dictation: Dictation, model: Prediction, masks: Sequence[NamedMask]
+    ) -> int:
+        vocab = self.branch.vocab
+        if (token := dictation.choose(vocab, model, _intersection(masks))) is None:
+            tape.fail(dictation.refusal(self._why_not(next(dictation.tokens(vocab)), masks)))
+        return token
+
+    def _why_not(self, token: int, masks: Sequence[NamedMask]) -> str:
+        name = repr(to_label(self.branch.vocab[token]))
+        refusing = next((record for record, mask in masks if not mask[token]), None)
+        if refusing is None:
+            return f"the model gives {name} no probability"
+        if self.gate and refusing.source == MaskSource.CONSTRAINT:
+            return f"the constraint refuses {name}: {self.gate.refusal(token)}"
+        return f"the {refusing.source} mask, {refusing.description}, leaves out {name}"
 
 
 def _intersection(masks: Sequence[NamedMask]) -> Mask | None:

@@ -126,8 +126,8 @@ class Driver:
             return
         if tape.failure:
             raise tape.failure
-        if ended and tape.target and not tape.arrived:
-            tape.diverge(tape.target, "it ended before that")
+        if ended:
+            tape.check_ended()
 
     def _submit(self, calls: list[ModelCall[Any]]) -> None:
         self._in_round = bool(calls)

@@ -57,6 +57,9 @@ class Gate:
     def allows(self, token: int) -> bool:
         return token not in self._banned and (self.open or self._state.allows(token))
 
+    def refusal(self, token: int) -> str | None:
+        return self._state._refusal(self._state.vocab[token])
+
     def masks(self) -> list[NamedMask]:
         if self._future is not None:
             self._mask, seconds = self._future.result()

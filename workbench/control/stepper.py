@@ -90,7 +90,7 @@ class Stepper:
         run = self._remember()
         driver = self._quiet(self._replays.driver(run, run.records[at.id], token, self._spare))
         tape, position = driver.shared.tape, 0
-        while tape and not tape.arrived:
+        while tape and not tape.changed:
             self._advance(driver, position)
             position += 1
         self._switch(driver, position)

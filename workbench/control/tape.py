@@ -14,6 +14,7 @@ from typing import NoReturn
 
 import numpy as np
 
+from workbench.control.dictation import Dictation
 from workbench.errors import InputError, ReplayError
 from workbench.sampling.funnel import Funnel
 from workbench.trace.records import BranchPath, Effect, TokenKind, TokenRecord
@@ -52,6 +53,8 @@ class Tape:
         self.arrived = False
         """Whether the target has been reached."""
         self.draw: Draw | None = None
+        self.dictation: Dictation | None = None
+        """Set at the target, if the replacement is a text of several tokens."""
         self.failure: Exception | None = None
         """Kept here as well as raised, since a script could catch it."""
         self._depth = 1 if scripted else None
@@ -74,6 +77,22 @@ class Tape:
         self.arrived = True
         self.expose(path)
 
+    @property
+    def changed(self) -> bool:
+        """Whether all of the replacement has been written."""
+        return self.arrived and not (self.dictation and self.dictation.rest)
+
+    def dictating(self, path: BranchPath) -> Dictation | None:
+        own = self.dictation
+        return own if own and own.rest and own.branch == path else None
+
+    def check_ended(self) -> None:
+        """The replay has ended, so it must have made its change."""
+        if self.target and not self.arrived:
+            self.diverge(self.target, "it ended before that")
+        if self.dictation and self.dictation.rest:
+            self.fail(self.dictation.refusal("the branch ends or forks"))
+
     def _is_exposed(self, path: BranchPath) -> bool:
         return any(path[: length + 1] in self._exposed for length in range(len(path)))
 
@@ -93,6 +112,11 @@ class Tape:
 
     def check(self, record: TokenRecord) -> None:
         """Take the record's twin off the tape."""
+        if dictation := self.dictating(record.branch):
+            try:
+                dictation.hear(record)
+            except InputError as error:
+                self.fail(error)
         if (old := self.expected(record.branch)) is None:
             return
         if (old.position, old.token, old.data) != (record.position, record.token, record.data):

@@ -141,7 +141,7 @@ class Run:
     def branch(self, at: int | TokenRecord, token: int | str) -> "Run":
         """A new run that is this one up to a record, has `token` in its place, and goes on.
 
-        `token` is an id, or the text of one token; where a `select` began, one of its options.
+        `token` is an id, or a text of any length; where a `select` began, one of its options.
         """
         record = self.record(at)
         return self._working_replayer().branch(self, record, token)

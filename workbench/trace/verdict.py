@@ -43,15 +43,20 @@ class Verdict:
         return self.sentence
 
 
+def named_token(vocab: Vocabulary, text: str) -> int | None:
+    """The id of the one token that has this text, or of the control token with this name."""
+    for control in sorted({*vocab.control_ids, *vocab.eos_ids}):
+        if to_label(vocab[control]) == text:
+            return control
+    starting = vocab.starting_with(text.encode(errors="replace")) if text else []
+    return starting[0] if starting and to_label(vocab[starting[0]]) == text else None
+
+
 def one_token(vocab: Vocabulary, token: int | str) -> int:
-    """An id, checked; or the id of the one token that has this text, or this control's name."""
+    """An id, checked; or `named_token`, which must find one."""
     if not isinstance(token, str):
         return vocab._check([token])[0]
-    for control in sorted({*vocab.control_ids, *vocab.eos_ids}):
-        if to_label(vocab[control]) == token:
-            return control
-    whole = (i for i in vocab.starting_with(token.encode(errors="replace")) if token)
-    if (found := next(whole, None)) is not None and to_label(vocab[found]) == token:
+    if (found := named_token(vocab, token)) is not None:
         return found
     pieces = [to_label(vocab[piece]) for piece in vocab.encode(token)]
     spelt = f": {', '.join(map(repr, pieces[:8]))}; give the first" if pieces else ""

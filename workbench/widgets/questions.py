@@ -2,7 +2,6 @@
 
 from workbench.errors import InputError
 from workbench.trace.records import TokenKind, TokenRecord
-from workbench.trace.run import Run
 from workbench.trace.summary import printable
 from workbench.trace.verdict import Verdict
 from workbench.widgets.details import Details
@@ -34,10 +33,18 @@ class Answers:
 
     def why(self, run: int, node: int, token: int | str) -> Json:
         run, record = self._loom.locate(run, node)
-        verdict, remark = _typed(self._loom.runs[run], record, token)
-        can_branch = verdict.can_branch and verdict.token not in (None, record.token)
-        sentence = printable(remark + verdict.sentence)
-        return {"token": verdict.token, "sentence": sentence, "canBranch": can_branch}
+        shown = self._loom.runs[run]
+        if not isinstance(token, str) or _is_known(record, token):
+            return _reply(shown.why(record, token), record)
+        vocab = shown.revisit(record).vocab
+        tokens = named_tokens(vocab, token.translate(_SIGNS))
+        reply = _reply(verdict := shown.why(record, tokens[0]), record)
+        if len(tokens) > 1:
+            remark = printable(f"{token!r:.60} is {len(tokens)} tokens. Of the first: ")
+            reply["sentence"] = remark + reply["sentence"]
+            if (text := vocab.decode(tokens)).encode() == vocab._join(tokens):  # whole characters
+                reply |= {"token": text, "canBranch": verdict.can_branch}
+        return reply
 
     def kv(self, run: int) -> Json:
         shown, node_of = self._loom.runs[run], self._loom.node_of[run]
@@ -49,12 +56,15 @@ class Answers:
         return kv_picture(lm.engine, shown) | {"nodes": ends}
 
 
-def _typed(run: Run, record: TokenRecord, token: int | str) -> tuple[Verdict, str]:
-    """The verdict on an id or a typed text, and what to say first about how that was read."""
-    if not isinstance(token, str):
-        return run.why(record, token), ""
-    if record.draw is None or (record.candidates and record.candidates.find(token)):
-        return run.why(record, token), ""
-    tokens = named_tokens(run.revisit(record).vocab, token.translate(_SIGNS))
-    remark = f"{token!r:.60} is {len(tokens)} tokens. Of the first: " * (len(tokens) > 1)
-    return run.why(record, tokens[0]), remark
+def _is_known(record: TokenRecord, text: str) -> bool:
+    """Whether the verdict on a typed text needs no vocabulary."""
+    return record.draw is None or bool(record.candidates and record.candidates.find(text))
+
+
+def _reply(verdict: Verdict, record: TokenRecord) -> Json:
+    can_branch = verdict.can_branch and verdict.token not in (None, record.token)
+    return {
+        "token": verdict.token,
+        "sentence": printable(verdict.sentence),
+        "canBranch": can_branch,
+    }

@@ -13,7 +13,7 @@ export class Questions {
     this.answer = html("div", { class: "wb-answer", role: "status" });
     this.input = html("input", {
       class: "wb-input",
-      placeholder: "try a token, then Enter",
+      placeholder: "try a token or a text, then Enter",
       "aria-label": "A token to ask about",
       spellcheck: "false",
       keydown: (event) => event.key === "Enter" && this.#askTyped(),
