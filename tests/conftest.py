@@ -1,11 +1,20 @@
 import os
-
-if "PYTEST_XDIST_WORKER" in os.environ:  # before torch starts, here and in every kernel
-    workers = int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
-    os.environ["OMP_NUM_THREADS"] = str(max(1, os.cpu_count() // workers))
+import signal
 
 import pytest
 import tiny
+
+# A shell starts its background jobs with SIGINT ignored, and some tests interrupt themselves.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes(specs):
+    """Share the cores out, or torch's threads spin for each other and tests take ten times as long.
+
+    A worker cannot do this itself: pytest's warning filter imports torch before any conftest.
+    """
+    os.environ["OMP_NUM_THREADS"] = str(max(1, os.cpu_count() // len(specs)))
 
 
 def pytest_collection_modifyitems(items):
