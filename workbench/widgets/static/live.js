@@ -1,8 +1,8 @@
 // A run while it is written: its progress, and the end of each branch's text. The browser shares
 // the model's cores, so an update only changes the text of elements that are already there.
 import { html, mountFrame } from "./dom.js";
-import { count } from "./figures.js";
 import { connect } from "./feed.js";
+import { count } from "./figures.js";
 
 const BRANCHES_SHOWN = 8;
 const CHARACTERS_SHOWN = 1600;
