@@ -38,7 +38,7 @@ def test_each_chart_can_be_saved_also_of_a_run_that_wrote_nothing(run, chart, tm
 
 
 def test_bad_arguments_are_named(run):
-    with pytest.raises(wb.InputError, match="logprob, mask, latency or all"):
+    with pytest.raises(wb.InputError, match="'latency', 'all', not 'entropy'"):
         run.figure("entropy")
     with pytest.raises(wb.InputError, match="one of 1 outputs"):
         run.figure(branch=1)

@@ -146,8 +146,15 @@ def test_asking_why_and_branching(notebook):
     notebook.page.keyboard.press("Enter")
     expect(answer).to_contain_text("is 3 tokens. Of the first: Greedy() removed ' b'")
     press(view, "branch from here")
+    expect(answer).to_contain_text("cannot go on with that text: after ' b', the branch ends")
+
+    view.locator('.wb-tree [data-node="1"]').click()
+    view.locator(".wb-try input").fill(" b b")
+    notebook.page.keyboard.press("Enter")
+    expect(answer).to_contain_text("is 2 tokens")
+    press(view, "branch from here")
     expect(view.locator(".wb-header")).to_contain_text("run 3 of 3")
-    notebook.wait_until("fork.run.text == 'a bcc'")
+    notebook.wait_until("fork.run.text == ' b ba'")
     view.locator(".wb-tree .wb-ending").first.click()
     notebook.wait_until("fork.run.text == 'aaa'")
 

@@ -231,16 +231,16 @@ def test_what_has_no_finite_value_is_named(results):
 @pytest.mark.parametrize(
     ("call", "cause"),
     [
-        (lambda r: r.plot_pareto("once", "tokens"), "x cannot be 'once'; choose from: 'ones'"),
+        (lambda r: r.plot_pareto("once", "tokens"), "x must be one of 'ones', .* not 'once'"),
         (lambda r: r.plot_pareto("ones", "ones"), "two different metrics"),
-        (lambda r: r.plot_pareto("ones", "tokens", minimize=["token"]), "minimize cannot be"),
+        (lambda r: r.plot_pareto("ones", "tokens", minimize=["token"]), "in minimize must be one"),
         (lambda r: r.plot_pareto("ones", "tokens", minimize=True), "minimize is a list"),
         (lambda r: r.plot_pareto("vast", "tokens"), "no strategy has a finite mean"),
-        (lambda r: r.plot_curves("ones", "q"), "choose from: 'p', 't', 'k'"),
-        (lambda r: r.plot_curves(["ones"]), "metric cannot be"),
+        (lambda r: r.plot_curves("ones", "q"), "one of 'p', 't', 'k', not 'q'"),
+        (lambda r: r.plot_curves(["ones"]), r"metric must be one of .* not \['ones'\]"),
         (lambda r: r.plot_differences("ones", "beam"), "baseline 'beam'"),
-        (lambda r: r.plot_budget("text"), "metric cannot be 'text'"),
-        (lambda r: r.explore(y="text"), "y cannot be 'text'"),
+        (lambda r: r.plot_budget("text"), "metric must be one of .* not 'text'"),
+        (lambda r: r.explore(y="text"), "y must be one of .* not 'text'"),
         (lambda r: widgets.Explorer(r.table), "not a DataFrame"),
     ],
 )
