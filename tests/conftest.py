@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -21,6 +22,11 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if not any(map(item.get_closest_marker, ("real", "notebook", "browser", "slow"))):
             item.add_marker("quick")
+
+
+def pytest_collection_finish():
+    """Every full collection would otherwise walk the libraries' objects, for half a second."""
+    gc.freeze()
 
 
 @pytest.fixture

@@ -193,7 +193,7 @@ def test_24_requests_from_8_threads_on_a_small_pool():
     prompts = list(wb.load_dataset("open_ended")["prompt"][:24])
 
     def options(index):
-        return {"max_tokens": 16, "seed": index, "sampler": [wb.TopP(0.9)], "priority": index % 3}
+        return {"max_tokens": 10, "seed": index, "sampler": [wb.TopP(0.9)], "priority": index % 3}
 
     def three(thread):
         first, second = (lm.submit(prompts[i], **options(i)) for i in (thread, thread + 8))

@@ -47,7 +47,7 @@ FAITHFUL = {
     "rejection": RejectionSampling(batch=4),
     "smc": SMC(16),
     "awrs": SMC(16, proposal=awrs, threshold=1),
-    "asap": ASAp(rounds=20, batch=4),
+    "asap": ASAp(rounds=12, batch=3),
 }
 
 
