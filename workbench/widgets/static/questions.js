@@ -13,8 +13,8 @@ export class Questions {
     this.answer = html("div", { class: "wb-answer", role: "status" });
     this.input = html("input", {
       class: "wb-input",
-      placeholder: "try a token or a text, then Enter",
-      "aria-label": "A token to ask about",
+      placeholder: "try a text, then Enter",
+      "aria-label": "A token or a text to ask about",
       spellcheck: "false",
       keydown: (event) => event.key === "Enter" && this.#askTyped(),
       input: () => this.clear(),
