@@ -27,16 +27,20 @@ class Everything(wb.Controller):
     """Uses each thing that a guest has, and notes what it is told."""
 
     def __init__(self):
-        self.done = 0
+        self.done, self.start = 0, None
 
     def step(self, seq):
         vocab, self.done = seq.vocab, self.done + 1
         upper, short = vocab.where(bytes.isupper), vocab.where(lambda token: len(token) == 1)
         state = seq.constraint_state
+        if self.done < 3:
+            self.start = seq.label()
         seq.variables.setdefault("log", []).append(
             [
                 [seq.tokens, seq.generated, seq.text, seq.generated_text, len(seq)],
                 [seq.rng.random(), int(seq.rng.integers(5, 99)), str(seq.rng.choice(["x", "y"]))],
+                [int(seq.rng.choice(4, p=[0.3, 0, 0.5, 0.2])) for _ in range(5)],
+                [seq.tokens_since(self.start), seq.text_since(self.start)],
                 [len(vocab), vocab[40].hex(), vocab.encode("é <s>"), vocab.special("<|end|>")],
                 [vocab.decode(seq.tokens), vocab.decode(seq.tokens, control=True)],
                 [sorted(vocab.eos_ids), list(upper & short), len(upper | short), 40 in upper],

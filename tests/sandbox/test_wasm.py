@@ -138,6 +138,10 @@ ROGUES = {
     "recursion": ("return self.step(seq)", {}, "RecursionError|trapped"),
     "no action": ("return 3", {}, "must return a Sample"),
     "missing name": ("wb.load('x')", {}, "the sandbox has no wb.load"),
+    "missing method": ("seq.effect(print)", {}, "the sandbox has no seq.effect; it has .*label"),
+    "missing draw": ("seq.rng.normal()", {}, "no seq.rng.normal; it has choice, integers, random"),
+    "bad chances": ("seq.rng.choice(2, p=[0.5, 0.6])", {}, "must sum to 1"),
+    "lost label": ("seq.text_since(wb.Label((), b'x'))", {}, "rewound past it"),
     "bad pattern": ("wb.Regex('(')", {}, "ConstraintError"),
     "grammar file": ("wb.Grammar('%import .secret.A\\nstart: A')", {}, "only from common"),
     "slow grammar": (

@@ -20,7 +20,7 @@ from .actions import (
 )
 from .errors import ConstraintError, InputError, WorkbenchError
 from .masks import Choices, Constraint, Grammar, Regex, Substring, TokenSet
-from .view import SequenceView
+from .view import Label, SequenceView
 from .vocabulary import Vocabulary
 
 __all__ = [
@@ -33,6 +33,7 @@ __all__ = [
     "Grammar",
     "Greedy",
     "InputError",
+    "Label",
     "MinP",
     "Regex",
     "Sample",

@@ -1,8 +1,10 @@
 """What a guest's `step` is given."""
 
+import bisect
+import itertools
 import json
 from collections.abc import Iterator, MutableMapping, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, NoReturn, Self
 
 from wit_world.imports import sequence, variables
 
@@ -65,6 +67,11 @@ class Variables(MutableMapping[str, Any]):
                 variables.set(name, now)
 
 
+def _missing(called: str, owner: object, name: str) -> NoReturn:
+    known = ", ".join(one for one in dir(owner) if not one.startswith("_"))
+    raise AttributeError(f"the sandbox has no {called}.{name}; it has {known}")
+
+
 class Random:
     """The part of NumPy's generator that a guest has. The numbers are the native ones."""
 
@@ -77,9 +84,17 @@ class Random:
             raise ValueError("low >= high, or they do not fit 64 bits")
         return int(sequence.integer(low, high))
 
-    def choice(self, options: Sequence[Any] | int) -> Any:
+    def choice(self, options: Sequence[Any] | int, *, p: Sequence[float] | None = None) -> Any:
         options = range(options) if isinstance(options, int) else options
-        return options[self.integers(len(options))]
+        if p is None:
+            return options[self.integers(len(options))]
+        sums = list(itertools.accumulate(p))
+        if len(p) != len(options) or min(p, default=-1) < 0 or not abs(sums[-1] - 1) < 1.5e-8:
+            raise ValueError("p must have a probability for each option, and they must sum to 1")
+        return options[bisect.bisect_right([part / sums[-1] for part in sums], self.random())]
+
+    def __getattr__(self, name: str) -> NoReturn:
+        _missing("seq.rng", self, name)
 
 
 class ConstraintState:
@@ -88,6 +103,11 @@ class ConstraintState:
 
     def allows(self, token: int) -> bool:
         return bool(sequence.allows(natural("a token id", token)))
+
+
+class Label(NamedTuple):
+    tokens: tuple[int, ...]
+    data: bytes
 
 
 class SequenceView:
@@ -121,6 +141,27 @@ class SequenceView:
     def annotate(self, **values: float | str) -> None:
         for name, value in values.items():
             sequence.annotate(name, _as_json(name, value))
+
+    def label(self) -> Label:
+        return Label(tuple(self._tokens), self.vocab._join(self._tokens))
+
+    def text_since(self, label: Label) -> str:
+        return self._data_since(label).decode(errors="replace")
+
+    def tokens_since(self, label: Label) -> list[int]:
+        self._data_since(label)
+        pairs = zip(self._tokens, label.tokens, strict=False)
+        kept = itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)
+        return self._tokens[len(list(kept)) :]
+
+    def _data_since(self, label: Label) -> bytes:
+        data = self.vocab._join(self._tokens)
+        if not data.startswith(checked("a label", label, Label).data):
+            raise InputError("the label is of another sequence, or this one was rewound past it")
+        return data[len(label.data) :]
+
+    def __getattr__(self, name: str) -> NoReturn:
+        _missing("seq", self, name)
 
     def __len__(self) -> int:
         return len(self._tokens)

@@ -50,8 +50,10 @@ class Vocabulary:
         return int(ask(tokenizer.special, checked("a name", name, str)))
 
     def decode(self, tokens: Iterable[int], *, control: bool = False) -> str:
-        pieces = (self[token] for token in tokens if control or token not in self.control_ids)
-        return b"".join(pieces).decode(errors="replace")
+        return self._join(tokens, control=control).decode(errors="replace")
+
+    def _join(self, tokens: Iterable[int], *, control: bool = False) -> bytes:
+        return b"".join(self[token] for token in tokens if control or token not in self.control_ids)
 
     def only(self, tokens: Iterable[int]) -> TokenSet:
         return self._set_of(map(self._checked, tokens), None)
