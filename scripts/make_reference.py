@@ -16,6 +16,7 @@ import traitlets
 
 import controllers
 import workbench as wb
+from workbench.control.program import Program
 
 PAGE = Path(__file__).parent.parent / "docs" / "reference.md"
 HEAD = """# Reference
@@ -108,6 +109,11 @@ def summary(value: Any) -> str:
     return " ".join(re.split(r"\n\s*\n", text)[0].split())
 
 
+def own_members(kind: type) -> dict[str, Any]:
+    """With those of a `Program`, which has no row of its own."""
+    return {**vars(kind), **(vars(Program) if Program in kind.__bases__ else {})}
+
+
 def members(kind: type) -> Iterator[str]:
     """Those that it defines itself. A constructor's parameters are not listed again."""
     if issubclass(kind, enum.Enum):
@@ -116,7 +122,7 @@ def members(kind: type) -> Iterator[str]:
     fields = list(inspect.get_annotations(kind))
     shown = {name: name for name in fields if kind.__name__ in GIVEN}
     shown |= {name: name for name in ATTRIBUTES.get(kind.__name__, "").split()}
-    for name, member in vars(kind).items():
+    for name, member in own_members(kind).items():
         if isinstance(member, property | cached_property | traitlets.TraitType):
             shown[name] = name
         elif inspect.isroutine(member) and name not in fields and not name.startswith("_"):

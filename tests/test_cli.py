@@ -69,3 +69,10 @@ def test_view_refuses_a_file_that_is_no_run_and_keeps_the_one_that_is(tmp_path, 
     (copy := tmp_path / "a.run").write_bytes(SAVED.read_bytes())
     assert cli.main(["view", str(copy), "-o", str(copy)]) == 2
     assert copy.read_bytes() == SAVED.read_bytes()
+
+
+def test_the_version_is_the_projects(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        cli.main(["--version"])
+    project = (Path(__file__).parent.parent / "pyproject.toml").read_text()
+    assert f'version = "{capsys.readouterr().out.strip()}"' in project

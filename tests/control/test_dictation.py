@@ -61,9 +61,12 @@ def test_a_run_with_a_text_can_be_saved_and_branched_after_it(tmp_path):
     ("actions", "options", "message"),
     [
         ([wb.Splice("c")], {}, "after 'a', the run forces 'c'"),
-        ([wb.Splice("b", backtrack=1)], {}, "after 'a', the program takes tokens back"),
-        ([wb.Fork(2)], {}, "after 'a', the branch ends or forks"),
-        ([], {"max_tokens": 2}, "after 'ab', the branch ends"),
+        ([wb.Splice("b", backtrack=1)], {}, "after 'a', the run takes tokens back"),
+        ([wb.Fork(2)], {}, "after 'a', the branch forks"),
+        ([wb.Stop()], {}, "after 'a', a stop rule or the program ends the branch"),
+        ([], {"stop": "ab"}, "after 'ab', a stop rule"),
+        ([], {"max_tokens": 2}, "after 'ab', max_tokens is reached"),
+        ([], {"constraint": wb.Regex("[ab]{2}")}, "after 'ab', the constraint allows nothing more"),
         ([], {"constraint": wb.Regex("[ab]{2}[ab]+")}, "after 'ab', the constraint refuses 'd': "),
         ([], {}, "after 'abd', the model gives 'e' no probability"),
     ],
@@ -74,3 +77,29 @@ def test_a_text_that_cannot_be_written_says_where_and_why(actions, options, mess
     with pytest.raises(wb.InputError, match=message):
         run.branch(1, "abde")
     assert lm.last_run is run
+
+
+def test_attach_can_make_room_for_a_longer_text():
+    lm = tiny.uniform()
+    run = lm.generate("a", max_tokens=2, seed=0)
+    assert run.attach(lm, max_tokens=4).branch(1, "dcba").text == "dcba"
+
+
+def test_a_healed_runs_text_starts_with_the_tail():
+    lm = tiny.uniform(["a", "b", "ab", "c"])
+    run = lm.generate("ca", heal=True, max_tokens=4, seed=0)
+    assert run.branch(first_draw(run), "abc").text.startswith("bc")
+    with pytest.raises(wb.InputError, match=r"healing mask leaves out 'b': .* write 'a' again"):
+        run.branch(first_draw(run), "bc")
+
+
+def test_a_character_is_its_ordinary_token_and_not_its_fallback_byte():
+    tokenizer = tiny.sentencepiece_tokenizer()
+    lm = tiny.quiet_lm(tiny.tiny_model(vocab_size=len(tokenizer)), tokenizer)
+    single = tiny.controller(lambda seq: wb.Sample(seq.vocab.where(lambda data: len(data) == 1)))
+    run = lm.run(single, "the", max_tokens=6, seed=0)
+    at, ordinary = first_draw(run), tokenizer.convert_tokens_to_ids(list("▁the▁a"))
+    assert run.branch(at, " the a").outputs[0].tokens == ordinary
+    for character, token in zip(" the a", ordinary, strict=True):
+        assert run.why(at, character).token == token
+        assert run.branch(at, character).outputs[0].tokens[0] == token

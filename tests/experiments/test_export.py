@@ -146,7 +146,7 @@ def test_a_column_has_the_decimals_that_its_narrowest_interval_needs():
 def test_results_export_the_metrics_that_are_asked_for():
     results = toys.sweep()
     assert results.to_latex() == to_latex(results.summary())
-    assert results.to_latex(None, "tokens") == to_latex(results.summary("tokens"))
+    assert results.to_latex(metrics="tokens") == to_latex(results.summary("tokens"))
     both = results.summary("logprob", "tokens", confidence=0.8)
     assert results.to_latex(metrics=["logprob", "tokens"], confidence=0.8) == to_latex(both)
 

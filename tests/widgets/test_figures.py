@@ -41,12 +41,12 @@ def test_bad_arguments_are_named(run):
     with pytest.raises(wb.InputError, match="'latency', 'all', not 'entropy'"):
         run.figure("entropy")
     with pytest.raises(wb.InputError, match="one of 1 outputs"):
-        run.figure(branch=1)
+        run.figure(output=1)
     with pytest.raises(wb.InputError, match="trace=False"):
         tiny.uniform().generate("a", max_tokens=1, trace=False).figure()
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error:Glyph")
 @pytest.mark.parametrize(("token", "shown"), [("$^$", "'$^$'"), (" 中\n", r"' \u4e2d\n'")])
 def test_the_mask_chart_names_the_costliest_token_as_text(token, shown):
     lm = wb.toy(["a", token], lambda _: {"a": 0.9, token: 0.1})

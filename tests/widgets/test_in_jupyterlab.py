@@ -146,7 +146,7 @@ def test_asking_why_and_branching(notebook):
     notebook.page.keyboard.press("Enter")
     expect(answer).to_contain_text("is 3 tokens. Of the first: Greedy() removed ' b'")
     press(view, "branch from here")
-    expect(answer).to_contain_text("cannot go on with that text: after ' b', the branch ends")
+    expect(answer).to_contain_text("cannot go on with that text: after ' b', max_tokens is reached")
 
     view.locator('.wb-tree [data-node="1"]').click()
     view.locator(".wb-try input").fill(" b b")

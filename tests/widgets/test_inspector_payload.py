@@ -228,3 +228,11 @@ def test_a_token_that_two_runs_drew_under_different_masks_keeps_both_its_stories
     widget.selected = 2
     rows = ask(widget, kind="detail", node=widget._place["node"])["answer"]["candidates"]
     assert [row["label"] for row in rows if row["fate"] == "masked"] == ["c"]
+
+
+def test_a_text_can_be_branched_with_where_a_controller_masks_only_its_first_token():
+    lm = tiny.uniform(["a", "b", "ab"])
+    short = tiny.controller(lambda seq: wb.Sample(seq.vocab.only([0, 1])))
+    widget = lm.run(short, "a", max_tokens=4, seed=0).inspect()
+    assert ask(widget, kind="why", node=1, token="aba")["answer"]["canBranch"]
+    assert not ask(widget, kind="why", node=1, token="ab")["answer"]["canBranch"]

@@ -4,6 +4,7 @@ import argparse
 import sys
 import traceback
 from collections.abc import Sequence
+from importlib.metadata import version
 
 from workbench.cli import build, lab, sweep, view
 from workbench.errors import WorkbenchError, WorkbenchWarning
@@ -13,6 +14,7 @@ _UNUSABLE, _INTERRUPTED = 2, 130
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="workbench", description="Steer language models.")
+    parser.add_argument("--version", action="version", version=version("controller-workbench"))
     commands = parser.add_subparsers(required=True, metavar="command")
     for module in (lab, view, sweep, build):
         name, summary = module.__name__.rpartition(".")[2], module.__doc__

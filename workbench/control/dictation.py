@@ -1,14 +1,22 @@
 """The text that a run is branched with, where it takes more than one token."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from workbench.errors import InputError
 from workbench.sampling.prediction import Prediction
+from workbench.sampling.stopping import FinishReason
 from workbench.text.decoder import to_bytes, to_label
 from workbench.text.token_set import Mask
 from workbench.text.vocabulary import Vocabulary
-from workbench.trace.records import TokenRecord
+from workbench.trace.records import BranchPath, TokenRecord
+
+_ENDINGS: dict[FinishReason | None, str] = {
+    FinishReason.LENGTH: "max_tokens is reached; run.attach(lm, ..., max_tokens=) can raise it",
+    FinishReason.STOP: "a stop rule or the program ends the branch",
+    FinishReason.COMPLETE: "the constraint allows nothing more",
+    FinishReason.CONTEXT_FULL: "the context is full",
+}
 
 
 class Dictation:
@@ -22,8 +30,7 @@ class Dictation:
         """Those that could come next: the tokenizer's own choice, then the longest first."""
         yield vocab.encode(self.rest)[0]
         for length in range(min(len(self.rest), vocab._longest_token), 0, -1):
-            start = self.rest[:length]
-            yield from (token for token in vocab.starting_with(start) if vocab[token] == start)
+            yield from vocab._spellings(self.rest[:length])
 
     def choose(self, vocab: Vocabulary, model: Prediction, mask: Mask | None) -> int | None:
         allowed = (token for token in self.tokens(vocab) if mask is None or mask[token])
@@ -32,10 +39,16 @@ class Dictation:
     def hear(self, record: TokenRecord) -> None:
         """Take the branch's next token off the text."""
         if record.position != self._position:
-            raise self.refusal("the program takes tokens back")
+            raise self.refusal("the run takes tokens back, to rewind, heal or cut a stop string")
         if not (self.rest.startswith(record.data) or record.data.startswith(self.rest)):
             raise self.refusal(f"the run forces {record.text!r}")
         self.rest, self._position = self.rest[len(record.data) :], self._position + 1
+
+    def unfinished(self, finishes: Mapping[BranchPath, FinishReason | None]) -> InputError:
+        """The error for a run that ended first, given how each of its branches did."""
+        if self.branch not in finishes:
+            return self.refusal("the branch forks")
+        return self.refusal(_ENDINGS.get(finishes[self.branch], "the branch ends"))
 
     def refusal(self, reason: str) -> InputError:
         written = to_label(self._text[: len(self._text) - len(self.rest)])

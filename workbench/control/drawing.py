@@ -214,7 +214,9 @@ class Drawing:
             return f"the model gives {name} no probability"
         if self.gate and refusing.source == MaskSource.CONSTRAINT:
             return f"the constraint refuses {name}: {self.gate.refusal(token)}"
-        return f"the {refusing.source} mask, {refusing.description}, leaves out {name}"
+        if refusing.source == MaskSource.CONTROLLER:
+            return f"the controller's mask, {refusing.description}, leaves out {name}"
+        return f"the {refusing.source} mask leaves out {name}: {refusing.description}"
 
 
 def _intersection(masks: Sequence[NamedMask]) -> Mask | None:

@@ -127,7 +127,7 @@ class Driver:
         if tape.failure:
             raise tape.failure
         if ended:
-            tape.check_ended()
+            tape.check_ended({branch.path: branch.finish for branch in self.shared.branches})
 
     def _submit(self, calls: list[ModelCall[Any]]) -> None:
         self._in_round = bool(calls)

@@ -78,13 +78,13 @@ class Replays:
         )
         return Driver(self.lm.engine, self._job, tape=tape, replayer=self)
 
-    def branch(self, run: Run, at: TokenRecord, token: int | str) -> Run:
-        if token is None:
-            raise InputError("branch needs the token to go on with: an id, or its text")
-        if not isinstance(token, str):
-            token = check_integer("a token that is not text", token, minimum=0)
-        known = at.candidates.find(token) if at.candidates and at.option is None else None
-        driver = self.driver(run, at, known.token if known else token)
+    def branch(self, run: Run, at: TokenRecord, content: int | str) -> Run:
+        if content is None:
+            raise InputError("branch needs the token to go on with: an id, or a text")
+        if not isinstance(content, str):
+            content = check_integer("a token that is not text", content, minimum=0)
+        known = at.candidates.find(content) if at.candidates and at.option is None else None
+        driver = self.driver(run, at, known.token if known else content)
         driver.origin = run
         branched: Run = self.lm._drive(driver)
         return branched

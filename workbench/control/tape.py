@@ -9,7 +9,7 @@ each other only by reading `seq.variables`. A script sees all the sequences that
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
 import numpy as np
@@ -17,6 +17,7 @@ import numpy as np
 from workbench.control.dictation import Dictation
 from workbench.errors import InputError, ReplayError
 from workbench.sampling.funnel import Funnel
+from workbench.sampling.stopping import FinishReason
 from workbench.trace.records import BranchPath, Effect, TokenKind, TokenRecord
 from workbench.trace.revisit import Draw
 from workbench.trace.run import Run
@@ -86,12 +87,12 @@ class Tape:
         own = self.dictation
         return own if own and own.rest and own.branch == path else None
 
-    def check_ended(self) -> None:
+    def check_ended(self, finishes: Mapping[BranchPath, FinishReason | None]) -> None:
         """The replay has ended, so it must have made its change."""
         if self.target and not self.arrived:
             self.diverge(self.target, "it ended before that")
         if self.dictation and self.dictation.rest:
-            self.fail(self.dictation.refusal("the branch ends or forks"))
+            self.fail(self.dictation.unfinished(finishes))
 
     def _is_exposed(self, path: BranchPath) -> bool:
         return any(path[: length + 1] in self._exposed for length in range(len(path)))

@@ -186,7 +186,7 @@ class Results:
         to_csv(self.table, path)
 
     def to_latex(
-        self, path: FilePath | None = None, metrics: str | Sequence[str] = (), **options: Any
+        self, path: FilePath | None = None, *, metrics: str | Sequence[str] = (), **options: Any
     ) -> str:
         """The `summary` of `metrics` as a LaTeX table, also written to `path` if there is one."""
         names = metrics if isinstance(metrics, list | tuple) else [metrics]

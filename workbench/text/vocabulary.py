@@ -248,6 +248,11 @@ class Vocabulary:
         last = bisect.bisect_right(self._sorted_tokens, prefix, key=head)
         return [token for _, token in self._sorted_tokens[first:last]]
 
+    def _spellings(self, data: bytes) -> list[int]:
+        """The text tokens with these bytes. With byte fallback, `encode`'s comes first."""
+        found = [token for token in self.starting_with(data) if self._bytes[token] == data]
+        return sorted(found, key=lambda token: [token] != self.encode(data))
+
     @cached_property
     def _longest_token(self) -> int:
         """The most bytes that one token adds to the text."""

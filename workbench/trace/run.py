@@ -26,7 +26,7 @@ class Replayer(Protocol):
     def lm(self) -> Any:
         """The LM, or None if it has been dropped."""
 
-    def branch(self, run: "Run", at: TokenRecord, token: int | str) -> "Run": ...
+    def branch(self, run: "Run", at: TokenRecord, content: int | str) -> "Run": ...
 
     def revisit(self, run: "Run", at: TokenRecord) -> Draw: ...
 
@@ -138,13 +138,13 @@ class Run:
             candidate = next(one for one in record.candidates or () if one.token == wanted)
         return Verdicts(self.records).of(record, candidate)
 
-    def branch(self, at: int | TokenRecord, token: int | str) -> "Run":
-        """A new run that is this one up to a record, has `token` in its place, and goes on.
+    def branch(self, at: int | TokenRecord, content: int | str) -> "Run":
+        """A new run that is this one up to a record, has `content` in its place, and goes on.
 
-        `token` is an id, or a text of any length; where a `select` began, one of its options.
+        That is a token id, or a text of any length; where a `select` began, one of its options.
         """
         record = self.record(at)
-        return self._working_replayer().branch(self, record, token)
+        return self._working_replayer().branch(self, record, content)
 
     def revisit(self, at: int | TokenRecord) -> Draw:
         """The whole distribution, the mask and the stages of a record's draw, from a replay."""
@@ -174,7 +174,7 @@ class Run:
         """Give a loaded run what a replay needs, and return it.
 
         That is its model, its controller or script, and any option that holds code of your own.
-        If the prompt had images, pass them as `images=[...]`.
+        If the prompt had images, pass them as `images=[...]`. Options hold for all later replays.
         """
         if not hasattr(lm, "_replayer_for"):
             raise InputError(f"lm must be a model from wb.load or wb.toy, not {lm!r:.80}")
@@ -195,9 +195,9 @@ class Run:
         """The inspector, as a widget to keep or to put in a box."""
         return display.views().Inspector(self, **options)
 
-    def figure(self, chart: str = "all", *, branch: int = 0) -> "Figure":
+    def figure(self, chart: str = "all", *, output: int = 0) -> "Figure":
         """A chart of an output by step, for a paper: "logprob", "mask", "latency" or "all"."""
-        made: Figure = display.views().figure(self, chart, branch)
+        made: Figure = display.views().figure(self, chart, output)
         return made
 
     def to_html(self, path: FilePath) -> None:

@@ -48,19 +48,21 @@ def named_token(vocab: Vocabulary, text: str) -> int | None:
     for control in sorted({*vocab.control_ids, *vocab.eos_ids}):
         if to_label(vocab[control]) == text:
             return control
-    starting = vocab.starting_with(text.encode(errors="replace")) if text else []
-    return starting[0] if starting and to_label(vocab[starting[0]]) == text else None
+    found = vocab._spellings(text.encode(errors="replace"))
+    return found[0] if found and to_label(vocab[found[0]]) == text else None
 
 
 def one_token(vocab: Vocabulary, token: int | str) -> int:
     """An id, checked; or `named_token`, which must find one."""
     if not isinstance(token, str):
         return vocab._check([token])[0]
+    if not token:
+        raise InputError("the text is empty")
     if (found := named_token(vocab, token)) is not None:
         return found
     pieces = [to_label(vocab[piece]) for piece in vocab.encode(token)]
-    spelt = f": {', '.join(map(repr, pieces[:8]))}; give the first" if pieces else ""
-    raise InputError(f"{token!r:.80} is not one token but {len(pieces)}{spelt}")
+    spelt = ", ".join(map(repr, pieces[:8]))
+    raise InputError(f"{token!r:.80} is not one token but {len(pieces)}: {spelt}; give the first")
 
 
 def not_drawn(record: TokenRecord) -> str:

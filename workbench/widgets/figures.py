@@ -137,13 +137,13 @@ def _legend(axes: Axes, *others: Axes) -> None:
 _CHARTS = {"logprob": _logprob, "mask": _mask, "latency": _latency}
 
 
-def figure(run: Run, chart: str, branch: int) -> Figure:
+def figure(run: Run, chart: str, output: int) -> Figure:
     check_choice("chart", chart, [*_CHARTS, "all"])
     if not run.step_records:
         raise InputError("the run has no steps to chart" + ": trace=False" * (not run.traced))
-    if check_integer("branch", branch, minimum=0) >= len(run.outputs):
-        raise InputError(f"branch must be the index of one of {len(run.outputs)} outputs")
-    tokens = _Tokens(run.path(run.outputs[branch].last_record))
+    if check_integer("output", output, minimum=0) >= len(run.outputs):
+        raise InputError(f"output must be the index of one of {len(run.outputs)} outputs")
+    tokens = _Tokens(run.path(run.outputs[output].last_record))
     names = list(_CHARTS) if chart == "all" else [chart]
     made = NotebookFigure(figsize=(6.5, 0.5 + 1.8 * len(names)), layout="constrained")
     rows = made.subplots(len(names), sharex=True, squeeze=False)[:, 0]

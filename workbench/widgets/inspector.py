@@ -72,11 +72,11 @@ class Inspector(RunWidget):
         with self._lock:
             return None if self.selected is None else self.run.records[self.selected]
 
-    def branch(self, token: int | str) -> Run:
+    def branch(self, content: int | str) -> Run:
         """Branch the run at the selected record, and add the new run to the tree."""
         if (record := self.record) is None:
             raise InputError("select a token first")
-        return self._branch(self.run, record, token)
+        return self._branch(self.run, record, content)
 
     def _branch(self, run: Run, record: TokenRecord, token: int | str) -> Run:
         branched = run.branch(record, token)

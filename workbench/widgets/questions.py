@@ -1,7 +1,7 @@
 """What the browser can ask about a loom. Each answer is JSON."""
 
 from workbench.errors import InputError
-from workbench.trace.records import TokenKind, TokenRecord
+from workbench.trace.records import MaskSource, TokenKind, TokenRecord
 from workbench.trace.summary import printable
 from workbench.trace.verdict import Verdict
 from workbench.widgets.details import Details
@@ -43,7 +43,9 @@ class Answers:
             remark = printable(f"{token!r:.60} is {len(tokens)} tokens. Of the first: ")
             reply["sentence"] = remark + reply["sentence"]
             if (text := vocab.decode(tokens)).encode() == vocab._join(tokens):  # whole characters
-                reply |= {"token": text, "canBranch": verdict.can_branch}
+                # A controller that masks the first token may still allow a shorter one.
+                may_split = verdict.removed_by == MaskSource.CONTROLLER
+                reply |= {"token": text, "canBranch": verdict.can_branch or may_split}
         return reply
 
     def kv(self, run: int) -> Json:

@@ -21,8 +21,8 @@ def named_tokens(vocab: Vocabulary, query: str) -> list[int]:
     An InputError says that there are none.
     """
     data = query_bytes(query)
-    if exact := [token for token, own in enumerate(vocab) if own == data]:
-        return exact[-1:]  # with byte fallback, the ordinary token comes after the byte's
+    if exact := vocab._spellings(data) or [i for i, own in enumerate(vocab) if own == data]:
+        return exact[:1]
     if re.fullmatch("#[0-9]{1,9}", query):
         return vocab._check([int(query[1:])])
     return vocab.encode(data)

@@ -13,7 +13,7 @@ export class Questions {
     this.answer = html("div", { class: "wb-answer", role: "status" });
     this.input = html("input", {
       class: "wb-input",
-      placeholder: "try a text, then Enter",
+      placeholder: `try a ${view.ask ? "text" : "token"}, then Enter`,
       "aria-label": "A token or a text to ask about",
       spellcheck: "false",
       keydown: (event) => event.key === "Enter" && this.#askTyped(),
