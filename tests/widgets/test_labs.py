@@ -1,6 +1,7 @@
 """The labs' kernel side, driven by the messages that a browser would send."""
 
 import collections
+import gc
 import itertools
 import json
 import math
@@ -99,6 +100,7 @@ class TestConstraintLab:
     def test_an_error_is_marked_in_the_source(self, kind, source, marked):
         lab = wb.ConstraintLab(VOCAB)
         send(lab, "kind", kind=kind)
+        gc.collect()  # or earlier widgets' finalizers may run at the bottom of the deep nesting
         error = send(lab, "source", kind=kind, source=source)["error"]
         assert (error["span"] and source[slice(*error["span"])]) == marked
         assert "\n" not in error["problem"]
