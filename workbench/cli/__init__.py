@@ -4,17 +4,17 @@ import argparse
 import sys
 import traceback
 from collections.abc import Sequence
-from importlib.metadata import version
 
 from workbench.cli import build, lab, sweep, view
 from workbench.errors import WorkbenchError, WorkbenchWarning
+from workbench.trace.environment import versions
 
 _UNUSABLE, _INTERRUPTED = 2, 130
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="workbench", description="Steer language models.")
-    parser.add_argument("--version", action="version", version=version("controller-workbench"))
+    parser.add_argument("--version", action="version", version=versions()["controller-workbench"])
     commands = parser.add_subparsers(required=True, metavar="command")
     for module in (lab, view, sweep, build):
         name, summary = module.__name__.rpartition(".")[2], module.__doc__
