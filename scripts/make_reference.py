@@ -67,6 +67,8 @@ ATTRIBUTES = {
     "Vocabulary": "eos_ids bos_id control_ids text_bytes",
 }
 """Those that a constructor sets."""
+INTERNAL = {"Run": "replayer"}
+"""Fields that only the workbench's own modules use."""
 
 
 def public_names() -> Iterator[tuple[str, Any]]:
@@ -119,7 +121,8 @@ def members(kind: type) -> Iterator[str]:
     if issubclass(kind, enum.Enum):
         yield from (f"`{member.value}`" for member in kind)
         return
-    fields = list(inspect.get_annotations(kind))
+    internal = INTERNAL.get(kind.__name__, "").split()
+    fields = [name for name in inspect.get_annotations(kind) if name not in internal]
     shown = {name: name for name in fields if kind.__name__ in GIVEN}
     shown |= {name: name for name in ATTRIBUTES.get(kind.__name__, "").split()}
     for name, member in own_members(kind).items():

@@ -88,7 +88,7 @@ from workbench.sampling.catalogue import (
     Watermark,
     stages_from_config,
 )
-from workbench.sampling.funnel import distribution
+from workbench.sampling.chain import distribution
 from workbench.sampling.stage import Stage, StageContext, StatefulStage
 from workbench.sampling.stopping import FinishReason
 from workbench.sandbox.limits import SandboxLimits

@@ -44,7 +44,7 @@ class LM:
 
     def __init__(self, engine: Engine, recipe: "Callable[[], LM] | None" = None) -> None:
         self.engine = engine
-        self._recipe = recipe
+        self.recipe = recipe
         """Makes the same model in another process."""
         self.vocab = engine.vocab
         self._dispatcher = Dispatcher()

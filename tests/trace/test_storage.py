@@ -57,7 +57,7 @@ def whole(run):
         return replace(record, candidates=list(record.candidates or ()))
 
     parts = {field.name: getattr(run, field.name) for field in fields(run)}
-    parts |= {"records": list(map(plain, run.records)), "_replayer": None}
+    parts |= {"records": list(map(plain, run.records)), "replayer": None}
     return repr(parts), repr([astuple(output) for output in run.outputs + run.pruned])
 
 

@@ -9,7 +9,7 @@ from typing import Any, Self
 from workbench.constraints.combined import BothMatcher, EitherMatcher, ThenMatcher
 from workbench.constraints.matcher import Matcher
 from workbench.constraints.processor import ConstraintProcessor
-from workbench.constraints.state import ConstraintState, serialised
+from workbench.constraints.state import ConstraintState, completed_by, require_complete, serialised
 from workbench.errors import ConstraintError, InputError
 from workbench.text.decoder import to_text
 from workbench.text.vocabulary import Vocabulary
@@ -55,12 +55,12 @@ class Constraint(ABC):
 
     def matches(self, text: str | bytes) -> bool:
         """Whether a whole text satisfies the constraint. No vocabulary is needed."""
-        return self.start(byte_vocabulary())._completed_by(text)
+        return completed_by(self.start(byte_vocabulary()), text)
 
     @serialised
     def parse(self, text: str | bytes) -> Any:
         """A JSON text's value, or a grammar's parse tree; for other constraints, the text."""
-        self.start(byte_vocabulary()).feed(text)._require_complete()
+        require_complete(self.start(byte_vocabulary()).feed(text))
         return self._value(text if isinstance(text, str) else to_text(text))
 
     def logits_processor(self, vocab: Vocabulary) -> ConstraintProcessor:

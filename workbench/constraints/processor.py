@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import torch
 
-from workbench.constraints.state import ConstraintState
+from workbench.constraints.state import ConstraintState, fault_of
 from workbench.errors import ConstraintError
 
 
@@ -42,9 +42,8 @@ class ConstraintProcessor:
         masked = scores.masked_fill(~allowed.to(scores.device), -math.inf)
         for state, best in zip(states, masked.amax(-1).tolist(), strict=True):
             if best == -math.inf and state is not None:
-                reason = (
-                    state._fault.reason if state._fault else "no token with a finite score fits"
-                )
+                fault = fault_of(state)
+                reason = fault.reason if fault else "no token with a finite score fits"
                 raise ConstraintError(f"the constraint met a dead end: {reason}")
         return masked
 

@@ -61,12 +61,6 @@ class ConstraintState:
         """What may come next: characters, or a grammar's terminals."""
         return self._matcher.expected(self._state)
 
-    @property
-    @serialised
-    def _fault(self) -> Fault | None:
-        """If a judge has refused the finished text: the offending part, and the reason."""
-        return self._matcher.fault(self._state)
-
     # These two run for every token, and the call that `serialised` adds would be a fifth of each.
 
     def mask(self) -> Mask:
@@ -95,7 +89,7 @@ class ConstraintState:
     def _after(self, token: int) -> "ConstraintState | None":
         matcher, vocab = self._matcher, self._matcher.vocab
         if type(token) is not int or not 0 <= token < len(vocab.text_bytes):
-            (token,) = vocab._check([token])
+            (token,) = vocab.table.check([token])
         if token in vocab.eos_ids:
             return ConstraintState(_Ended(vocab), ()) if self.complete else None
         data = vocab.text_bytes[token]
@@ -118,19 +112,6 @@ class ConstraintState:
         return type(self)(self._matcher, state)
 
     @serialised
-    def _completed_by(self, text: str | bytes) -> bool:
-        """Whether this text, coming next, would satisfy the constraint."""
-        state = self._matcher.feed(self._state, _as_bytes(text))
-        return state is not None and self._matcher.accepts(state)
-
-    @serialised
-    def _require_complete(self) -> None:
-        """Unless `complete`, raise a ConstraintError that says what is missing."""
-        if not self.complete:
-            situation = explanation.describe_situation(self._matcher, self._state)
-            raise ConstraintError(f"the text is not complete{situation}")
-
-    @serialised
     def next_bytes(self) -> bytes:
         """Each byte that may come next."""
         return self._matcher.next_bytes(self._state)
@@ -146,29 +127,9 @@ class ConstraintState:
         return forced_tokens(self._matcher, self._state)
 
     @serialised
-    def _tokens_after(self, prefix: bytes) -> list[int]:
-        """The tokens that are `prefix`, which the constraint does not see, and allowed text."""
-        node = self._matcher.trie.find(prefix)
-        if node is None:
-            return []
-        below = self._matcher.tokens_below(self._state, node)
-        return [*self._matcher.trie.tokens_at(node), *below]
-
-    @serialised
     def explain(self, token: int) -> Explanation:
         """Whether a token is allowed and, if not, at which byte it fails and what could come."""
-        return explanation.explain(self._matcher, self._state, self.vocab._check([token])[0])
-
-    @serialised
-    def _refusal(self, text: str | bytes | None) -> str | None:
-        """Why some text, or with None the end of the text, cannot come next. None if it can."""
-        matcher, state, problem = self._matcher, self._state, None
-        if text is None:
-            problem = None if self.complete else "the text is not complete"
-        else:
-            offset, state = explanation.first_refusal(matcher, state, data := _as_bytes(text))
-            problem = None if offset is None else explanation.describe_refusal(data, offset)
-        return problem and problem + explanation.describe_situation(matcher, state)
+        return explanation.explain(self._matcher, self._state, self.vocab.table.check([token])[0])
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -190,6 +151,52 @@ class ConstraintState:
         elif expected := self.expected:
             facts.append(f"expects {', '.join(expected[:8])}{', ...' * (len(expected) > 8)}")
         return f"<{type(self).__name__}: {'; '.join(facts)}>"
+
+
+# These are functions, since a method would be a part of the public API.
+
+
+@serialised
+def fault_of(at: ConstraintState) -> Fault | None:
+    """If a judge has refused the finished text: the offending part, and the reason."""
+    return at._matcher.fault(at._state)
+
+
+@serialised
+def completed_by(at: ConstraintState, text: str | bytes) -> bool:
+    """Whether this text, coming next, would satisfy the constraint."""
+    state = at._matcher.feed(at._state, _as_bytes(text))
+    return state is not None and at._matcher.accepts(state)
+
+
+@serialised
+def require_complete(at: ConstraintState) -> None:
+    """Unless `complete`, raise a ConstraintError that says what is missing."""
+    if not at.complete:
+        situation = explanation.describe_situation(at._matcher, at._state)
+        raise ConstraintError(f"the text is not complete{situation}")
+
+
+@serialised
+def tokens_after(at: ConstraintState, prefix: bytes) -> list[int]:
+    """The tokens that are `prefix`, which the constraint does not see, and allowed text."""
+    node = at._matcher.trie.find(prefix)
+    if node is None:
+        return []
+    below = at._matcher.tokens_below(at._state, node)
+    return [*at._matcher.trie.tokens_at(node), *below]
+
+
+@serialised
+def refusal_of(at: ConstraintState, text: str | bytes | None) -> str | None:
+    """Why some text, or with None the end of the text, cannot come next. None if it can."""
+    matcher, state, problem = at._matcher, at._state, None
+    if text is None:
+        problem = None if at.complete else "the text is not complete"
+    else:
+        offset, state = explanation.first_refusal(matcher, state, data := _as_bytes(text))
+        problem = None if offset is None else explanation.describe_refusal(data, offset)
+    return problem and problem + explanation.describe_situation(matcher, state)
 
 
 def _as_bytes(text: str | bytes) -> bytes:

@@ -116,8 +116,8 @@ _tries: WeakKeyDictionary[Vocabulary, TokenTrie] = WeakKeyDictionary()
 def token_trie(vocab: Vocabulary) -> TokenTrie:
     """The trie of a vocabulary. It is built once."""
     if vocab not in _tries:
-        ids = np.array([token for _, token in vocab._sorted_tokens], dtype=np.intp)
+        ids = np.array([token for _, token in vocab.table.sorted_tokens], dtype=np.intp)
         rank = np.full(len(vocab), len(ids), dtype=np.intp)
         rank[ids] = np.arange(len(ids))
-        _tries[vocab] = TokenTrie([data for data, _ in vocab._sorted_tokens], ids, rank)
+        _tries[vocab] = TokenTrie([data for data, _ in vocab.table.sorted_tokens], ids, rank)
     return _tries[vocab]

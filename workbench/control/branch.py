@@ -16,7 +16,7 @@ from workbench.control.tasks import Task
 from workbench.engine.engine import Engine
 from workbench.engine.tree import Key, Node
 from workbench.errors import ControllerError, InputError, LimitError
-from workbench.sampling.funnel import Memory
+from workbench.sampling.chain import StageStates
 from workbench.sampling.noise import address
 from workbench.sampling.stopping import FinishReason
 from workbench.text.decoder import to_text
@@ -66,7 +66,7 @@ class Branch:
         return Mark(len(self.tokens), len(self.data))
 
     @property
-    def memory(self) -> Memory:
+    def memory(self) -> StageStates:
         return self.links[-1].memory if self.links else ()
 
     @property
@@ -181,7 +181,7 @@ class Branch:
         return link
 
     def put(
-        self, token: int, kind: TokenKind, logprob: float, memory: Memory, *, kept: bool
+        self, token: int, kind: TokenKind, logprob: float, memory: StageStates, *, kept: bool
     ) -> TokenRecord | None:
         """Add a token whose logprob is known. One that is not `kept` only ends the text."""
         if not kept:

@@ -8,7 +8,7 @@ from workbench.sampling.prediction import Prediction
 from workbench.sampling.stopping import FinishReason
 from workbench.text.decoder import to_bytes, to_label
 from workbench.text.token_set import Mask
-from workbench.text.vocabulary import Vocabulary
+from workbench.text.vocabulary import Vocabulary, spellings
 from workbench.trace.records import BranchPath, TokenRecord
 
 _ENDINGS: dict[FinishReason | None, str] = {
@@ -29,8 +29,8 @@ class Dictation:
     def tokens(self, vocab: Vocabulary) -> Iterator[int]:
         """Those that could come next: the tokenizer's own choice, then the longest first."""
         yield vocab.encode(self.rest)[0]
-        for length in range(min(len(self.rest), vocab._longest_token), 0, -1):
-            yield from vocab._spellings(self.rest[:length])
+        for length in range(min(len(self.rest), vocab.table.longest_token), 0, -1):
+            yield from spellings(vocab, self.rest[:length])
 
     def choose(self, vocab: Vocabulary, model: Prediction, mask: Mask | None) -> int | None:
         allowed = (token for token in self.tokens(vocab) if mask is None or mask[token])

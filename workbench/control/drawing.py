@@ -17,14 +17,14 @@ from workbench.control.tape import Tape
 from workbench.control.tasks import ModelCall
 from workbench.errors import InputError
 from workbench.sampling import noise
-from workbench.sampling.funnel import Funnel, Memory
+from workbench.sampling.chain import SamplerChain, StageStates
 from workbench.sampling.prediction import Prediction
 from workbench.sampling.stage import Stage, StatefulStage, stage_name
 from workbench.text.decoder import to_label
 from workbench.text.token_set import Mask
+from workbench.trace.draw import Draw
 from workbench.trace.recorder import NamedMask, copy_draw, describe_draw
 from workbench.trace.records import MaskRecord, MaskSource, TokenKind, TokenRecord
-from workbench.trace.revisit import Draw
 from workbench.trace.verdict import named_token, one_token
 
 _PADDING = MaskRecord(MaskSource.PADDING, "the ids that are tokens")
@@ -77,14 +77,14 @@ class Drawing:
     def _masks(self, *, gated: bool = True) -> list[NamedMask]:
         with self.branch.shared.stopwatch.phase("mask"):
             masks = [self.mask] if self.mask else []
-            if (drawable := self.branch.vocab._drawable) is not None:
+            if (drawable := self.branch.vocab.table.drawable) is not None:
                 masks.append((_PADDING, drawable.mask))
             return masks + self.gate.masks() if self.gate and gated else masks
 
-    def _funnel(self, model: Prediction, masks: Sequence[NamedMask], key: int) -> Funnel:
+    def _funnel(self, model: Prediction, masks: Sequence[NamedMask], key: int) -> SamplerChain:
         branch = self.branch
         with branch.shared.stopwatch.phase("mask"):
-            funnel = Funnel(model, _intersection(masks))
+            funnel = SamplerChain(model, _intersection(masks))
         funnel.run(
             self.stages,
             tokens=branch.tokens,
@@ -116,7 +116,7 @@ class Drawing:
         return self._take(noise.draw(funnel.final.logits, key), funnel, masks, self.kind)
 
     def _take(
-        self, token: int, funnel: Funnel, masks: Sequence[NamedMask] | None, kind: TokenKind
+        self, token: int, funnel: SamplerChain, masks: Sequence[NamedMask] | None, kind: TokenKind
     ) -> Drawn:
         branch = self.branch
         memory = funnel.remember(token, branch.memory)
@@ -127,7 +127,7 @@ class Drawing:
         return drawn
 
     def _add(
-        self, token: int, kind: TokenKind, logprob: float, memory: Memory
+        self, token: int, kind: TokenKind, logprob: float, memory: StageStates
     ) -> tuple[Drawn, TokenRecord | None]:
         branch, usage = self.branch, self.branch.shared.usage
         kept = not self.ending(token)

@@ -240,12 +240,12 @@ class Driver:
     def _assemble(self, reason: FinishReason) -> Run:
         run = assemble(self.shared, self.job, self.roots[0].engine, reason)
         run.origin = self.origin
-        run._replayer = self._replayer if run.traced and not run.approximate else None
+        run.replayer = self._replayer if run.traced and not run.approximate else None
         return run
 
 
 def _name_of(job: Job, engine: Engine) -> str:
     """For the queues: the program, and the end of the prompt."""
-    text = to_text(engine.vocab._join(job.prompt.tokens[-_NAME_TOKENS:]))
+    text = to_text(engine.vocab.table.join(job.prompt.tokens[-_NAME_TOKENS:]))
     more = "…" if len(job.prompt.tokens) > _NAME_TOKENS else ""
     return f"{job.program_name or 'generate'}({more + text!r})"

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from workbench.constraints.constraint import Constraint
+from workbench.constraints.state import fault_of
 from workbench.control.branch import Branch
 from workbench.control.links import Guide, Mark
 from workbench.control.masking import Gate
@@ -59,7 +60,7 @@ class Guiding:
         state, retries = guide.state, self._retries_of(guide)
         banned = retries.banned_tokens(state.vocab, self._text(guide)) if retries.count else []
         # A refused number could take more digits, so only the model can say that it has ended.
-        refused = bool(state._fault) and not state.complete
+        refused = bool(fault_of(state)) and not state.complete
         may_give_up = refused and self._text(guide) not in retries.unfinished
         schedule = self._settings.mask_schedule
         shared, start = self._branch.shared, len(self._branch.data)
@@ -70,7 +71,7 @@ class Guiding:
 
     def retry(self, guide: Guide) -> bool:
         """At a dead end that a judge caused, go back to the offending value, if retries remain."""
-        branch, retries, fault = self._branch, self._retries_of(guide), guide.state._fault
+        branch, retries, fault = self._branch, self._retries_of(guide), fault_of(guide.state)
         if fault is None and not retries.count:
             return False
         start, text = guide.constraint.start(branch.vocab), self._text(guide)

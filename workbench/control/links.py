@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from workbench.constraints.constraint import Constraint
 from workbench.constraints.state import ConstraintState
 from workbench.engine.tree import Node
-from workbench.sampling.funnel import Memory
+from workbench.sampling.chain import StageStates
 from workbench.trace.records import TokenRecord
 
 
@@ -35,7 +35,7 @@ class Link:
     end: int
     """The length of the branch's bytes, up to and with this token."""
     record: TokenRecord | None
-    memory: Memory
+    memory: StageStates
     logprob: float = math.nan
     unscored: bool = False
     """Whether it was forced, and its logprob is still to come from a pass."""

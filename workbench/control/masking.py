@@ -8,6 +8,7 @@ from time import perf_counter
 import numpy as np
 
 from workbench.constraints.constraint import Constraint
+from workbench.constraints.state import refusal_of
 from workbench.control.links import Guide
 from workbench.control.options import MaskSchedule
 from workbench.control.shared import Shared
@@ -58,7 +59,7 @@ class Gate:
         return token not in self._banned and (self.open or self._state.allows(token))
 
     def refusal(self, token: int) -> str | None:
-        return self._state._refusal(self._state.vocab[token])
+        return refusal_of(self._state, self._state.vocab[token])
 
     def masks(self) -> list[NamedMask]:
         if self._future is not None:

@@ -10,11 +10,11 @@ import torch
 
 from workbench.constraints.state import ConstraintState
 from workbench.control.branch import Branch
-from workbench.sampling.funnel import Funnel
+from workbench.sampling.chain import SamplerChain
 from workbench.sampling.prediction import Prediction
 from workbench.sampling.stage import Stage
 from workbench.text.token_set import Mask
-from workbench.trace.revisit import Draw
+from workbench.trace.draw import Draw
 
 
 class Odds:
@@ -63,13 +63,13 @@ class Odds:
             return self._vocab.eos.mask
         if self._state is not None:
             return self._state.mask()
-        drawable = self._vocab._drawable
+        drawable = self._vocab.table.drawable
         return np.ones(len(self._vocab), dtype=np.bool_) if drawable is None else drawable.mask
 
     def allows(self, token: int) -> bool:
         """`mask[token]`, without making the mask."""
         if self._state is None or self._must_end or "mask" in vars(self):
-            return bool(self.mask[self._vocab._check([token])[0]])
+            return bool(self.mask[self._vocab.table.check([token])[0]])
         return self._state.allows(token)
 
     @cached_property
@@ -88,27 +88,27 @@ class Odds:
         return _logprobs(self._ordinary)
 
     @cached_property
-    def _ordinary(self) -> Funnel:
+    def _ordinary(self) -> SamplerChain:
         return self._funnel(self.mask)
 
     @cached_property
-    def _unconstrained(self) -> Funnel:
-        drawable = self._vocab._drawable
+    def _unconstrained(self) -> SamplerChain:
+        drawable = self._vocab.table.drawable
         return self._funnel(None if drawable is None else drawable.mask)
 
     @property
-    def _looked_at(self) -> Funnel:
+    def _looked_at(self) -> SamplerChain:
         """What the script chose its token from, which is what a stage with memory must be told."""
         return self._ordinary if "drawn" in vars(self) else self._unconstrained
 
-    def _funnel(self, mask: Mask | None) -> Funnel:
+    def _funnel(self, mask: Mask | None) -> SamplerChain:
         return replace(self._unmasked, mask=mask).funnel()
 
     def __repr__(self) -> str:
         return f"<Odds of {len(self._vocab):,} tokens>"
 
 
-def _logprobs(funnel: Funnel) -> torch.Tensor:
+def _logprobs(funnel: SamplerChain) -> torch.Tensor:
     if funnel.is_empty:
         return torch.full(funnel.model.logits.shape, -math.inf)
     return funnel.final.logprobs()

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from workbench.constraints.constraint import Constraint
+from workbench.constraints.state import tokens_after
 from workbench.control.branch import Branch
 from workbench.control.drawing import Drawing, Drawn
 from workbench.control.guiding import Guiding
@@ -33,7 +34,7 @@ class Passage:
     def open(cls, branch: Branch, settings: Settings, *, final: bool) -> "Passage":
         """A passage at the end of the branch. A `final` one is the whole of the branch's output."""
         branch.act()
-        branch.vocab._check(settings.stop.tokens)
+        branch.vocab.table.check(settings.stop.tokens)
         branch.marks.append(branch.here())
         for mark in branch.marks if final else branch.marks[-1:]:
             mark.constraint = settings.constraint
@@ -103,11 +104,11 @@ class Passage:
 
     def _healing_mask(self, tail: list[int]) -> NamedMask:
         vocab, constraint = self.branch.vocab, self.settings.constraint
-        rule = f"the next tokens must write {to_label(vocab._join(tail))!r} again"
+        rule = f"the next tokens must write {to_label(vocab.table.join(tail))!r} again"
         if constraint is None:
             allowed = healing.rewrites(vocab, tail)
         else:
-            longer = constraint.start(vocab)._tokens_after(vocab._join(tail))
+            longer = tokens_after(constraint.start(vocab), vocab.table.join(tail))
             allowed = vocab.only([tail[0], *longer])
             rule += ", and go on as the constraint allows"
         return MaskRecord(MaskSource.HEALING, rule), allowed.mask

@@ -12,8 +12,8 @@ from workbench.control.script import Script, check_program
 from workbench.control.tape import Tape
 from workbench.engine.engine import Engine
 from workbench.errors import InputError, ReplayError
+from workbench.trace.draw import Draw
 from workbench.trace.records import Effect, TokenRecord
-from workbench.trace.revisit import Draw
 from workbench.trace.run import Run
 from workbench.trace.unsaved import Unsaved
 from workbench.trace.verdict import not_drawn
@@ -55,7 +55,7 @@ class Replays:
                 raise InputError(
                     f"{name} holds code that a file cannot, {code.description}: pass {name}= again"
                 )
-        lm.engine.vocab._check(run.prompt.tokens)
+        lm.engine.vocab.table.check(run.prompt.tokens)
         return cls(lm, Job.of(prompt, program, {**given, "seed": run.seed}))
 
     @property

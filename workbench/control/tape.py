@@ -16,10 +16,10 @@ import numpy as np
 
 from workbench.control.dictation import Dictation
 from workbench.errors import InputError, ReplayError
-from workbench.sampling.funnel import Funnel
+from workbench.sampling.chain import SamplerChain
 from workbench.sampling.stopping import FinishReason
+from workbench.trace.draw import Draw
 from workbench.trace.records import BranchPath, Effect, TokenKind, TokenRecord
-from workbench.trace.revisit import Draw
 from workbench.trace.run import Run
 from workbench.trace.summary import branch_name
 
@@ -126,7 +126,7 @@ class Tape:
             self.diverge(old, "it made no choice there")
         self._records[record.branch].popleft()
 
-    def check_draw(self, old: TokenRecord, funnel: Funnel) -> None:
+    def check_draw(self, old: TokenRecord, funnel: SamplerChain) -> None:
         """Names and sizes of masks cannot tell that the model, or a stage's code, has changed."""
         drift, candidates = 0.0, list(old.candidates or ())
         for one in candidates:

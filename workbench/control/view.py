@@ -11,7 +11,7 @@ from workbench.control.branch import Branch
 from workbench.control.effects import effect
 from workbench.errors import InputError
 from workbench.text.decoder import to_text
-from workbench.text.vocabulary import Vocabulary
+from workbench.text.vocabulary import Vocabulary, sequence_text
 from workbench.trace.records import BranchPath
 from workbench.trace.summary import branch_name
 
@@ -51,7 +51,7 @@ class SequenceView:
     @property
     def text(self) -> str:
         """The whole text, the prompt's included. Control tokens add nothing to it."""
-        return self.vocab._sequence_text(self._branch.data)
+        return sequence_text(self.vocab, self._branch.data)
 
     @property
     def generated(self) -> list[int]:

@@ -20,7 +20,7 @@ from workbench.control.passage import Passage
 from workbench.engine.tree import Node
 from workbench.errors import ControllerError, InputError
 from workbench.sampling.bias import Bias, bias_stage
-from workbench.sampling.funnel import Funnel
+from workbench.sampling.chain import SamplerChain
 from workbench.sampling.prediction import Prediction
 from workbench.sampling.stage import StageContext, StatefulStage
 from workbench.sampling.stopping import FinishReason
@@ -95,7 +95,7 @@ class Writer(ControllerView):
         The same pass also looks after each of the tokens `ahead`. If they are then taken, those
         looks need no pass and no round.
         """
-        branch, guesses = self._begin(), self.vocab._check(ahead)
+        branch, guesses = self._begin(), self.vocab.table.check(ahead)
         if guesses or branch.tip not in self._predictions:
             with branch.writing():
                 self._predictions = await calls.predict_along(branch, guesses)
@@ -138,7 +138,7 @@ class Writer(ControllerView):
     def take(self, token: int) -> None:
         """Go on with a token of the script's own choosing. It is recorded as forced."""
         branch, odds = self._begin(), self._looked()
-        (token,), guide, searched = self.vocab._check([token]), self._guide, len(branch.data)
+        (token,), guide, searched = self.vocab.table.check([token]), self._guide, len(branch.data)
         if not odds.allows(token):
             why = guide.state.explain(token) if guide and not self._is_full else "there is no room"
             raise InputError(f"the writer cannot take token {token}: {why}")
@@ -149,7 +149,7 @@ class Writer(ControllerView):
         if record:
             with branch.shared.stopwatch.phase("recording"):
                 masks = [(_CONSTRAINT, odds.mask)] if guide and "mask" in vars(odds) else None
-                funnel = Funnel(odds._prediction, odds.mask if masks else None)
+                funnel = SamplerChain(odds._prediction, odds.mask if masks else None)
                 describe_draw(record, funnel, masks, self.vocab)
             if guide:
                 guide.describe(record, searched)
@@ -157,7 +157,7 @@ class Writer(ControllerView):
 
     def spread(self, tokens: Iterable[int]) -> list[Self]:
         """Take each token in a writer of its own. The first is this one, and the rest are forks."""
-        chosen = self.vocab._check(tokens)
+        chosen = self.vocab.table.check(tokens)
         writers = [self, *self.fork(len(chosen) - 1)] if chosen else []
         for writer, token in zip(writers, chosen, strict=True):
             writer.take(token)

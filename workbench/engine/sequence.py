@@ -12,7 +12,7 @@ from workbench.engine.tree import Key, Shifted
 from workbench.errors import InputError
 from workbench.text.images import ImagePiece
 from workbench.text.prompt import EncodedPrompt, first_token
-from workbench.text.vocabulary import Tokens
+from workbench.text.vocabulary import Tokens, sequence_text
 
 
 class Sequence:
@@ -36,7 +36,7 @@ class Sequence:
     def text(self) -> str:
         """The whole text. Control tokens add nothing to it."""
         vocab = self._engine.vocab
-        return vocab._sequence_text(vocab._join(self.tokens))
+        return sequence_text(vocab, vocab.table.join(self.tokens))
 
     @property
     def approximate(self) -> bool:

@@ -88,9 +88,9 @@ class Results:
             error = self.table["error"][row]
             why = error if isinstance(error, str) else "its file is gone from the folder"
             raise InputError(f"row {row} has no run: {why}")
-        if self._plan and run.traced and run._replayer is None:
+        if self._plan and run.traced and run.replayer is None:
             lm = self._plan.models[self._outline.place(cell).model]
-            run._replayer = Replays(lm, self._plan.planned(cell).job())
+            run.replayer = Replays(lm, self._plan.planned(cell).job())
         return run
 
     def _cell(self, model: str, strategy: str, prompt: int, seed: int) -> int:

@@ -162,7 +162,7 @@ def _follow(path: _Path, model: Prediction, width: int, tally: _Tally) -> list[_
         # With nothing else allowed, masking ends without asking the model.
         log_end = 0.0 if not state.can_continue else log_eos - log_kept if mask.any() else -np.inf
         if log_end > -np.inf:
-            text = to_text(vocab._join(path.tokens))
+            text = to_text(vocab.table.join(path.tokens))
             tally.end(text, path.log_p + log_eos, path.log_q + log_end)
         if not state.can_continue:
             return []

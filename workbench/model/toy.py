@@ -56,7 +56,7 @@ class ToyRunner(TokenRunner):
 
     def forward(self, batch: Batch) -> Forward:
         texts = [
-            to_text(self._vocab._join(path[: position + 1].tolist()))
+            to_text(self._vocab.table.join(path[: position + 1].tolist()))
             for path, positions in self._paths(batch)
             for position in positions
         ]

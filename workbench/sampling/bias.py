@@ -23,7 +23,7 @@ Biased = int | str | tuple[int, ...]
 def bias_stage(amounts: Bias, vocab: Vocabulary) -> Stage:
     """A stage that adds a number to each logit: all of them in an array, or some in a dict."""
     offsets = np.zeros(len(vocab), dtype=np.float32)
-    tokens = vocab._check(list(amounts)) if isinstance(amounts, Mapping) else slice(None)
+    tokens = vocab.table.check(list(amounts)) if isinstance(amounts, Mapping) else slice(None)
     values = list(amounts.values()) if isinstance(amounts, Mapping) else amounts
     try:
         row = torch.as_tensor(values, dtype=torch.float32).numpy(force=True)

@@ -200,7 +200,7 @@ def _count_after_ids(tokens: list[int], ids: list[int]) -> int:
 
 
 def _count_after_texts(tokens: list[int], texts: list[bytes], vocab: Vocabulary) -> int:
-    data = vocab._join(tokens)
+    data = vocab.table.join(tokens)
     ends = [start + len(text) for text in texts if (start := data.rfind(text)) >= 0]
     bytes_after = len(data) - max(ends, default=0)
     for count, token in enumerate(reversed(tokens)):

@@ -21,7 +21,7 @@ def open_tail(vocab: Vocabulary, tokens: Sequence[int]) -> list[int]:
     for index in range(len(tokens) - 1, 0, -1):
         piece = vocab.text_bytes[tokens[index]]
         data = piece + data
-        if not piece or len(data) >= vocab._longest_token:
+        if not piece or len(data) >= vocab.table.longest_token:
             break
         if any(vocab.text_bytes[token] != data for token in vocab.starting_with(data)):
             tail = list(tokens[index:])
@@ -30,7 +30,7 @@ def open_tail(vocab: Vocabulary, tokens: Sequence[int]) -> list[int]:
 
 def rewrites(vocab: Vocabulary, tail: Sequence[int]) -> TokenSet:
     """The tokens that may come where `tail` stood: its first again, or one that covers it all."""
-    return vocab.only([tail[0], *vocab.starting_with(vocab._join(tail))])
+    return vocab.only([tail[0], *vocab.starting_with(vocab.table.join(tail))])
 
 
 def heal_options(
@@ -41,7 +41,7 @@ def heal_options(
     A token that every option would write again is left in place.
     """
     tail = open_tail(vocab, tokens)
-    encoded = [vocab.encode(vocab._join(tail) + option) for option in options]
+    encoded = [vocab.encode(vocab.table.join(tail) + option) for option in options]
     while tail and all(option[:1] == tail[:1] for option in encoded):
         tail, encoded = tail[1:], [option[1:] for option in encoded]
     return len(tail), encoded

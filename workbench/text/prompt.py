@@ -73,7 +73,7 @@ def encode_prompt(
         roles += () if roles[-1] == "assistant" else ("assistant",)
         _warn_of_dropped_text(vocab, "".join(text_of(message.get("content")) for message in value))
         encoded = EncodedPrompt.of(keys or [first_token(vocab)], roles)
-        vocab._check(encoded.tokens)
+        vocab.table.check(encoded.tokens)
         return encoded
     elif isinstance(value, Mapping | bytes) or not isinstance(value, Iterable):
         raise InputError(
@@ -83,7 +83,7 @@ def encode_prompt(
         raise InputError("a call takes one prompt, not a list of them")
     else:
         tokens = value
-    checked = vocab._check(tokens)
+    checked = vocab.table.check(tokens)
     images.check_bare(checked)
     return EncodedPrompt(checked or [first_token(vocab)])
 

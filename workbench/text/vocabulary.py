@@ -1,8 +1,7 @@
 """The exact bytes of every token, and the ways between text and token ids."""
 
 import bisect
-import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -13,6 +12,7 @@ from workbench.errors import InputError, describe
 from workbench.text import hub
 from workbench.text.decoder import to_bytes, to_label, to_text
 from workbench.text.token_set import TokenSet
+from workbench.text.token_table import TokenTable, check_id, check_ids
 from workbench.text.tokenizer import Tokenizer
 
 Tokens = Iterable[int]
@@ -36,12 +36,13 @@ class Vocabulary:
         tokenizer: Tokenizer | None = None,
     ) -> None:
         self._bytes = tuple(tokens)
-        self.eos_ids = frozenset(self._check(eos_ids))
+        self.eos_ids = frozenset(check_ids(eos_ids, len(tokens)))
         self.bos_id = bos_id
-        self.control_ids = frozenset(self._check(control_ids))
+        self.control_ids = frozenset(check_ids(control_ids, len(tokens)))
         self.tokenizer = tokenizer
         self.text_bytes = tuple(b"" if i in self.control_ids else b for i, b in enumerate(tokens))
         """What each token adds to the text."""
+        self.table = TokenTable(self._bytes, self.text_bytes, self.eos_ids)
         self._sets: LRUCache[object, TokenSet] = LRUCache(maxsize=256)
 
     @classmethod
@@ -83,7 +84,7 @@ class Vocabulary:
         return iter(self._bytes)
 
     def __getitem__(self, token: int) -> bytes:
-        return self._bytes[self._index(token)]
+        return self._bytes[check_id(token, len(self._bytes))]
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
@@ -94,14 +95,6 @@ class Vocabulary:
 
     def __repr__(self) -> str:
         return f"<Vocabulary of {len(self):,} tokens>"
-
-    def _index(self, token: Any) -> int:
-        if isinstance(token, bool) or not hasattr(token, "__index__"):
-            raise InputError(f"a token id is an integer, not {token!r}")
-        index = operator.index(token)
-        if not 0 <= index < len(self._bytes):
-            raise InputError(f"token id {index} is out of range: ids go from 0 to {len(self) - 1}")
-        return index
 
     def check_same(self, other: "Vocabulary") -> None:
         """Raise an InputError unless each id means the same in both, as mixing logits needs."""
@@ -114,19 +107,12 @@ class Vocabulary:
             return
         raise InputError(f"the two models need the same vocabulary, but {found}")
 
-    def _check(self, tokens: Tokens) -> list[int]:
-        """The token ids of a list, array or tensor, each checked to be in range."""
-        values = tokens.tolist() if hasattr(tokens, "tolist") else tokens
-        if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
-            raise InputError(f"expected a list of token ids, not {values!r:.80}")
-        return [self._index(token) for token in values]
-
     def to_tokens(self, content: str | bytes | int | Tokens) -> list[int]:
         """Plain text encoded, or token ids checked."""
         if isinstance(content, str | bytes):
             return self.encode(content)
         value: Any = content
-        return self._check(
+        return self.table.check(
             [value] if isinstance(value, int) or getattr(value, "ndim", 1) == 0 else value
         )
 
@@ -149,7 +135,7 @@ class Vocabulary:
         data = to_bytes(text) if isinstance(text, str) else text
         if self.tokenizer:
             tokens = self.tokenizer.encode_plain(to_text(data))
-            if all(t < len(self) for t in tokens) and self._join(tokens) == data:
+            if all(t < len(self) for t in tokens) and self.table.join(tokens) == data:
                 return tokens
         return self._spell(data)
 
@@ -167,7 +153,7 @@ class Vocabulary:
         offset = furthest = 0
         dead_ends: set[int] = set()
         while offset < len(data):
-            for end in range(min(len(data), offset + self._longest_token), offset, -1):
+            for end in range(min(len(data), offset + self.table.longest_token), offset, -1):
                 if end not in dead_ends and data[offset:end] in self._id_of:
                     tokens.append(self._id_of[data[offset:end]])
                     offset, furthest = end, max(furthest, end)
@@ -182,23 +168,15 @@ class Vocabulary:
                 offset -= len(self._bytes[tokens.pop()])
         return tokens
 
-    def _join(self, tokens: Tokens) -> bytes:
-        """The bytes that valid token ids add to the text."""
-        return b"".join([self.text_bytes[token] for token in tokens])
-
     def decode(self, tokens: Tokens, *, control: bool = False) -> str:
         """The text of the tokens; with `control`, the names of control tokens too."""
         table = self._bytes if control else self.text_bytes
-        return to_text(b"".join([table[token] for token in self._check(tokens)]))
-
-    def _sequence_text(self, data: bytes | bytearray) -> str:
-        """The text of a whole sequence, less the space that SentencePiece puts before a prompt."""
-        return to_text(data.removeprefix(self._dummy_prefix))
+        return to_text(b"".join([table[token] for token in self.table.check(tokens)]))
 
     @cached_property
     def _dummy_prefix(self) -> bytes:
         tokens = self.tokenizer.encode("a", add_special_tokens=False) if self.tokenizer else []
-        return b" " if self._join(t for t in tokens if t < len(self)) == b" a" else b""
+        return b" " if self.table.join(t for t in tokens if t < len(self)) == b" a" else b""
 
     def where(self, predicate: Callable[[bytes], object]) -> TokenSet:
         """The text tokens whose bytes satisfy the predicate; never EOS or a control token.
@@ -211,7 +189,7 @@ class Vocabulary:
         if cacheable and predicate in self._sets:
             return self._sets[predicate]
         try:
-            found = self.only([i for data, i in self._sorted_tokens if predicate(data)])
+            found = self.only([i for data, i in self.table.sorted_tokens if predicate(data)])
         except Exception as error:
             raise InputError(
                 f"where() gives its function bytes, not str, and it raised {describe(error)}"
@@ -225,7 +203,7 @@ class Vocabulary:
     def only(self, tokens: Tokens) -> TokenSet:
         """The set of exactly these ids."""
         mask = np.zeros(len(self), dtype=np.bool_)
-        mask[self._check(tokens)] = True
+        mask[self.table.check(tokens)] = True
         return TokenSet(mask)
 
     @cached_property
@@ -233,37 +211,28 @@ class Vocabulary:
         """The EOS ids as a set: `vocab.where(...) | vocab.eos` lets the text end."""
         return TokenSet(self.only(self.eos_ids).mask, "eos")
 
-    @cached_property
-    def _drawable(self) -> TokenSet | None:
-        """The ids that are not padding, or None where there is no padding."""
-        return None if all(self._bytes) else self.only(i for i, b in enumerate(self._bytes) if b)
-
     def starting_with(self, prefix: bytes) -> list[int]:
         """The text tokens whose bytes start with `prefix`."""
 
         def head(entry: tuple[bytes, int]) -> bytes:
             return entry[0][: len(prefix)]
 
-        first = bisect.bisect_left(self._sorted_tokens, prefix, key=head)
-        last = bisect.bisect_right(self._sorted_tokens, prefix, key=head)
-        return [token for _, token in self._sorted_tokens[first:last]]
-
-    def _spellings(self, data: bytes) -> list[int]:
-        """The text tokens with these bytes. With byte fallback, `encode`'s comes first."""
-        found = [token for token in self.starting_with(data) if self._bytes[token] == data]
-        return sorted(found, key=lambda token: [token] != self.encode(data))
-
-    @cached_property
-    def _longest_token(self) -> int:
-        """The most bytes that one token adds to the text."""
-        return max(map(len, self.text_bytes))
-
-    @cached_property
-    def _sorted_tokens(self) -> list[tuple[bytes, int]]:
-        """The bytes and id of each text token, in the order of the bytes."""
-        return sorted((b, i) for i, b in enumerate(self.text_bytes) if b and i not in self.eos_ids)
+        first = bisect.bisect_left(self.table.sorted_tokens, prefix, key=head)
+        last = bisect.bisect_right(self.table.sorted_tokens, prefix, key=head)
+        return [token for _, token in self.table.sorted_tokens[first:last]]
 
     @cached_property
     def _id_of(self) -> dict[bytes, int]:
         markers = set(self.tokenizer.markers.values()) if self.tokenizer else set()
         return {data: i for i, data in enumerate(self.text_bytes) if data and i not in markers}
+
+
+def sequence_text(vocab: Vocabulary, data: bytes | bytearray) -> str:
+    """The text of a whole sequence, less the space that SentencePiece puts before a prompt."""
+    return to_text(data.removeprefix(vocab._dummy_prefix))
+
+
+def spellings(vocab: Vocabulary, data: bytes) -> list[int]:
+    """The text tokens with these bytes. With byte fallback, `encode`'s comes first."""
+    found = [token for token in vocab.starting_with(data) if vocab[token] == data]
+    return sorted(found, key=lambda token: [token] != vocab.encode(data))

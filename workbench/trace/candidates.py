@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.sampling.funnel import Funnel
+from workbench.sampling.chain import SamplerChain
 from workbench.sampling.prediction import TOP_CANDIDATES, Prediction
 from workbench.text.decoder import to_label
 from workbench.text.token_set import Mask
@@ -73,25 +73,27 @@ class Candidates:
         return np.frombuffer(self._rows, dtype=ROW)
 
     @classmethod
-    def of_draw(cls, funnel: Funnel, masks: Sequence[Mask], chosen: int, vocab: Vocabulary) -> Self:
-        """`masks` are the parts of the funnel's mask."""
-        views = (funnel.model, funnel.masked, funnel.final)
+    def of_draw(
+        cls, chain: SamplerChain, masks: Sequence[Mask], chosen: int, vocab: Vocabulary
+    ) -> Self:
+        """`masks` are the parts of the chain's mask."""
+        views = (chain.model, chain.masked, chain.final)
         found = {token for view in views for token in view.top.tolist()}
         tokens = np.array(sorted(found | {chosen}), dtype=np.intp)
-        tokens = tokens[np.argsort(-funnel.model.logits[tokens], kind="stable")]
+        tokens = tokens[np.argsort(-chain.model.logits[tokens], kind="stable")]
         ids = tokens.tolist()
         table = np.zeros(len(ids), dtype=ROW)
         table["token"], table["role"] = tokens, [_role(vocab, token) for token in ids]
         for column, view in enumerate(views):
             empty = view.peak == -math.inf
             table["logprobs"][:, column] = -math.inf if empty else view.logprobs_of(tokens)
-        _blame(table, tokens, funnel, masks)
+        _blame(table, tokens, chain, masks)
         return cls(table, tuple(vocab[token] for token in ids))
 
     @classmethod
     def of_model(cls, model: Prediction, chosen: int, vocab: Vocabulary) -> Self:
         """Where no mask was made, so that only the model's logprobs are known."""
-        plain = cls.of_draw(Funnel(model), (), chosen, vocab)
+        plain = cls.of_draw(SamplerChain(model), (), chosen, vocab)
         table = plain.table.copy()
         table["logprobs"][:, 1:] = math.nan
         return cls(table, plain.data)
@@ -132,13 +134,13 @@ def _role(vocab: Vocabulary, token: int) -> Role:
 
 
 def _blame(
-    table: NDArray[Any], tokens: NDArray[np.intp], funnel: Funnel, masks: Sequence[Mask]
+    table: NDArray[Any], tokens: NDArray[np.intp], chain: SamplerChain, masks: Sequence[Mask]
 ) -> None:
     """Fill in the first mask that refuses each token, or else the last stage that removed it."""
     for level in range(len(masks), 0, -1):
         table["level"][~masks[level - 1][tokens]] = level
-    gone, before = funnel.final.logits[tokens] == -np.inf, funnel.masked
-    for level, (_, after) in enumerate(funnel.stages if gone.any() else (), len(masks) + 1):
+    gone, before = chain.final.logits[tokens] == -np.inf, chain.masked
+    for level, (_, after) in enumerate(chain.stages if gone.any() else (), len(masks) + 1):
         lost = gone & (before.logits[tokens] > -np.inf) & (after.logits[tokens] == -np.inf)
         if lost.any():
             left = after.possible.nonzero()[0] if after.survivors is None else after.survivors

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from workbench.sampling.funnel import Funnel
+from workbench.sampling.chain import SamplerChain
 from workbench.sampling.stage import stage_name
 from workbench.text.token_set import Mask
 from workbench.text.vocabulary import Vocabulary
@@ -94,7 +94,7 @@ def _interned(masks: tuple[MaskRecord, ...]) -> tuple[MaskRecord, ...]:
 
 def describe_draw(
     record: TokenRecord,
-    funnel: Funnel,
+    chain: SamplerChain,
     masks: Sequence[NamedMask] | None,
     vocab: Vocabulary,
     *,
@@ -102,22 +102,22 @@ def describe_draw(
 ) -> None:
     """Fill in what the masks and each stage did on the way to the record's token.
 
-    An optimistic draw has no `masks`: its funnel is not the one that the token is distributed by.
+    An optimistic draw has no `masks`: its chain is not the one that the token is distributed by.
     The candidates include the record's token, or else `candidate`.
     """
-    record.logprob, record.entropy = funnel.model.logprob(record.token), funnel.model.entropy
-    record.vocab_size = len(vocab if vocab._drawable is None else vocab._drawable)
+    record.logprob, record.entropy = chain.model.logprob(record.token), chain.model.entropy
+    record.vocab_size = len(vocab if vocab.table.drawable is None else vocab.table.drawable)
     if masks is None:
-        record.candidates = Candidates.of_model(funnel.model, record.token, vocab)
+        record.candidates = Candidates.of_model(chain.model, record.token, vocab)
         return
-    record.sampled_logprob = funnel.final.logprob(record.token)
-    record.mask_size = len(vocab) if funnel.mask is None else int(np.count_nonzero(funnel.mask))
-    record.mask_kept = 1.0 if funnel.mask is None else funnel.model.mass(funnel.mask)
+    record.sampled_logprob = chain.final.logprob(record.token)
+    record.mask_size = len(vocab) if chain.mask is None else int(np.count_nonzero(chain.mask))
+    record.mask_kept = 1.0 if chain.mask is None else chain.model.mass(chain.mask)
     record.masks = _interned(tuple(name for name, _ in masks))
     included = record.token if candidate is None else candidate
-    record.candidates = Candidates.of_draw(funnel, [mask for _, mask in masks], included, vocab)
-    stages, before = [], funnel.masked
-    for stage, after in funnel.stages:
+    record.candidates = Candidates.of_draw(chain, [mask for _, mask in masks], included, vocab)
+    stages, before = [], chain.masked
+    for stage, after in chain.stages:
         left = after.possible
         size = int(np.count_nonzero(left))
         kept = 1.0 if size == len(left) else before.mass(left)

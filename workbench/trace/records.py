@@ -119,6 +119,16 @@ class TokenRecord:
     def text(self) -> str:
         return to_label(self.data)
 
+    @property
+    def taken(self) -> bool:
+        """Whether a search took it, with `Writer.take`. Only a choice has a `vocab_size`."""
+        return self.draw is None and self.vocab_size is not None
+
+    @property
+    def is_choice(self) -> bool:
+        """Whether it was drawn or taken, so that another token can be put in its place."""
+        return self.draw is not None or self.taken
+
 
 class PhaseSeconds(Mapping[str, float]):
     """Seconds by phase. There is one for every step, and a dict is three times as large."""

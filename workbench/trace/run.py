@@ -9,9 +9,9 @@ from workbench.errors import InputError, ReplayError
 from workbench.files import FilePath, write_atomically
 from workbench.text.prompt import EncodedPrompt
 from workbench.trace import display, summary, tables
+from workbench.trace.draw import Draw
 from workbench.trace.recorder import describe_draw
 from workbench.trace.records import Effect, Event, Output, StepRecord, TokenRecord, Usage
-from workbench.trace.revisit import Draw
 from workbench.trace.verdict import Verdict, Verdicts, one_token, option_verdict
 
 if TYPE_CHECKING:
@@ -65,7 +65,8 @@ class Run:
     """What each `seq.effect` gave or raised."""
     origin: "Run | None" = None
     """The run that this one was branched from."""
-    _replayer: Replayer | None = None
+    replayer: Replayer | None = None
+    """No part of the public API: see `can_replay` and `attach`."""
 
     @property
     def text(self) -> str:
@@ -154,7 +155,7 @@ class Run:
     @property
     def can_replay(self) -> bool:
         """Whether the run has a trace, and its model and program are at hand."""
-        return self._replayer is not None and self._replayer.lm is not None
+        return self.replayer is not None and self.replayer.lm is not None
 
     def _refuse_approximate(self) -> None:
         if self.approximate:
@@ -162,13 +163,13 @@ class Run:
 
     def _working_replayer(self) -> Replayer:
         self._refuse_approximate()
-        if self._replayer is None or not self.can_replay:
+        if self.replayer is None or not self.can_replay:
             program = f", {self.program}(...)" if self.program else ""
             raise ReplayError(
                 f"this takes a replay, and the run is without its model, {self.model}: "
                 f"give it one with run.attach(lm{program})"
             )
-        return self._replayer
+        return self.replayer
 
     def attach(self, lm: Any, program: Any = None, **options: Any) -> Self:
         """Give a loaded run what a replay needs, and return it.
@@ -180,16 +181,9 @@ class Run:
             raise InputError(f"lm must be a model from wb.load or wb.toy, not {lm!r:.80}")
         self._refuse_approximate()
         replayer = lm._replayer_for(self, program, options)
-        for run in self._lineage():
-            run._replayer = replayer
+        for run in lineage(self):
+            run.replayer = replayer
         return self
-
-    def _lineage(self) -> "list[Run]":
-        """This run, then the one that it was branched from, and so on."""
-        lineage = [self]
-        while lineage[-1].origin is not None:
-            lineage.append(lineage[-1].origin)
-        return lineage
 
     def inspect(self, **options: Any) -> Any:
         """The inspector, as a widget to keep or to put in a box."""
@@ -218,7 +212,7 @@ class Run:
         return load(path)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_replayer": None}
+        return {**vars(self), "replayer": None}
 
     def __repr__(self) -> str:
         model = f"{self.model} (approximate)" if self.approximate else self.model
@@ -229,3 +223,11 @@ class Run:
 
     def _ipython_display_(self) -> None:
         display.views().show(self)
+
+
+def lineage(run: Run) -> list[Run]:
+    """The run, then the one that it was branched from, and so on."""
+    runs = [run]
+    while runs[-1].origin is not None:
+        runs.append(runs[-1].origin)
+    return runs

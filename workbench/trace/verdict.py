@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from workbench.constraints.constraint import byte_vocabulary
-from workbench.constraints.state import ConstraintState
+from workbench.constraints.state import ConstraintState, refusal_of
 from workbench.errors import InputError
 from workbench.text.decoder import to_label
-from workbench.text.vocabulary import Vocabulary
+from workbench.text.vocabulary import Vocabulary, spellings
 from workbench.trace.candidates import Candidate, Role
 from workbench.trace.records import MaskRecord, MaskSource, TokenKind, TokenRecord
 from workbench.trace.summary import percent
@@ -48,14 +48,14 @@ def named_token(vocab: Vocabulary, text: str) -> int | None:
     for control in sorted({*vocab.control_ids, *vocab.eos_ids}):
         if to_label(vocab[control]) == text:
             return control
-    found = vocab._spellings(text.encode(errors="replace"))
+    found = spellings(vocab, text.encode(errors="replace"))
     return found[0] if found and to_label(vocab[found[0]]) == text else None
 
 
 def one_token(vocab: Vocabulary, token: int | str) -> int:
     """An id, checked; or `named_token`, which must find one."""
     if not isinstance(token, str):
-        return vocab._check([token])[0]
+        return vocab.table.check([token])[0]
     if not token:
         raise InputError("the text is empty")
     if (found := named_token(vocab, token)) is not None:
@@ -117,7 +117,7 @@ class Verdicts:
         reason, removed_by = not_drawn(record), None
         sentence = f"{reason[0].upper()}{reason[1:]}."
         state = self._state(record) if isinstance(token, str) else None
-        if state and (refusal := state._refusal(str(token))):
+        if state and (refusal := refusal_of(state, str(token))):
             removed_by = "constraint"
             sentence += f" The constraint refuses {token!r}: {refusal}"
         known = None if isinstance(token, str) else token
@@ -141,7 +141,7 @@ class Verdicts:
         if candidate.role == Role.CONTROL:
             reason: str | None = "a control token is not text."
         else:
-            reason = state._refusal(None if candidate.role == Role.EOS else candidate.data)
+            reason = refusal_of(state, None if candidate.role == Role.EOS else candidate.data)
         return reason and f"The constraint refuses {candidate.text!r}: {reason}"
 
     def _state(self, record: TokenRecord) -> ConstraintState | None:

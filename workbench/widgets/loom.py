@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from workbench.trace.records import TokenKind, TokenRecord
-from workbench.trace.run import Run
+from workbench.trace.run import Run, lineage
 
 
 class Node(NamedTuple):
@@ -21,7 +21,7 @@ class Loom:
         """For each run, the node of each of its records."""
         self.rescued: set[int] = set()
         """The nodes that their first run dropped and a later one kept."""
-        for each in reversed(run._lineage()):
+        for each in reversed(lineage(run)):
             self.add(each)
 
     def add(self, run: Run) -> None:

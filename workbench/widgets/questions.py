@@ -42,7 +42,8 @@ class Answers:
         if len(tokens) > 1:
             remark = printable(f"{token!r:.60} is {len(tokens)} tokens. Of the first: ")
             reply["sentence"] = remark + reply["sentence"]
-            if (text := vocab.decode(tokens)).encode() == vocab._join(tokens):  # whole characters
+            text = vocab.decode(tokens)
+            if text.encode() == vocab.table.join(tokens):  # whole characters
                 # A controller that masks the first token may still allow a shorter one.
                 may_split = verdict.removed_by == MaskSource.CONTROLLER
                 reply |= {"token": text, "canBranch": verdict.can_branch or may_split}
@@ -52,7 +53,7 @@ class Answers:
         shown, node_of = self._loom.runs[run], self._loom.node_of[run]
         if shown.approximate:
             raise InputError("an approximate run does not keep its model; use wb.KVView(lm)")
-        if shown._replayer is None or (lm := shown._replayer.lm) is None:
+        if shown.replayer is None or (lm := shown.replayer.lm) is None:
             raise InputError("the KV pool is the model's, and this run is without its model")
         ends = {name: node_of[end] for name, end in named_ends(lm.engine, shown).items()}
         return kv_picture(lm.engine, shown) | {"nodes": ends}

@@ -36,7 +36,7 @@ class _Tokens:
         self.eos_token_id = len(vocab) + 256
         # llguidance takes a token that starts with 0xFF, which UTF-8 never has, as a special one.
         self.tokens = [b"\xff<%d>" % token for token in range(self.eos_token_id + 1)]
-        for data, token in vocab._sorted_tokens:
+        for data, token in vocab.table.sorted_tokens:
             self.tokens[token] = self.tokens[token] if b"\xff" in data else data
         self.tokens[len(vocab) : len(vocab) + 255] = [bytes([byte]) for byte in range(255)]
 

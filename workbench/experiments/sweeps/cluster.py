@@ -97,14 +97,14 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, LM):
-            if value._recipe is None:
+            if value.recipe is None:
                 raise InputError(
                     "workers cannot load a model that came from wb.from_transformers; save it "
                     "with save_pretrained to a folder that they can read, and wb.load that"
                 )
             if value not in self._digests:
                 self._digests[value] = fingerprint(value)
-            return _model, (self._digests[value], value._recipe)
+            return _model, (self._digests[value], value.recipe)
         if isinstance(value, Vocabulary) and value is self._lm.vocab:
             return getattr, (self._lm, "vocab")
         code = isinstance(value, type | FunctionType | ModuleType)

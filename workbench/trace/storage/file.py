@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from workbench.errors import FileError, WorkbenchWarning, describe
 from workbench.files import FilePath, as_path, write_atomically
-from workbench.trace.run import Run
+from workbench.trace.run import Run, lineage
 from workbench.trace.storage import layout
 from workbench.trace.storage.manifest import check_version
 from workbench.trace.storage.values import Encoder, array_bytes, decode, read_array
@@ -29,7 +29,7 @@ def save(run: Run, path: FilePath) -> None:
 
 def to_bytes(run: Run) -> bytes:
     members = {_MANIFEST: json.dumps({"format": FORMAT, "version": VERSION}).encode()}
-    for depth, each in enumerate(run._lineage()):
+    for depth, each in enumerate(lineage(run)):
         plain, candidates = layout.flatten(each)
         text = json.dumps(Encoder()(plain), allow_nan=False, separators=(",", ":"))
         members[f"{_folder(depth)}run.json"] = text.encode()
@@ -90,10 +90,10 @@ def _read(file: BinaryIO, name: str) -> Run:
         with zipfile.ZipFile(file) as archive:
             check_version(json.loads(archive.read(_MANIFEST)), FORMAT, VERSION, name)
             count = 1 + sum(member.endswith("/run.json") for member in archive.namelist())
-            lineage = [_build(archive, _folder(depth)) for depth in range(count)]
-            for branched, origin in itertools.pairwise(lineage):
+            runs = [_build(archive, _folder(depth)) for depth in range(count)]
+            for branched, origin in itertools.pairwise(runs):
                 branched.origin = origin
-            return lineage[0]
+            return runs[0]
     except FileError:
         raise
     except Exception as error:  # zipfile, zlib, json and numpy each have errors of their own

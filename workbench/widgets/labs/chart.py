@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.sampling import noise
-from workbench.sampling.funnel import Funnel
+from workbench.sampling.chain import SamplerChain
 from workbench.sampling.prediction import Prediction
-from workbench.trace.revisit import Draw
+from workbench.trace.draw import Draw
 from workbench.widgets.formats import Json, number, share
 from workbench.widgets.labs.lab import token_json
 
@@ -29,7 +29,7 @@ def probabilities(prediction: Prediction) -> NDArray[np.float64]:
 class Chart:
     """Level 0 is the model, level 1 the mask, and each stage is one more."""
 
-    def __init__(self, draw: Draw, funnel: Funnel) -> None:
+    def __init__(self, draw: Draw, funnel: SamplerChain) -> None:
         self._vocab = draw.vocab
         self._levels = [funnel.model, funnel.masked, *(shaped for _, shaped in funnel.stages)]
         self._model, self._drawn = probabilities(funnel.model), probabilities(funnel.final)

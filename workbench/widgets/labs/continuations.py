@@ -41,4 +41,4 @@ def healed(lm: LM, tokens: Sequence[int], tail: Sequence[int]) -> list[Way]:
         probabilities = reached * next_token(lm, tokens[: start + count], allowed)
         reached, probabilities[own] = probabilities[own], 0
         ways.append(Way(count, probabilities))
-    return [*ways, Way(len(tail), reached * next_token(lm, tokens, lm.vocab._drawable))]
+    return [*ways, Way(len(tail), reached * next_token(lm, tokens, lm.vocab.table.drawable))]

@@ -2,7 +2,7 @@
 
 import re
 
-from workbench.text.vocabulary import Vocabulary
+from workbench.text.vocabulary import Vocabulary, spellings
 
 _ESCAPE = re.compile(rb"\\(x[0-9a-fA-F]{2}|[nrt\\])")
 _ESCAPED = {b"n": b"\n", b"r": b"\r", b"t": b"\t", b"\\": b"\\"}
@@ -21,10 +21,10 @@ def named_tokens(vocab: Vocabulary, query: str) -> list[int]:
     An InputError says that there are none.
     """
     data = query_bytes(query)
-    if exact := vocab._spellings(data) or [i for i, own in enumerate(vocab) if own == data]:
+    if exact := spellings(vocab, data) or [i for i, own in enumerate(vocab) if own == data]:
         return exact[:1]
     if re.fullmatch("#[0-9]{1,9}", query):
-        return vocab._check([int(query[1:])])
+        return vocab.table.check([int(query[1:])])
     return vocab.encode(data)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from workbench.errors import WorkbenchError, problem_of
-from workbench.sampling.funnel import Memory
+from workbench.sampling.chain import StageStates
 from workbench.sampling.stage import Stage, stage_name
 from workbench.widgets.formats import Json, shorten
 from workbench.widgets.labs import knobs
@@ -89,7 +89,7 @@ class Rack:
         self.slots.remove(slot)
         self.slots.insert(place, slot)
 
-    def carried(self, memory: Memory) -> Memory:
+    def carried(self, memory: StageStates) -> StageStates:
         """A stage with memory keeps the state that it had at this step when its sliders move."""
         return tuple(
             (slot.stage, state)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.constraints.state import ConstraintState
+from workbench.constraints.state import ConstraintState, fault_of
 from workbench.errors import ConstraintError, InputError
 from workbench.text.token_set import Mask
 from workbench.trace.summary import printable
@@ -55,7 +55,7 @@ def describe_text(reading: Reading, text: str) -> Json:
         status, problem, span = "refused", reading.refusal, (characters(len(data)), len(text))
     elif state.complete:
         status = "complete"
-    elif fault := state._fault:
+    elif fault := fault_of(state):
         status, problem = "invalid", f"the value is invalid: {fault.reason}"
         span = characters(len(data) - fault.start), characters(len(data) - fault.end)
     else:

@@ -8,12 +8,12 @@ import torch
 from workbench.errors import InputError, SamplerError
 from workbench.lm import LM
 from workbench.sampling.basic import Temperature, TopK, TopP
-from workbench.sampling.funnel import Funnel
+from workbench.sampling.chain import SamplerChain
 from workbench.sampling.noise import address
 from workbench.sampling.prediction import Prediction
 from workbench.sampling.stage import Sampler, Stage, as_stages
 from workbench.text.prompt import Prompt
-from workbench.trace.revisit import Draw
+from workbench.trace.draw import Draw
 from workbench.trace.run import Run
 from workbench.trace.summary import printable
 from workbench.widgets import assets
@@ -100,10 +100,10 @@ class SamplerLab(Lab):
     def _do_query(self, query: str) -> None:
         self._query = query
 
-    def _funnel(self, stages: list[Stage]) -> Funnel:
+    def _funnel(self, stages: list[Stage]) -> SamplerChain:
         return replace(self._draw, memory=self._rack.carried(self._draw.memory)).funnel(stages)
 
-    def _working_funnel(self) -> tuple[Funnel, Json | None]:
+    def _working_funnel(self) -> tuple[SamplerChain, Json | None]:
         """The funnel as far as the first stage that fails, and that stage's error."""
         slots, failure = self._rack.active, None
         while True:
@@ -142,7 +142,7 @@ class SamplerLab(Lab):
 
 def _first_draw(lm: LM, prompt: Any) -> Draw:
     """The draw that `lm.generate(prompt, seed=0)` begins with."""
-    sequence, drawable = lm.sequence(prompt), lm.vocab._drawable
+    sequence, drawable = lm.sequence(prompt), lm.vocab.table.drawable
     return Draw(
         model=Prediction(sequence.logprobs().numpy()),
         mask=None if drawable is None else drawable.mask,

@@ -131,7 +131,7 @@ class TokenLab(Lab):
         }
 
     def _model(self, lm: LM, tokens: list[int], tail: list[int]) -> Json:
-        plain = Way(len(tail), continuations.next_token(lm, tokens, self.vocab._drawable))
+        plain = Way(len(tail), continuations.next_token(lm, tokens, self.vocab.table.drawable))
         ways = continuations.healed(lm, tokens, tail)
         return {
             "plain": self._likeliest([plain], tail),
@@ -145,7 +145,7 @@ class TokenLab(Lab):
         for index in np.argsort(-table, axis=None, kind="stable")[:_CONTINUATIONS_SHOWN].tolist():
             way, token = divmod(index, len(self.vocab))
             repeated = tail[: ways[way].repeated]
-            new = self.vocab._join([*repeated, token])[len(self.vocab._join(tail)) :]
+            new = self.vocab.table.join([*repeated, token])[len(self.vocab.table.join(tail)) :]
             text = new.decode(errors="ignore")
             if table[way, token] > 0:
                 rows.append(

@@ -25,11 +25,11 @@ from workbench.sampling.stage import (
 from workbench.text.token_set import Mask, TokenSet, as_mask
 from workbench.text.vocabulary import Vocabulary
 
-Memory = tuple[tuple[Stage, Any], ...]
+StageStates = tuple[tuple[Stage, Any], ...]
 """The state of each stateful stage that has drawn so far. Stages need not be hashable."""
 
 
-class Funnel:
+class SamplerChain:
     """One draw's distributions: the model's, the masked one, and one after each stage."""
 
     def __init__(self, model: Prediction, mask: Mask | None = None) -> None:
@@ -58,7 +58,7 @@ class Funnel:
         start: int,
         vocab: Vocabulary | None,
         key: int,
-        memory: Memory = (),
+        memory: StageStates = (),
     ) -> None:
         """Apply the stages in order, for as long as a token is left."""
         for stage in stages:
@@ -88,7 +88,7 @@ class Funnel:
             f"the stage {stage_name(stage)} must return float logits of shape {shape}, not {found}"
         )
 
-    def remember(self, token: int, memory: Memory) -> Memory:
+    def remember(self, token: int, memory: StageStates) -> StageStates:
         """The memory after `token` was drawn."""
         before = memory
         for stage, shaped in self.stages:
@@ -100,7 +100,7 @@ class Funnel:
         return memory
 
 
-def _state_of(stage: Stage, memory: Memory) -> Any:
+def _state_of(stage: Stage, memory: StageStates) -> Any:
     if not isinstance(stage, StatefulStage):
         return None
     for known, state in memory:
@@ -134,10 +134,10 @@ def distribution(
         raise InputError(f"logits are one row of numbers, not an array of shape {row.shape}")
     if not (row < np.inf).all():
         raise InputError("the logits hold NaN or +inf")
-    funnel = Funnel(Prediction(row), None if mask is None else as_mask(mask, len(row)))
+    chain = SamplerChain(Prediction(row), None if mask is None else as_mask(mask, len(row)))
     key = check_integer("seed", seed, minimum=0)
     tokens = check_tokens("the history", history, len(row))
-    funnel.run(as_stages(sampler), tokens=tokens, start=0, vocab=None, key=key)
-    if funnel.is_empty:
+    chain.run(as_stages(sampler), tokens=tokens, start=0, vocab=None, key=key)
+    if chain.is_empty:
         raise SamplerError("no token is left to draw: every logit is -inf")
-    return funnel.final.logprobs().exp()
+    return chain.final.logprobs().exp()

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from workbench.sampling.funnel import Funnel, Memory
+from workbench.sampling.chain import SamplerChain, StageStates
 from workbench.sampling.prediction import Prediction
 from workbench.sampling.stage import Stage
 from workbench.text.token_set import Mask
@@ -27,14 +27,14 @@ class Draw:
     vocab: Vocabulary
     key: int
     """The address of its noise."""
-    memory: Memory = ()
+    memory: StageStates = ()
     masks: tuple[NamedMask, ...] = ()
     """The parts of `mask`."""
 
-    def funnel(self, stages: Sequence[Stage] | None = None) -> Funnel:
+    def funnel(self, stages: Sequence[Stage] | None = None) -> SamplerChain:
         """The distribution after the mask and after each stage: its own stages, or these."""
-        funnel = Funnel(self.model, self.mask)
-        funnel.run(
+        chain = SamplerChain(self.model, self.mask)
+        chain.run(
             self.stages if stages is None else stages,
             tokens=self.history,
             start=self.start,
@@ -42,7 +42,7 @@ class Draw:
             key=self.key,
             memory=self.memory,
         )
-        return funnel
+        return chain
 
     def __repr__(self) -> str:
         return f"<Draw after {len(self.history):,} tokens>"
