@@ -16,7 +16,7 @@ import traitlets
 
 import controllers
 import workbench as wb
-from workbench.control.program import Program
+from workbench.programs.program import Program
 
 PAGE = Path(__file__).parent.parent / "docs" / "reference.md"
 HEAD = """# Reference
@@ -29,12 +29,12 @@ What a call returns, such as the explorer, is on that call's page.
 """
 TOPICS = {
     "[Models](models.md)": ("loaders", "lm", "engine.sequence"),
-    "[Controllers and scripts](controllers.md)": ("control",),
+    "[Controllers and scripts](controllers.md)": ("programs", "generation"),
     "[Constraints](constraints.md)": ("constraints",),
     "[Sampling](sampling.md)": ("sampling",),
     "[Text and tokens](text.md)": ("text",),
     "[Runs](trace.md)": ("trace",),
-    "[Many runs at once](concurrency.md)": ("engine", "control.handle", "control.options"),
+    "[Many runs at once](concurrency.md)": ("engine", "runtime", "generation.options"),
     "[Contexts](contexts.md)": ("contexts",),
     "[The sandbox](sandbox.md)": ("sandbox",),
     "[Sweeps](sweeps.md), [datasets](datasets.md) and [ground truth](truth.md)": ("experiments",),
@@ -45,7 +45,7 @@ TOPICS = {
 }
 """The modules of each. The longest match wins."""
 ALIASES = {
-    "wb.Action": ("control", "Any of `Sample`, `Splice`, `Fork`, `Wait` and `Stop`."),
+    "wb.Action": ("programs", "Any of `Sample`, `Splice`, `Fork`, `Wait` and `Stop`."),
     "wb.Stage": ("sampling", "Any callable `(logits, context) -> logits`."),
 }
 """Types that have no docstring."""

@@ -19,19 +19,9 @@ from workbench.constraints.spans import Choices, Substring
 from workbench.constraints.state import ConstraintState
 from workbench.constraints.trie import token_trie
 from workbench.contexts.conversation import Conversation
-from workbench.control.actions import Action, Fork, Sample, Splice, Stop, Wait
-from workbench.control.choosing import Selection
-from workbench.control.controller import Controller
-from workbench.control.handle import Handle
-from workbench.control.odds import Odds
-from workbench.control.options import Limits
-from workbench.control.script import Generated, Script, ScriptSequence
-from workbench.control.tasks import gather
-from workbench.control.view import Label, SequenceView
-from workbench.control.writer import Writer
 from workbench.engine.policy import Policy
+from workbench.engine.request import Ticket
 from workbench.engine.sequence import Sequence
-from workbench.engine.ticket import Ticket
 from workbench.errors import (
     ConstraintError,
     ContextError,
@@ -59,8 +49,18 @@ from workbench.experiments.scoring import Cell
 from workbench.experiments.strategy import Grid, PerPrompt
 from workbench.experiments.sweep import sweep
 from workbench.experiments.truth import Truth, enumerate_truth
+from workbench.generation.options import Limits
+from workbench.generation.scoring import Selection
 from workbench.lm import LM
 from workbench.loaders import from_transformers, load, toy
+from workbench.programs.actions import Action, Fork, Sample, Splice, Stop, Wait
+from workbench.programs.controller import Controller
+from workbench.programs.odds import Odds
+from workbench.programs.script import Generated, Script, ScriptSequence
+from workbench.programs.view import Label, SequenceView
+from workbench.programs.waiting import gather
+from workbench.programs.writer import Writer
+from workbench.runtime.handle import Handle
 from workbench.sampling.catalogue import (
     DRY,
     XTC,

@@ -1,37 +1,36 @@
 """LM, the facade that `load` returns."""
 
-import sys
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from collections.abc import Sequence as SequenceOf
-from contextlib import contextmanager
 from typing import Any, Self, Unpack
 
 from workbench.checks import check_flag
 from workbench.contexts.conversation import Conversation, Overflow
-from workbench.control import choosing
-from workbench.control.choosing import Selection, SelectMode
-from workbench.control.controller import Controller
-from workbench.control.dispatcher import Dispatcher
-from workbench.control.driver import Body, Driver
-from workbench.control.handle import Handle
-from workbench.control.job import Job
-from workbench.control.options import RunOptions
-from workbench.control.program import Program
-from workbench.control.replay import Replays
-from workbench.control.script import Script, check_program
-from workbench.control.stepper import Stepper
-from workbench.control.streaming import TextStream
 from workbench.engine.engine import Engine
-from workbench.engine.sequence import Sequence
+from workbench.engine.sequence import Sequence, as_prompt
 from workbench.errors import InputError
 from workbench.files import FilePath
+from workbench.generation import scoring
+from workbench.generation.options import RunOptions
+from workbench.generation.scoring import Selection, SelectMode
+from workbench.programs.controller import Controller
+from workbench.programs.program import Program
+from workbench.programs.script import Script, check_program
+from workbench.replay.replayer import JobReplayer
+from workbench.replay.stepper import Stepper
+from workbench.runtime import blocking
+from workbench.runtime.dispatcher import Dispatcher
+from workbench.runtime.driver import Body, Driver
+from workbench.runtime.handle import Handle
+from workbench.runtime.job import Job
+from workbench.runtime.loop import rounds
 from workbench.text.chat import Message
 from workbench.text.prompt import EncodedPrompt, encode_prompt
 from workbench.text.prompt import Prompt as PlainPrompt
 from workbench.text.vocabulary import Tokens
 from workbench.trace import display
 from workbench.trace.records import TokenRecord
-from workbench.trace.run import Run
+from workbench.trace.run import Run, register_replayer
 
 Prompt = PlainPrompt | Sequence
 
@@ -144,7 +143,7 @@ class LM:
     ) -> Handle:
         """Start a run and return at once. The arguments are `generate`'s, or `run`'s."""
         job = self._job_of("submit", arguments, prompt, options)
-        return self._dispatcher.submit(Replays(self, job).driver())
+        return self._dispatcher.submit(JobReplayer(self, job).driver())
 
     @property
     def handles(self) -> list[Handle]:
@@ -193,7 +192,7 @@ class LM:
         job = self._job_of("debug", arguments, prompt, options)
         if not job.trace:
             raise InputError("the debugger shows the trace, so it cannot run with trace=False")
-        return display.views().Debugger(Stepper(Replays(self, job)), self, breakpoint)
+        return display.views().Debugger(Stepper(JobReplayer(self, job)), self, breakpoint)
 
     def stream(
         self, prompt: Prompt = "", **options: Unpack[RunOptions]
@@ -206,17 +205,7 @@ class LM:
         job = self._job(prompt, None, options)
         if job.n != 1:
             raise InputError("stream writes one branch; for more, use generate")
-        driver = Replays(self, job).driver()
-
-        def pieces() -> Generator[str, None, None]:
-            text = TextStream(driver)
-            with self._keeping(driver):
-                while driver.run is None:
-                    driver.step()
-                    if piece := text.read():
-                        yield piece
-
-        return pieces()
+        return blocking.stream(self, JobReplayer(self, job).driver())
 
     def score(
         self, prompt: Prompt, options: Iterable[str | Tokens], *, heal: bool = False
@@ -226,7 +215,7 @@ class LM:
         With `heal`, each is encoded together with the end of the prompt, and scored from the
         first token that any of them changes.
         """
-        scores: list[float] = self._ask(prompt, lambda b: choosing.score(b, options, heal=heal))
+        scores: list[float] = self._ask(prompt, lambda b: scoring.score(b, options, heal=heal))
         return scores
 
     def select(
@@ -239,13 +228,13 @@ class LM:
     ) -> Selection:
         """The option that the model prefers, as `ScriptSequence.select` chooses it."""
         chosen: Selection = self._ask(
-            prompt, lambda branch: choosing.select(branch, options, mode=mode, heal=heal)
+            prompt, lambda branch: scoring.select(branch, options, mode=mode, heal=heal)
         )
         return chosen
 
     def _encode(self, prompt: Prompt | EncodedPrompt) -> EncodedPrompt:
         if isinstance(prompt, Sequence):
-            return prompt._as_prompt(self.engine)
+            return as_prompt(prompt, self.engine)
         if isinstance(prompt, EncodedPrompt):
             return prompt
         return encode_prompt(self.vocab, prompt, self.engine.images)
@@ -269,51 +258,24 @@ class LM:
     def _generate(
         self, prompt: Prompt | EncodedPrompt, program: Any, options: Mapping[str, Any]
     ) -> Run:
-        return self._drive(Replays(self, self._job(prompt, program, options)).driver())
-
-    def _replayer_for(self, run: Run, program: Any, options: Mapping[str, Any]) -> Replays:
-        return Replays.of_loaded(self, run, program, options)
+        return blocking.run_to_end(
+            self, JobReplayer(self, self._job(prompt, program, options)).driver()
+        )
 
     def _ask(self, prompt: Prompt, body: Body) -> Any:
         """The body's result. It generates nothing, so it leaves `last_run` alone."""
         job = Job.of(self._encode(prompt), None, {"trace": False})
         driver = Driver(self.engine, job, body=body)
         with driver.aborting():
-            while driver.run is None:
-                driver.step()
+            for _ in rounds(driver):
+                pass
         return driver.results[0]
-
-    def _drive(self, driver: Driver) -> Run:
-        with self._keeping(driver), self._progress(driver) as update:
-            while driver.run is None:
-                driver.step()
-                update()
-        return driver.run
-
-    @contextmanager
-    def _keeping(self, driver: Driver) -> Iterator[None]:
-        abandoned = False
-        try:
-            with driver.aborting():
-                yield
-        except GeneratorExit:  # a stream can be collected long after later runs
-            abandoned = self.last_run is not None
-            raise
-        finally:
-            refused = driver.shared.tape and driver.shared.tape.failure
-            if not abandoned and not refused:
-                self.last_run = driver.run
-
-    @contextmanager
-    def _progress(self, driver: Driver) -> Iterator[Any]:
-        if not self.show_progress or "ipykernel" not in sys.modules:
-            yield lambda: None
-            return
-        with display.views().progress(driver) as update:
-            yield update
 
 
 def check_model(value: object) -> LM:
     if not isinstance(value, LM):
         raise InputError(f"lm must be a model from wb.load or wb.toy, not {value!r:.80}")
     return value
+
+
+register_replayer(lambda lm, *rest: JobReplayer.of_loaded(check_model(lm), *rest))

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from workbench.checks import check_integer
-from workbench.engine.engine import STEP_TOKENS, Engine
+from workbench.engine.engine import STEP_TOKENS
+from workbench.engine.threaded import ThreadedEngine
 from workbench.errors import InputError
 from workbench.lm import LM
 from workbench.model import loading
@@ -60,7 +61,7 @@ def load(
         *loading.read_model(source, dtype), device, dtype, runner, image_options
     )
     return_memory(device)  # the weights as they were read, now that the runner has repacked them
-    return LM(Engine(model, **sizes), recipe)
+    return LM(ThreadedEngine(model, **sizes), recipe)
 
 
 def from_transformers(
@@ -88,7 +89,9 @@ def from_transformers(
     dtype = loading.resolve_dtype(dtype or ("float32" if device.type == "cpu" else first.dtype))
     prepared = loading.prepare(model, tokenizer, device, dtype, runner, image_options)
     return LM(
-        Engine(prepared, kv_tokens=kv_tokens, step_tokens=step_tokens, swap_tokens=swap_tokens)
+        ThreadedEngine(
+            prepared, kv_tokens=kv_tokens, step_tokens=step_tokens, swap_tokens=swap_tokens
+        )
     )
 
 
@@ -123,4 +126,4 @@ def toy(
         "swap_tokens": swap_tokens,
     }
     recipe = partial(toy, list(vocab), predict, context_length=length, **sizes)
-    return LM(Engine(model, **sizes), recipe)
+    return LM(ThreadedEngine(model, **sizes), recipe)

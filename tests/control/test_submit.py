@@ -328,22 +328,6 @@ def test_a_real_kernel_is_interrupted_and_goes_on():
 
 
 @pytest.mark.slow
-def test_a_slow_program_moves_to_a_thread_of_its_own():
-    threads = []
-
-    def slow(seq):
-        threads.append(threading.current_thread())
-        time.sleep(0.06)
-        return wb.Sample()
-
-    with tiny.uniform() as lm:
-        lm.submit("b", **ENDLESS)
-        run = lm.submit(tiny.controller(slow), "a", **OPTIONS).result(60)
-    assert run.text == alone("a")
-    assert threads[0] is not threads[-1]
-
-
-@pytest.mark.slow
 def test_a_spinning_program_is_cancelled_also_after_the_thread_is_turned_off():
     begun = threading.Event()
 

@@ -1,22 +1,21 @@
 """A chat that keeps its messages, and with them its KV."""
 
 import copy
-from collections.abc import Mapping
 from collections.abc import Sequence as SequenceOf
 from dataclasses import replace
 from typing import Any, Literal, Protocol, Self, Unpack, get_args
 
 from workbench.checks import check_choice, check_integer
-from workbench.control.controller import Controller
-from workbench.control.options import RunOptions, Settings
-from workbench.control.script import Script, check_program
 from workbench.engine.engine import Engine
-from workbench.engine.sequence import Sequence, exact
+from workbench.engine.sequence import Sequence, as_prompt, exact, extend, keys_of
 from workbench.errors import ContextError, InputError
+from workbench.generation.options import RunOptions, Settings
+from workbench.programs.controller import Controller
+from workbench.programs.script import Script, check_program
 from workbench.text.chat import Message, encode_messages, text_of
 from workbench.text.image_files import label_of
 from workbench.text.images import ImagePiece, Part, image_parts, with_images
-from workbench.text.prompt import EncodedPrompt, common_length, encode_prompt
+from workbench.text.prompt import common_length, encode_prompt
 from workbench.trace.run import Run
 
 Overflow = Literal["error", "drop", "shift"]
@@ -27,7 +26,9 @@ class Chatting(Protocol):
 
     engine: Engine
 
-    def _generate(self, prompt: EncodedPrompt, program: Any, options: Mapping[str, Any]) -> Run: ...
+    def generate(self, prompt: Any, **options: Unpack[RunOptions]) -> Run: ...
+
+    def run(self, program: Any, prompt: Any, **options: Unpack[RunOptions]) -> Run: ...
 
 
 class Conversation:
@@ -96,8 +97,13 @@ class Conversation:
         engine = self._lm.engine
         prompt = encode_prompt(engine.vocab, [*draft._messages, message], engine.images)
         draft._follow(prompt.keys or prompt.tokens)
-        prompt = replace(draft._sequence._as_prompt(engine), roles=prompt.roles)
-        run = self._lm._generate(prompt, program, options)
+        prompt = replace(as_prompt(draft._sequence, engine), roles=prompt.roles)
+        lm = self._lm
+        run = (
+            lm.generate(prompt, **options)
+            if program is None
+            else lm.run(program, prompt, **options)
+        )
         self._messages = self._with_reply([*draft._messages, message], run)
         self._sequence = draft._sequence
         return run
@@ -166,9 +172,9 @@ class Conversation:
     def _follow(self, tokens: SequenceOf[int | ImagePiece]) -> None:
         """Make the sequence these tokens, keeping as much of its start as they share."""
         sequence = self._sequence
-        shared = common_length(list(map(exact, sequence._keys)), tokens)
+        shared = common_length(list(map(exact, keys_of(sequence))), tokens)
         sequence.rewind(len(sequence) - shared)
-        sequence._extend(tokens[shared : self._lm.engine.max_length])
+        extend(sequence, tokens[shared : self._lm.engine.max_length])
 
     def _make_room(self, message: Message, max_tokens: int) -> None:
         engine, trial = self._lm.engine, self.fork()
@@ -187,3 +193,16 @@ class Conversation:
             hint = '; call drop_oldest(), or start it with overflow="drop"' if trial.turns else ""
             raise ContextError(f"{error}{hint}") from None
         self.drop_oldest(self.turns - trial.turns, shift=self.overflow == "shift")
+
+
+def sequence_of(conversation: Conversation) -> Sequence:
+    """A sequence of all its messages, with whatever KV of theirs was shifted."""
+    twin = conversation.fork()
+    twin._follow(twin._tokens())
+    return twin._sequence
+
+
+def on_sequence(conversation: Conversation, sequence: Sequence) -> Conversation:
+    """The conversation, made to rest on a sequence from `sequence_of`."""
+    conversation._sequence = sequence
+    return conversation

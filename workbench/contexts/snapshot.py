@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from workbench.contexts import snapshot_file
-from workbench.contexts.conversation import Chatting, Conversation
+from workbench.contexts.conversation import Chatting, Conversation, on_sequence, sequence_of
 from workbench.contexts.snapshot_images import SavedImages
 from workbench.engine.engine import Engine
 from workbench.engine.sequence import Sequence
@@ -19,12 +19,12 @@ from workbench.sampling.prediction import Prediction
 
 def save(engine: Engine, path: FilePath, saved: object) -> None:
     shape, items = _taken_apart(saved)
-    sequences = [_sequence_of(item, engine) for item in items]
+    sequences = [_checked_sequence(item, engine) for item in items]
     index: dict[Node, int] = {engine.tree.root: -1}
     parts, logits = [], {}
     # The longest go first, so that the last tokens of the others are computed along the way.
     for sequence in sorted(filter(len, sequences), key=len, reverse=True):
-        tip = sequence._node
+        tip = sequence.node
         new = [node for node in tip.path() if node not in index]
         kv, prediction = engine.read(new or [tip])
         parts.append(kv[: len(new)])
@@ -41,7 +41,7 @@ def save(engine: Engine, path: FilePath, saved: object) -> None:
         "ends": torch.tensor(list(logits), dtype=torch.int64),
         "logits": torch.stack(list(logits.values())) if logits else torch.zeros(0, 0),
     }
-    images, ends = SavedImages(), (index[sequence._node] for sequence in sequences)
+    images, ends = SavedImages(), (index[sequence.node] for sequence in sequences)
     entries = [_entry(item, end, images) for item, end in zip(items, ends, strict=True)]
     images.write(nodes, contents := {"shape": shape, "items": entries}, tensors)
     snapshot_file.write(path, engine, contents, tensors)
@@ -55,17 +55,15 @@ def _taken_apart(saved: object) -> tuple[Any, list[Any]]:
     return ("list", list(saved)) if isinstance(saved, list | tuple) else ("one", [saved])
 
 
-def _sequence_of(item: object, engine: Engine) -> Sequence:
+def _checked_sequence(item: object, engine: Engine) -> Sequence:
     if isinstance(item, Conversation):
-        twin = item.fork()
-        twin._follow(twin._tokens())
-        item = twin._sequence
+        item = sequence_of(item)
     if not isinstance(item, Sequence):
         raise InputError(
             f"a snapshot holds a sequence or a conversation, or a list or dict of them, "
             f"not {item!r:.80}"
         )
-    if item._engine is not engine:
+    if item.engine is not engine:
         raise InputError("a snapshot is of one model, and this sequence belongs to another")
     return item.fork()
 
@@ -113,5 +111,4 @@ def _item(
     if "messages" not in entry:
         return sequence
     conversation = Conversation(lm, images.messages(entry["messages"]), entry["overflow"])
-    conversation._sequence = sequence
-    return conversation
+    return on_sequence(conversation, sequence)

@@ -11,11 +11,11 @@ from workbench.model.runner import SCRATCH_SLOT, Batch, Indices, Span
 from workbench.text.images import ImagePiece
 
 _PATH_CACHE_BYTES = 16 << 20
-_BYTES_AN_ENTRY = 1024
+_BYTES_PER_ENTRY = 1024
 
 
-class Paths:
-    """The slots on the way to a resident node, which stay the same while it is resident.
+class SlotPaths:
+    """A cache of the slots from the root to each resident node, as in a block table.
 
     Keeping recent ones spares a decoding step the walk to the root.
     """
@@ -23,7 +23,7 @@ class Paths:
     def __init__(self, tree: PrefixTree) -> None:
         self._tree = tree
         self._known: LRUCache[Node, Indices] = LRUCache(
-            _PATH_CACHE_BYTES, getsizeof=lambda path: path.nbytes + _BYTES_AN_ENTRY
+            _PATH_CACHE_BYTES, getsizeof=lambda path: path.nbytes + _BYTES_PER_ENTRY
         )
 
     def to(self, tip: Node) -> Indices:
@@ -43,12 +43,15 @@ class Paths:
 
     def check(self) -> None:
         for node, path in list(self._known.items()):
-            if not np.array_equal(path, Paths(self._tree).to(node) if node.slot else []):
+            if not np.array_equal(path, SlotPaths(self._tree).to(node) if node.slot else []):
                 raise IntegrityError("it is not true that remembered paths match the tree")
 
 
 def build_batch(
-    paths: Paths, rows: Sequence[Sequence[Node]], fresh: Collection[Node], wanted: Collection[Node]
+    paths: SlotPaths,
+    rows: Sequence[Sequence[Node]],
+    fresh: Collection[Node],
+    wanted: Collection[Node],
 ) -> tuple[Batch, list[Node]]:
     """Lay out the rows of each span. Also gives the node of each row of logits.
 

@@ -1,6 +1,5 @@
-"""All that an engine keeps: the tree, the KV in the pool and in host memory, and recent logits."""
+"""An engine's cache: the tree, the KV in the pool and in host memory, and recent logits."""
 
-import contextlib
 from collections import OrderedDict
 from collections.abc import Collection, Iterable, Sequence
 from weakref import WeakSet
@@ -8,7 +7,7 @@ from weakref import WeakSet
 import numpy as np
 import torch
 
-from workbench.engine.batching import Paths
+from workbench.engine.batching import SlotPaths
 from workbench.engine.evictions import Cause, EvictionLog
 from workbench.engine.tree import Node, PrefixTree, Shifted, resident_ends
 from workbench.errors import IntegrityError
@@ -16,33 +15,33 @@ from workbench.model.runner import Runner
 from workbench.sampling.prediction import Prediction
 
 _PREDICTION_BYTES = 64 << 20
-_MOST_PREDICTIONS = 4096
+_MAX_PREDICTIONS = 4096
 
 
 class Cache:
-    """Only `prediction` may be called without holding the engine."""
+    """Keeps the tree's slots, the runner's KV, swapped KV and cached logits in step."""
 
-    def __init__(self, runner: Runner, capacity: int, swap_tokens: int, vocab_size: int) -> None:
-        self.runner, self.tree, self.swap_tokens = runner, PrefixTree(capacity), swap_tokens
-        self.paths = Paths(self.tree)
+    def __init__(self, runner: Runner, tree: PrefixTree, swap_tokens: int, vocab_size: int) -> None:
+        self.runner, self.tree, self.swap_tokens = runner, tree, swap_tokens
+        self.paths = SlotPaths(self.tree)
         self.evictions = EvictionLog()
         self.swapped: WeakSet[Node] = WeakSet()
         """Their KV is in host memory, and goes with them if their sequences are dropped."""
-        # So that backtracking, or asking again at a fork, needs no pass.
+        # So that backtracking, or asking again at a fork, needs no pass. Unlike those of
+        # cachetools' LRU, each change to it is atomic, so it can be read during a pass.
         self._predictions: OrderedDict[Node, Prediction] = OrderedDict()
-        self._most_predictions = min(
-            max(1, _PREDICTION_BYTES // (4 * vocab_size)), _MOST_PREDICTIONS
-        )
+        self._max_predictions = min(max(1, _PREDICTION_BYTES // (4 * vocab_size)), _MAX_PREDICTIONS)
 
     def prediction(self, node: Node) -> Prediction | None:
-        if (known := self._predictions.get(node)) is not None:
-            with contextlib.suppress(KeyError):  # another thread has just evicted it
-                self._predictions.move_to_end(node)
-        return known
+        try:
+            self._predictions.move_to_end(node)
+            return self._predictions[node]
+        except KeyError:
+            return None
 
     def remember(self, node: Node, prediction: Prediction) -> None:
         self._predictions[node] = prediction
-        while len(self._predictions) > self._most_predictions:
+        while len(self._predictions) > self._max_predictions:
             self._predictions.popitem(last=False)
 
     def evict(
@@ -75,7 +74,7 @@ class Cache:
         return self.runner.read(np.array([node.slot for node in nodes], dtype=np.int64))
 
     def copy_to_host(self, nodes: Sequence[Node]) -> bool:
-        """False if that would take more than `swap_tokens`."""
+        """Swap out the nodes' KV. False if that would take more than `swap_tokens`."""
         nodes = [node for node in nodes if node.host_kv is None]
         if len(self.swapped) + len(nodes) > self.swap_tokens:
             return False
@@ -99,7 +98,7 @@ class Cache:
             self.runner.write(np.array(slots, dtype=np.int64), torch.stack(rows))
 
     def commit(self) -> None:
-        """The slots that were placed now hold their KV."""
+        """Mark the slots that were placed as holding their KV."""
         for node in self.tree.commit():
             if node.host_kv is not None and not isinstance(node.key, Shifted):
                 node.host_kv = None
@@ -108,7 +107,7 @@ class Cache:
     def repair(self) -> None:
         """Recover from a failure or an interrupt at any point."""
         self.tree.repair()
-        self.paths = Paths(self.tree)
+        self.paths = SlotPaths(self.tree)
         for node in list(self.swapped):
             if node.slot is not None or node.host_kv is None:
                 node.host_kv = None

@@ -1,13 +1,10 @@
-"""The engine: one model and one prefix tree, which any number of threads can ask for logits."""
+"""The engine: one model and one prefix tree, which serve requests in batches."""
 
-import functools
 import gc
 import math
-import threading
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from time import monotonic
-from typing import Concatenate, ParamSpec, Self, TypeVar
+from typing import Self
 from weakref import WeakKeyDictionary
 
 import torch
@@ -15,13 +12,11 @@ import torch
 from workbench.checks import check_integer
 from workbench.engine.cache import Cache
 from workbench.engine.policy import Policy
-from workbench.engine.request import Pass, Request
+from workbench.engine.request import Pass, Request, Ticket, charged_to
 from workbench.engine.scheduler import in_order, schedule
 from workbench.engine.sharing import Sharing, describe_queue, lay_out
 from workbench.engine.step import run_pass
-from workbench.engine.ticket import Ticket
 from workbench.engine.tree import Node, PrefixTree
-from workbench.engine.turns import Turns
 from workbench.errors import ContextError, InputError, ModelError, WorkbenchError, describe
 from workbench.model.loading import Model
 from workbench.model.pool import default_capacity, return_memory
@@ -30,46 +25,15 @@ from workbench.sampling.prediction import Prediction
 from workbench.text.images import ImageEncoder
 
 STEP_TOKENS = 512
-_PLACE_KEPT_SECONDS = 0.5
-
-P = ParamSpec("P")
-T = TypeVar("T")
-
-
-def _exclusive(
-    method: Callable[Concatenate["Engine", P], T],
-) -> Callable[Concatenate["Engine", P], T]:
-    """Hold the engine during the method. If the last holder was cut short, mend what it left.
-
-    This is no context manager, since an interrupt can come between one's body and its exit.
-    """
-
-    @functools.wraps(method)
-    def holding(engine: "Engine", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        engine._refuse_nesting()
-        try:
-            with engine._lock:
-                try:
-                    engine._holder = threading.get_ident()
-                    if engine._torn:
-                        engine._cache.repair()
-                    engine._torn = True
-                    result = method(engine, *args, **kwargs)
-                    engine._torn = False
-                finally:
-                    engine._holder = None
-        finally:
-            engine._turns.wake()
-        return result
-
-    return holding
 
 
 class Engine:
     """Serves requests in batches, and keeps what it computes for as long as the pool has room.
 
-    It has no thread of its own: a pass is run by one of the threads that wait for it.
+    This is one caller's view of it. An LM has a `ThreadedEngine`, which adds the locking.
     """
+
+    tree_type = PrefixTree
 
     def __init__(
         self,
@@ -90,7 +54,7 @@ class Engine:
             swap_tokens = default_capacity(runner.bytes_per_token, torch.device("cpu")) // 2
         capacity = check_integer("kv_tokens", kv_tokens, minimum=1)
         swap_tokens = check_integer("swap_tokens", swap_tokens, minimum=0)
-        self._cache = Cache(runner, capacity, swap_tokens, len(self.vocab))
+        self._cache = Cache(runner, self.tree_type(capacity), swap_tokens, len(self.vocab))
         runner.reserve(capacity)
         self.max_length = min(self.context_length, capacity)
         """The most tokens in one sequence."""
@@ -99,12 +63,9 @@ class Engine:
         self.closed = False
         self._policy = Policy()
         self._requests: dict[Request, None] = {}
-        """Each change to it is one atomic call, so that queueing never waits for a pass."""
+        """The queue. Each change to it is atomic, so that queueing never waits for a pass."""
         self.tickets: WeakKeyDictionary[Ticket, None] = WeakKeyDictionary()
-        """Of the runs that use it, also while they are between two requests."""
-        self._lock, self._turns = threading.RLock(), Turns()
-        self._holder: int | None = None
-        self._torn = False
+        """The tickets of the runs that use it, also of those that are between two rounds."""
 
     @property
     def runner(self) -> Runner:
@@ -116,7 +77,7 @@ class Engine:
 
     @property
     def policy(self) -> Policy:
-        """Decides who goes first. It can be replaced at any time."""
+        """The scheduling policy. It can be replaced at any time."""
         return self._policy
 
     @policy.setter
@@ -155,21 +116,27 @@ class Engine:
                 "load the model with a larger kv_tokens"
             )
 
-    def _refuse_nesting(self) -> None:
-        if self._holder == threading.get_ident():
-            raise ModelError("the engine was called from inside its own forward pass")
-
     def submit(self, request: Request) -> Request:
         """Queue a request for the next step. One that the caches can answer is done at once."""
-        self._refuse_nesting()
-        self.check_length(request.tip.position + 1, "the sequence")
-        self.tree.touch(request.tip)
-        for node in list(request.wanted):
-            if (prediction := self._cache.prediction(node)) is not None:
-                request.receive(node, prediction, self.vocab)
-        if not request.done:
-            self._requests[request] = None
+        self.enqueue([request])
         return request
+
+    def enqueue(self, requests: Sequence[Request]) -> None:
+        """`submit`, for requests that are waited for together."""
+        for cost in charged_to.get():
+            cost.rounds.append((self, [request.tip for request in requests]))
+        for request in requests:
+            self.check_length(request.tip.position + 1, "the sequence")
+            self.tree.touch(request.tip)
+            for node in list(request.wanted):
+                if (prediction := self._cache.prediction(node)) is not None:
+                    request.receive(node, prediction, self.vocab)
+            if not request.done:
+                self._queue(request)
+
+    def _queue(self, request: Request) -> None:
+        request.charged_to = charged_to.get()
+        self._requests[request] = None
 
     def cancel(self, requests: Iterable[Request]) -> None:
         """Take requests out of the queue."""
@@ -179,54 +146,26 @@ class Engine:
     def _open_requests(self) -> list[Request]:
         return [request for request in list(self._requests) if not request.done]
 
+    def _live_tickets(self) -> set[Ticket]:
+        return {ticket for reference in self.tickets.keyrefs() if (ticket := reference())}
+
     def complete(self, requests: Sequence[Request]) -> None:
-        """Submit the requests and step until they are done. None stays queued after an error."""
+        """Submit the requests and step until they are done, or raise the error of any."""
         try:
+            self.enqueue(requests)
             for request in requests:
-                self.submit(request)
-            self.wait_for(requests)
+                while not request.done:
+                    self.step_for([request])
+                if request.error:
+                    raise request.error
         except BaseException:
             self.cancel(requests)
             raise
 
-    def wait_for(self, requests: Sequence[Request]) -> None:
-        """Step until requests that were submitted are done, and raise the error of any."""
-        for request in requests:
-            while not request.done:
-                self.share_step([request])
-            if request.error:
-                raise request.error
+    def step_for(self, requests: Sequence[Request]) -> None:
+        """Take a step on behalf of these requests. A failure is left in `request.error`."""
+        self._step()
 
-    def share_step(self, requests: Sequence[Request]) -> None:
-        """Return after the next step, whichever thread runs it, or once the requests are done."""
-        self._refuse_nesting()
-        steps, turns = self.steps, self._turns
-        turns.arrive(threading.get_ident())
-        while True:
-            alarm = turns.alarm()
-            if self.steps != steps or all(request.done for request in requests):
-                return
-            if self._holder is None and not turns.worth_waiting:
-                self._step_unless_past(steps)
-                return
-            turns.sleep(alarm)
-
-    @_exclusive
-    def _step_unless_past(self, steps: int) -> None:
-        if self.steps == steps:
-            self._step(self._between_rounds())
-
-    def _between_rounds(self) -> list[Request]:
-        """The last requests of the runs whose threads are about to ask again."""
-        me, since = threading.get_ident(), monotonic() - _PLACE_KEPT_SECONDS
-        rounds = (ticket.latest for ticket in self._live_tickets() if ticket.served_at > since)
-        away = (own for own in rounds if all(r.thread != me and not r.wanted for r in own))
-        return [request for own in away for request in own]
-
-    def _live_tickets(self) -> set[Ticket]:
-        return {ticket for reference in self.tickets.keyrefs() if (ticket := reference())}
-
-    @_exclusive
     def step(self) -> Pass | None:
         """Run one ragged batch of the waiting requests. Returns None if none was waiting.
 
@@ -237,39 +176,37 @@ class Engine:
             raise outcome
         return outcome
 
-    def _step(self, away: Sequence[Request] = ()) -> Pass | WorkbenchError | None:
-        """A failure goes to the request that it happens on, and is returned."""
+    def _step(self, reserved: Sequence[Request] = ()) -> Pass | WorkbenchError | None:
+        """Schedule, run, apply. `reserved` requests are done, but their KV must stay."""
         try:
             while requests := self._open_requests():
-                # Those that were in a pass that failed run alone, which shows whose fault it was.
+                # The requests of a pass that failed run alone, to find the one at fault.
                 tried = [request for request in requests if request.suspect][:1]
                 try:
                     self.check_open()
-                    queue = in_order(self._policy, [*requests, *away])
-                    ordered = [request for own in queue.values() for request in own]
-                    ordered = [*tried, *(request for request in ordered if request not in tried)]
-                    evicted = self._cache.evictions.total
-                    budget = self.step_tokens
-                    work = schedule(self._cache, self._policy, ordered, budget, alone=bool(tried))
-                    if not work:  # the pool is kept for those that are away
-                        self._turns.expect({request.thread for request in away}, math.inf)
+                    cache, evicted = self._cache, self._cache.evictions.total
+                    queue = in_order(self._policy, [*requests, *reserved])
+                    ordered = [
+                        *tried,
+                        *(r for own in queue.values() for r in own if r not in tried),
+                    ]
+                    work = schedule(
+                        cache, self._policy, ordered, self.step_tokens, alone=bool(tried)
+                    )
+                    if not work:  # the pool is all reserved
                         return None
                     tried = [item.request for item in work]
-                    evicted = self._cache.evictions.total - evicted
-                    report, served = run_pass(self._cache, work, queue, self.vocab, evicted)
+                    return run_pass(cache, work, queue, self.vocab, cache.evictions.total - evicted)
                 except Exception as cause:
                     if error := self._recover(cause, tried or requests[:1]):
                         return error
-                else:
-                    self._turns.expect({r.thread for r in served}, report.forward_seconds)
-                    return report
             return None
         finally:
             self.steps += 1
             self.cancel([request for request in list(self._requests) if request.done])
 
     def _recover(self, cause: Exception, tried: list[Request]) -> WorkbenchError | None:
-        """Gives the error, once it is clear whose it is."""
+        """Repair the cache after a failed pass. Gives the error once one request is at fault."""
         self._cache.repair()
         if short := is_out_of_memory(cause):  # the slots that are freed need no new memory
             self._cache.evict(self.tree.used, "full", keep=[r.tip for r in self._open_requests()])
@@ -286,7 +223,6 @@ class Engine:
         tried[0].error = error
         return error
 
-    @_exclusive
     def evict(self, tokens: int | None = None) -> int:
         """Free the KV of this many tokens, or of all, least recently used first.
 
@@ -295,13 +231,11 @@ class Engine:
         count = self.tree.used if tokens is None else tokens
         return self._cache.evict(check_integer("tokens", count, minimum=0), "asked")
 
-    @_exclusive
     def release(self, nodes: set[Node], keep: Iterable[Node]) -> None:
         """Free the KV of these nodes, but not on the way to one of `keep`, or to any other."""
         keep = [*keep, *(request.tip for request in self._open_requests())]
         self._cache.evict(len(nodes), "asked", keep=keep, among=nodes)
 
-    @_exclusive
     def read(self, nodes: Sequence[Node]) -> tuple[torch.Tensor, Prediction]:
         """A host copy of the KV of the end of a path, a row a node; and what follows its last.
 
@@ -313,7 +247,7 @@ class Engine:
         while tip.slot is None or prediction is None:
             request = Request([tip], ticket=Ticket("a copy of KV", math.inf))
             try:
-                self._requests[request] = None
+                self._queue(request)
                 while not request.done:
                     self._step()
             finally:
@@ -321,7 +255,6 @@ class Engine:
             (prediction,) = request.predictions()
         return self._cache.read(nodes), prediction
 
-    @_exclusive
     def adopt(
         self, nodes: Sequence[Node], kv: torch.Tensor, known: Mapping[Node, Prediction]
     ) -> None:
@@ -337,7 +270,6 @@ class Engine:
             if node.slot is not None:  # or the entry would keep its KV in host memory
                 cache.remember(node, prediction)
 
-    @_exclusive
     def sharing(self, named: Mapping[str, Sequence[Hashable]] | None = None) -> Sharing:
         """What the pool holds, who shares it, and who waits. `named` has sequences to look for."""
         self.check_open()
@@ -348,19 +280,18 @@ class Engine:
         queue = describe_queue(tickets)
         return Sharing(*sizes, *history, queue, *lay_out(tree, named or {}))
 
-    @_exclusive
     def check(self) -> None:
         """Check the tree against the pool's slots, and raise an IntegrityError if they differ."""
         self._cache.check()
 
-    @_exclusive
     def close(self) -> None:
         """Free the weights and all KV. Requests that are waiting end with an error."""
         self.closed, self.identity = True, replace(self.identity, rest=None)
         self.images = ImageEncoder(f"{self.name} has been closed; load it again")
         for node in self.tree.nodes():  # sequences that are still about must not hold any
             node.host_kv = node.score = None
-        self._cache = Cache(ClosedRunner(self.runner), self.tree.capacity, 0, len(self.vocab))
+        empty = self.tree_type(self.tree.capacity)
+        self._cache = Cache(ClosedRunner(self.runner), empty, 0, len(self.vocab))
         while self._step():
             pass
         gc.collect()

@@ -1,4 +1,4 @@
-"""What the KV pool has lost of late, and why."""
+"""A log of the latest evictions from the KV pool, and their causes."""
 
 import weakref
 from collections import deque
@@ -34,7 +34,7 @@ class EvictionLog:
         """The parent of the last node that went."""
 
     def add(self, nodes: Sequence[Node], cause: Cause, owner: str | None) -> None:
-        """A full pool eats a sequence from its end, a token a step, which makes one entry."""
+        """Log evicted nodes. A sequence that loses a token at each pass makes one entry."""
         self.total += len(nodes)
         for node in nodes:
             last = Eviction(0, cause, owner, ())

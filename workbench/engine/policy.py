@@ -1,13 +1,13 @@
-"""Who goes first. Subclass it, and set `lm.engine.policy`."""
+"""The scheduling policy. Subclass it, and set `lm.engine.policy`."""
 
 from collections.abc import Sequence
 
 from workbench.checks import check_integer
-from workbench.engine.ticket import Ticket
+from workbench.engine.request import Ticket
 
 
 class Policy:
-    """The highest priority goes first, and among equals the first to come.
+    """Orders the runs before each pass: by priority, and among equals by arrival.
 
     So that none starves, every `patience` passes the run that has been left out the longest goes
     before all, for `turn` of its requests. A policy decides when a token is written, never which.
@@ -15,8 +15,8 @@ class Policy:
 
     # These serve a subclass whose __init__ does not call this one.
     swap, patience, turn = True, 64, 16
-    _guest: Ticket | None = None
-    _leaves_at = _steps_without_guest = 0
+    _boosted: Ticket | None = None
+    _boost_ends_at = _steps_since_boost = 0
 
     def __init__(self, *, swap: bool = swap, patience: int = patience, turn: int = turn) -> None:
         self.swap = swap
@@ -25,14 +25,16 @@ class Policy:
 
     def order(self, tickets: Sequence[Ticket]) -> Sequence[Ticket]:
         """Called before each pass. The first get its tokens and KV; the last are preempted."""
-        if self._guest and (self._guest.answers >= self._leaves_at or self._guest not in tickets):
-            self._guest, self._steps_without_guest = None, 0
-        if self._guest is None:
-            self._steps_without_guest += 1
+        if self._boosted and (
+            self._boosted.answers >= self._boost_ends_at or self._boosted not in tickets
+        ):
+            self._boosted, self._steps_since_boost = None, 0
+        if self._boosted is None:
+            self._steps_since_boost += 1
             longest = max(tickets, key=lambda ticket: (ticket.idle_steps, -ticket.number))
-            if min(longest.idle_steps, self._steps_without_guest) >= self.patience:
-                self._guest, self._leaves_at = longest, longest.answers + self.turn
-        return sorted(tickets, key=lambda t: (t is not self._guest, -t.priority, t.number))
+            if min(longest.idle_steps, self._steps_since_boost) >= self.patience:
+                self._boosted, self._boost_ends_at = longest, longest.answers + self.turn
+        return sorted(tickets, key=lambda t: (t is not self._boosted, -t.priority, t.number))
 
     def swaps(self, ticket: Ticket, tokens: int) -> bool:
         """Whether a preempted run's KV goes to host memory. If not, it is computed again."""

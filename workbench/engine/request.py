@@ -1,40 +1,78 @@
-"""The one thing that an engine is asked: the logits at some positions of one path."""
+"""A request, the engine's one primitive: the logits wanted at some positions of one path."""
 
-import threading
+import itertools
+from collections import Counter, deque
 from collections.abc import Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, Literal
 
 import torch
 
-from workbench.engine.ticket import Ticket
 from workbench.engine.tree import Node
 from workbench.errors import InputError, WorkbenchError
 from workbench.sampling.prediction import Prediction
 from workbench.text.vocabulary import Vocabulary
-from workbench.trace.candidates import Candidates
+from workbench.trace.candidates import Score
+
+State = Literal["waiting", "running", "swapped"]
+
+_numbers = itertools.count()
 
 
-class Score(NamedTuple):
-    """What is kept of a row of logits when the token that follows is already known."""
+class Ticket:
+    """A run's place in an engine's queues. A `Policy` reads it, and the engine writes it."""
 
-    logprob: float
-    entropy: float
-    candidates: Candidates
+    def __init__(self, name: str = "a sequence", priority: float = 0) -> None:
+        self.name, self.priority = name, priority
+        self.number = next(_numbers)
+        """Counts up in the order of arrival."""
+        self.state: State = "waiting"
+        self.sequences = self.tokens = 0
+        """How many sequences it last asked about, and the length of the longest."""
+        self.idle_steps = 0
+        """The passes that have gone by since one completed a request of its own."""
+        self.answers = 0
+        """How many of its requests the passes have completed."""
+        self.preemptions = 0
+        self.latest: Sequence[Request] = ()
+        """The requests of its last round, whose KV it will want again."""
+        self.served_at = 0.0
+        self.caller = 0
+        """Who made those requests. Only `ThreadedEngine` uses it."""
+        self.tally: Counter[str] = Counter()
+        """What has happened to it since its run last looked, by the names in a `QueueRecord`."""
+
+    def __repr__(self) -> str:
+        return f"<Ticket {self.name}: {self.state}, priority {self.priority:g}>"
 
 
 @dataclass(frozen=True, eq=False)
 class Pass:
-    """What one call of `Engine.step` ran."""
+    """The report of one forward pass."""
 
     sequences: int
     computed_tokens: int
     forward_seconds: float
     evicted_tokens: int
     served: int
-    """How many requests it brought on. Several can share one sequence."""
+    """How many requests it served. Several can share one sequence."""
     queues: tuple[int, int, int]
     """How many runs were running, waiting and swapped."""
+
+
+class NestedCost:
+    """A log of the engines' work for the `lm` calls that a run's program makes itself."""
+
+    def __init__(self) -> None:
+        self.rounds: deque[tuple[Any, list[Node]]] = deque()
+        """For each batch of requests, the engine and their tips."""
+        self.passes: deque[tuple[Pass, int]] = deque()
+        """Each pass that served one, and the tokens that it computed for it."""
+
+
+charged_to: ContextVar[tuple[NestedCost, ...]] = ContextVar("charged_to", default=())
+"""The logs of the runs whose programs the caller is inside."""
 
 
 class Request:
@@ -46,7 +84,8 @@ class Request:
     def __init__(
         self, predict: Sequence[Node] = (), score: Sequence[Node] = (), ticket: Ticket | None = None
     ) -> None:
-        self.ticket, self.thread = ticket or Ticket(), threading.get_ident()
+        self.ticket = ticket or Ticket()
+        self.charged_to: tuple[NestedCost, ...] = ()
         self._predict, self._score = predict, score
         self._predictions: dict[Node, Prediction] = {}
         self._scores = {node: known for node in score if (known := node.score) is not None}
@@ -56,11 +95,10 @@ class Request:
         self.keeps = frozenset(predict)
         self.tip = max([*predict, *(node.parent for node in score)], key=lambda n: n.position)
         """The last node whose logits are used."""
-        if ticket is None:
-            self.ticket.sequences, self.ticket.tokens = 1, self.tip.position + 1
+        self.ticket.sequences, self.ticket.tokens = 1, self.tip.position + 1
         self.error: WorkbenchError | None = None
         self.suspect = False
-        """Whether it was in a pass that failed. It then runs alone, to show whose fault it was."""
+        """Whether it was in a pass that failed. It then runs alone, to find the one at fault."""
         self.passes: list[Pass] = []
         self.computed_tokens = 0
         """Tokens run for this request. One that several requests need counts for the first."""
@@ -73,9 +111,7 @@ class Request:
         if node in self.keeps:
             self._predictions[node] = prediction
         if (child := self.wanted[node]) is not None:
-            if (score := child.score) is None:
-                candidates = Candidates.of_model(prediction, child.token, vocab)
-                score = Score(prediction.logprob(child.token), prediction.entropy, candidates)
+            score = child.score or Score.of(prediction, child.token, vocab)
             self._scores[child] = child.score = score
         del self.wanted[node]
 

@@ -1,8 +1,8 @@
-"""Which tokens run in the next step, and what gives way to make room for them.
+"""The scheduler: which tokens run in the next pass, and what is evicted or preempted for them.
 
 Requests are taken in the policy's order for as long as their paths fit in the pool together, and
-those are *admitted*. The first always is, so the engine always gets on. A run that is between two
-rounds on another thread keeps its place, with the requests that it has just had answered. Room
+those are *admitted*. The first always is, so the engine always makes progress. A request that is
+already done can be among them, to reserve its KV for a run that is about to ask again. Room
 comes first from KV that no request needs, and then from the requests that were not admitted, the
 last one first.
 """
@@ -12,15 +12,14 @@ from typing import NamedTuple
 
 from workbench.engine.cache import Cache
 from workbench.engine.policy import Policy
-from workbench.engine.request import Request
-from workbench.engine.ticket import Ticket
+from workbench.engine.request import Request, Ticket
 from workbench.engine.tree import Node
 from workbench.errors import InputError, describe
 from workbench.model.runner import is_out_of_memory
 
 
 class Work(NamedTuple):
-    """One request's part of a step."""
+    """One request's part of a pass."""
 
     request: Request
     nodes: list[Node]
@@ -45,7 +44,7 @@ def in_order(policy: Policy, requests: Iterable[Request]) -> dict[Ticket, list[R
 def schedule(
     cache: Cache, policy: Policy, requests: Sequence[Request], budget: int, *, alone: bool
 ) -> list[Work]:
-    """Up to `budget` tokens of the requests in order, or of the first `alone`, with room made."""
+    """Pick up to `budget` tokens, and free slots for them. With `alone`, for the first request."""
     tree = cache.tree
     admitted, spared = _admit(requests, tree.capacity)
     work = _select(requests[: 1 if alone else admitted], budget)
@@ -56,7 +55,7 @@ def schedule(
     for request in reversed(requests[admitted:]):
         if needed <= tree.free:
             break
-        if nodes := tree.own_end(request.tip, spared):
+        if nodes := tree.unshared_tail(request.tip, spared):
             request.ticket.preemptions += request.ticket not in preempted
             preempted.add(request.ticket)
             _preempt(cache, policy, request.ticket, nodes)

@@ -1,4 +1,4 @@
-"""Sequences by hand: the lowest of the three levels."""
+"""`Sequence`, the lowest-level API: a path in the prefix tree that is edited by hand."""
 
 from collections.abc import Sequence as SequenceOf
 from typing import Self
@@ -20,38 +20,34 @@ class Sequence:
 
     def __init__(self, engine: Engine, keys: SequenceOf[Key]) -> None:
         engine.check_length(len(keys), "the prompt")
-        self._engine = engine
-        self._node = engine.tree.extend(engine.tree.root, keys)
+        self.engine = engine
+        self.node = engine.tree.extend(engine.tree.root, keys)
 
     @property
     def tokens(self) -> list[int]:
         """Every token, the prompt's included."""
-        return [node.token for node in self._node.path()]
-
-    @property
-    def _keys(self) -> list[Key]:
-        return [node.key for node in self._node.path()]
+        return [node.token for node in self.node.path()]
 
     @property
     def text(self) -> str:
         """The whole text. Control tokens add nothing to it."""
-        vocab = self._engine.vocab
+        vocab = self.engine.vocab
         return sequence_text(vocab, vocab.table.join(self.tokens))
 
     @property
     def approximate(self) -> bool:
         """Whether some of its KV was shifted, and so is not what its tokens alone would give."""
-        return any(isinstance(node.key, Shifted) for node in self._node.path())
+        return any(isinstance(node.key, Shifted) for node in self.node.path())
 
     def __len__(self) -> int:
-        return self._node.position + 1
+        return self.node.position + 1
 
     def __repr__(self) -> str:
         mark = ", approximate" if self.approximate else ""
         return f"<Sequence of {len(self)} tokens{mark}: {self.text!r}>"
 
     def __fingerprint__(self) -> object:
-        return self._engine, self._keys
+        return self.engine, keys_of(self)
 
     def fork(self) -> Self:
         """An independent sequence at the same node. No KV is copied."""
@@ -66,21 +62,17 @@ class Sequence:
 
     def append(self, content: str | int | Tokens) -> None:
         """Add plain text or token ids."""
-        tokens = self._engine.vocab.to_tokens(content)
-        self._engine.images.check_bare(tokens)
-        self._extend(tokens)
-
-    def _extend(self, keys: SequenceOf[Key]) -> None:
-        self._engine.check_length(len(self) + len(keys), "the longer sequence")
-        self._node = self._engine.tree.extend(self._node, keys)
+        tokens = self.engine.vocab.to_tokens(content)
+        self.engine.images.check_bare(tokens)
+        extend(self, tokens)
 
     def rewind(self, count: int) -> None:
         """Drop the last `count` tokens, which may reach into the prompt."""
         length = length_after_rewind(len(self), count)
-        node = self._node
+        node = self.node
         while node.position >= length:
             node = node.parent
-        self._node = node
+        self.node = node
 
     def drop(self, start: int, end: int, *, shift: bool = False) -> None:
         """Take out `tokens[start:end]`. What follows is computed again, when it is next needed.
@@ -93,7 +85,7 @@ class Sequence:
             raise InputError(f"{start} to {end} is no span of a sequence of {len(self)} tokens")
         if start == end:
             return
-        engine, path = self._engine, self._node.path()
+        engine, path = self.engine, self.node.path()
         keys: list[Key] = [exact(node.key) for node in path[end:]]
         if shift:
             engine.runner.check_shifts()
@@ -102,27 +94,38 @@ class Sequence:
         if shift and (moved := path[end:-1]):  # the last token has to run anyway, for its logits
             kv = engine.runner.shift(engine.read(moved)[0], start - end)
             keys[:-1] = [Shifted(n.token, row) for n, row in zip(moved, kv, strict=True)]
-        self._node = engine.tree.extend(path[start].parent, keys)
-
-    def _as_prompt(self, engine: Engine) -> EncodedPrompt:
-        if engine is not self._engine:
-            raise InputError("the sequence belongs to another model; pass its .tokens or .text")
-        return EncodedPrompt.of(self._keys or [first_token(engine.vocab)])
+        self.node = engine.tree.extend(path[start].parent, keys)
 
     def _request(self) -> Request:
         if len(self):
-            return Request([self._node])
-        return Request([self._engine.tree.child(self._node, first_token(self._engine.vocab))])
+            return Request([self.node])
+        return Request([self.engine.tree.child(self.node, first_token(self.engine.vocab))])
 
     def request(self) -> Request:
         """Queue for the next `lm.engine.step()`. Once `.done`, the request has `.logprobs()`."""
-        return self._engine.submit(self._request())
+        return self.engine.submit(self._request())
 
     def logprobs(self) -> torch.Tensor:
         """The next token's logprobs: a new float32 tensor, [vocabulary], on the CPU."""
         request = self._request()
-        self._engine.complete([request])
+        self.engine.complete([request])
         return request.logprobs()
+
+
+def keys_of(sequence: Sequence) -> list[Key]:
+    return [node.key for node in sequence.node.path()]
+
+
+def extend(sequence: Sequence, keys: SequenceOf[Key]) -> None:
+    """`append`, for any keys: pieces of images too."""
+    sequence.engine.check_length(len(sequence) + len(keys), "the longer sequence")
+    sequence.node = sequence.engine.tree.extend(sequence.node, keys)
+
+
+def as_prompt(sequence: Sequence, engine: Engine) -> EncodedPrompt:
+    if engine is not sequence.engine:
+        raise InputError("the sequence belongs to another model; pass its .tokens or .text")
+    return EncodedPrompt.of(keys_of(sequence) or [first_token(engine.vocab)])
 
 
 def exact(key: Key) -> int | ImagePiece:

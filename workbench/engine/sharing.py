@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from workbench.engine.evictions import Eviction
-from workbench.engine.ticket import State, Ticket
+from workbench.engine.request import State, Ticket
 from workbench.engine.tree import Node, PrefixTree, name_of
 
 

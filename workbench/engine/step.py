@@ -1,4 +1,4 @@
-"""One step of an engine: schedule, run, apply."""
+"""One forward pass: build the batch, run the model, and hand out the logits."""
 
 import math
 from collections import Counter
@@ -7,9 +7,8 @@ from time import monotonic, perf_counter
 
 from workbench.engine.batching import build_batch
 from workbench.engine.cache import Cache
-from workbench.engine.request import Pass, Request
+from workbench.engine.request import Pass, Request, Ticket
 from workbench.engine.scheduler import Work
-from workbench.engine.ticket import Ticket
 from workbench.errors import ModelError
 from workbench.model.runner import Batch, Forward, Runner
 from workbench.sampling.prediction import Prediction
@@ -20,8 +19,8 @@ Queue = Mapping[Ticket, Sequence[Request]]
 
 def run_pass(
     cache: Cache, work: Sequence[Work], queue: Queue, vocab: Vocabulary, evicted: int
-) -> tuple[Pass, list[Request]]:
-    """Run the work, and hand its logits to every request that wants them. Also gives those."""
+) -> Pass:
+    """Run the work, and hand its logits to every request that wants them."""
     requests = [request for own in queue.values() for request in own]
     placed = [node for item in work for node in item.placed]
     fresh = {node for node in placed if node.host_kv is None}
@@ -40,19 +39,21 @@ def run_pass(
         request.computed_tokens, request.suspect = request.computed_tokens + count, False
         if restored := sum(node not in fresh for node in own):
             request.ticket.tally["restored_tokens"] += restored
-    worked = {item.request for item in work}
+    worked = {item.request: count for item, count in zip(work, forward.computed, strict=True)}
     served = [r for r in requests if r in worked or not predictions.keys().isdisjoint(r.wanted)]
-    states = _move_tickets(queue, {request.ticket for request in served})
+    states = _update_tickets(queue, {request.ticket for request in served})
     report = Pass(len(work), sum(forward.computed), seconds, evicted, len(served), states)
     for request in served:
-        request.passes.append(report)  # first, since its thread goes on as soon as it is done
+        request.passes.append(report)  # first, since its caller goes on as soon as it is done
+        for cost in request.charged_to:
+            cost.passes.append((report, worked.get(request, 0)))
         for node in [node for node in request.wanted if node in predictions]:
             if node in request.keeps:
                 cache.remember(node, predictions[node])
             request.receive(node, predictions[node], vocab)
         if request.done:
             request.ticket.answers, request.ticket.idle_steps = request.ticket.answers + 1, 0
-    return report, served
+    return report
 
 
 def _forward(runner: Runner, batch: Batch) -> Forward:
@@ -62,8 +63,8 @@ def _forward(runner: Runner, batch: Batch) -> Forward:
     return forward
 
 
-def _move_tickets(queue: Queue, served: set[Ticket]) -> tuple[int, int, int]:
-    """Gives how many are running, waiting and swapped."""
+def _update_tickets(queue: Queue, served: set[Ticket]) -> tuple[int, int, int]:
+    """Update the tickets' states. Gives how many are running, waiting and swapped."""
     now = monotonic()
     for ticket, requests in queue.items():
         if all(request.done for request in requests):

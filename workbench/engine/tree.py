@@ -6,23 +6,19 @@ sequence refers to it, so neither an idle sequence nor a dropped one costs pool 
 """
 
 import heapq
-import threading
 import weakref
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import torch
 
 from workbench.errors import IntegrityError
 from workbench.model.runner import SCRATCH_SLOT
 from workbench.text.images import ImagePiece
+from workbench.trace.candidates import Score
 
-if TYPE_CHECKING:
-    from workbench.engine.request import Score
-
-_FEWEST_SWEPT = 8
+_MIN_CHILDREN_TO_SWEEP = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +37,7 @@ Key = int | ImagePiece | Shifted
 
 
 def name_of(key: Key) -> Hashable:
-    """Equal for equal keys, but it holds no KV or embedding, as it can outlive its node."""
+    """A key's hashable stand-in. It holds no KV or embedding, as it can outlive its node."""
     if isinstance(key, int):
         return key
     return ("shifted", id(key)) if isinstance(key, Shifted) else (key.digest, key.index)
@@ -77,10 +73,10 @@ class Node:
         self.resident_children = 0
         self.last_used = 0
         self.score: Score | None = None
-        """How the model rated this token, once that has been asked."""
+        """Its logprob and candidates, once a request has asked for them."""
 
     def path(self) -> "list[Node]":
-        """From the first token to this one."""
+        """The nodes from the first token to this one."""
         nodes, node = [], self
         while node.position >= 0:
             nodes.append(node)
@@ -100,7 +96,7 @@ def resident_ends(tips: Iterable[Node]) -> set[Node]:
 
 
 class PrefixTree:
-    """Owns the slots 1 to `capacity`. Any thread may add nodes; the rest needs the engine."""
+    """The nodes, and the allocator of the KV slots 1 to `capacity`."""
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
@@ -112,7 +108,6 @@ class PrefixTree:
         self._highest_slot = 0
         self._unwritten: list[Node] = []
         self._clock = 0
-        self._growing = threading.RLock()
 
     @property
     def used(self) -> int:
@@ -127,21 +122,19 @@ class PrefixTree:
 
     def child(self, parent: Node, key: Key) -> Node:
         name = name_of(key)
-        with self._growing:
-            if (known := parent.children.get(name)) and (node := known()):
-                return node
-            node, count = Node(parent, key), len(parent.children)
-            if count >= _FEWEST_SWEPT and count.bit_count() == 1:
-                parent.children = {n: child for n, child in parent.children.items() if child()}
-            parent.children[name] = weakref.ref(node)
+        if (known := parent.children.get(name)) and (node := known()):
+            return node
+        node, count = Node(parent, key), len(parent.children)
+        if count >= _MIN_CHILDREN_TO_SWEEP and count.bit_count() == 1:
+            parent.children = {n: child for n, child in parent.children.items() if child()}
+        parent.children[name] = weakref.ref(node)
         return node
 
     def nodes(self) -> list[Node]:
-        """All that are alive, parents first."""
-        with self._growing:
-            nodes = [self.root]
-            for parent in nodes:
-                nodes += [node for child in parent.children.values() if (node := child())]
+        """Every live node, parents first."""
+        nodes = [self.root]
+        for parent in nodes:
+            nodes += [node for child in parent.children.values() if (node := child())]
         return nodes[1:]
 
     def extend(self, node: Node, keys: Iterable[Key]) -> Node:
@@ -208,7 +201,7 @@ class PrefixTree:
         if not parent.resident_children and parent is not self.root:
             self._leaves[parent] = None
 
-    def own_end(self, tip: Node, spared: Collection[Node]) -> list[Node]:
+    def unshared_tail(self, tip: Node, spared: Collection[Node]) -> list[Node]:
         """The resident nodes on a path that lead to no other, from the last one up."""
         node, nodes = tip, list[Node]()
         while node.slot is None:

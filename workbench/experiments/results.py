@@ -6,13 +6,13 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 from workbench.checks import check_integer
-from workbench.control.replay import Replays
 from workbench.errors import InputError
 from workbench.experiments.export import to_csv, to_latex
 from workbench.experiments.scoring import Metric, Metrics, read_metrics
 from workbench.experiments.sweeps.columns import MEASURES
 from workbench.files import FilePath
 from workbench.fingerprint import fingerprint
+from workbench.replay.replayer import JobReplayer
 from workbench.trace import display
 from workbench.trace.run import Run
 
@@ -90,7 +90,7 @@ class Results:
             raise InputError(f"row {row} has no run: {why}")
         if self._plan and run.traced and run.replayer is None:
             lm = self._plan.models[self._outline.place(cell).model]
-            run.replayer = Replays(lm, self._plan.planned(cell).job())
+            run.replayer = JobReplayer(lm, self._plan.planned(cell).job())
         return run
 
     def _cell(self, model: str, strategy: str, prompt: int, seed: int) -> int:

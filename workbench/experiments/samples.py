@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from workbench.checks import check_integer
-from workbench.control.options import Limits
 from workbench.errors import InputError
 from workbench.experiments.strategy import Strategy, options_of
+from workbench.generation.options import Limits
 from workbench.lm import LM
 from workbench.sampling.noise import address
 from workbench.sampling.stopping import FinishReason

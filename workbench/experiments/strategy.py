@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from workbench.constraints.constraint import Constraint
-from workbench.control.controller import Controller
-from workbench.control.program import Program
-from workbench.control.script import Script
 from workbench.errors import InputError, describe
+from workbench.programs.controller import Controller
+from workbench.programs.program import Program
+from workbench.programs.script import Script
 from workbench.sampling.stage import Sampler
 
 Strategy: TypeAlias = Controller | Script | Constraint | Sampler | Mapping[str, Any] | None

@@ -128,7 +128,7 @@ def enumerate_truth(
     room = check_integer("max_tokens", max_tokens, minimum=0)
     room = min(room, lm.engine.max_length - len(start))
     tree, tally = lm.engine.tree, _Tally()
-    root = start._node
+    root = start.node
     waiting = [_Path((), 0.0, 0.0, check_constraint(constraint).start(lm.vocab))]
     while waiting and budget and (not tally.q or max(tally.left_out(waiting)) > tolerance):
         size = min(_BATCH, budget)

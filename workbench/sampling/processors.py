@@ -1,19 +1,16 @@
 """transformers' logits processors as stages. This module does not import transformers."""
 
-import random
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 
 from workbench.errors import InputError, SamplerError
-
-if TYPE_CHECKING:
-    from workbench.sampling.stage import Stage, StageContext
+from workbench.sampling.context import Stage, StageContext
+from workbench.sampling.global_rng import global_generators_seeded
 
 _KNOWN_TO_KEEP_STATE = (
     "SynthIDTextWatermarkLogitsProcessor",
@@ -28,7 +25,8 @@ class ProcessorStage:
 
     A `LogitsProcessor` in a sampler is wrapped in this without asking. It gets a batch of one, on
     the CPU, with the whole history. The global generators of torch, NumPy and Python are seeded
-    from `context.rng` for the call, and then put back.
+    from `context.rng` for the call, and then put back. Off the main thread, that happens only if
+    its code names one of their functions.
 
     One processor serves every branch, so state inside it would not follow forks, backtracking or
     replays. One that is seen to change its attributes is therefore refused. `allow_state=True`
@@ -48,12 +46,12 @@ class ProcessorStage:
         if not self.allow_state and _is_a(self.processor, *_KNOWN_TO_KEEP_STATE):
             raise InputError(self._refusal("keeps state between calls"))
 
-    def __call__(self, logits: torch.Tensor, context: "StageContext") -> torch.Tensor:
+    def __call__(self, logits: torch.Tensor, context: StageContext) -> torch.Tensor:
         # transformers' sequence bias builds its tables in the first call, and only then.
         watched = not (self.allow_state or _is_a(self.processor, "SequenceBiasLogitsProcessor"))
         before = _attributes(self.processor) if watched else {}
         input_ids = torch.tensor([context.history], dtype=torch.long)
-        with _global_generators_seeded(context.rng):
+        with global_generators_seeded(context.rng):
             scores = self.processor(input_ids, logits[None])
         after = _attributes(self.processor) if watched else {}
         for name, value in before.items():
@@ -77,7 +75,7 @@ class ProcessorStage:
         return str(getattr(self.processor, "__name__", type(self.processor).__name__))
 
 
-def adapted(stage: Any) -> list["Stage"]:
+def adapted(stage: Any) -> list[Stage]:
     """The stages for one entry of a sampler: itself, unless it comes from transformers."""
     if _is_a(stage, "LogitsProcessorList"):
         return [own if isinstance(own, ProcessorStage) else ProcessorStage(own) for own in stage]
@@ -90,21 +88,6 @@ def _is_a(value: object, *names: str) -> bool:
         kind.__name__ in names and kind.__module__.startswith("transformers.")
         for kind in type(value).__mro__
     )
-
-
-@contextmanager
-def _global_generators_seeded(rng: np.random.Generator) -> Iterator[None]:
-    states = torch.get_rng_state(), np.random.get_state(), random.getstate()
-    seeds = rng.integers(2**32, size=3).tolist()
-    torch.default_generator.manual_seed(seeds[0])
-    np.random.seed(seeds[1])
-    random.seed(seeds[2])
-    try:
-        yield
-    finally:
-        torch.set_rng_state(states[0])
-        np.random.set_state(states[1])
-        random.setstate(states[2])
 
 
 def _attributes(processor: object) -> dict[str, object]:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Self
 
-from workbench.errors import InputError
-from workbench.text.decoder import to_bytes
+from workbench.errors import ControllerError, InputError, describe
+from workbench.text.decoder import to_bytes, to_text
 
 StopRule = str | int | Callable[[str], object]
 
@@ -70,6 +70,14 @@ class StopRules:
             if (index := data.find(string, max(start, searched - len(string) + 1))) >= 0
         ]
         return min(spans, default=None)
+
+    def any_holds(self, data: bytearray) -> bool:
+        """Whether one of the predicates is true of this text."""
+        text = to_text(data)
+        try:
+            return any(predicate(text) for predicate in self.predicates)
+        except Exception as error:
+            raise ControllerError(f"a stop predicate raised {describe(error)}") from error
 
     def undecided(self, data: bytes) -> int:
         """How many final bytes could still turn out to be the start of a stop string."""

@@ -8,9 +8,9 @@ from pathlib import Path
 from time import monotonic
 from typing import Any, NoReturn
 
-from workbench.control.actions import Action
-from workbench.control.view import SequenceView
 from workbench.errors import ControllerError, LimitError, WorkbenchError, describe
+from workbench.programs.actions import Action
+from workbench.programs.view import SequenceView
 from workbench.sandbox.clock import Clock
 from workbench.sandbox.host import Host
 from workbench.sandbox.limits import SandboxLimits

@@ -13,9 +13,9 @@ from workbench.constraints.constraint import Constraint
 from workbench.constraints.grammar.grammar import Grammar
 from workbench.constraints.regex.regex import Regex
 from workbench.constraints.spans import Choices, Substring
-from workbench.control.actions import Action, Fork, Sample, Splice, Stop, Wait
-from workbench.control.controller import ControllerView
 from workbench.errors import ConstraintError, ControllerError, InputError
+from workbench.programs.actions import Action, Fork, Sample, Splice, Stop, Wait
+from workbench.programs.controller import ControllerView, state_under
 from workbench.sampling.catalogue import Greedy, MinP, Temperature, TopK, TopP, Typical
 from workbench.sandbox.clock import Clock
 from workbench.sandbox.limits import SandboxLimits
@@ -170,7 +170,7 @@ class Host:
     def _prepared(self, constraint: Constraint) -> Constraint:
         """Work out the mask now, on the guest's time. The driver then finds it cached."""
         with self._clock.enforced():
-            state = self.seq._state_under(constraint)
+            state = state_under(self.seq, constraint)
             state.mask()
             state.forced_tokens()
         return constraint

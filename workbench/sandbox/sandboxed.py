@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from workbench.control.actions import Action
-from workbench.control.controller import Controller
-from workbench.control.view import SequenceView
 from workbench.errors import FileError, InputError
 from workbench.files import FilePath, as_path
+from workbench.programs.actions import Action
+from workbench.programs.controller import Controller
+from workbench.programs.view import SequenceView, branch_of
 from workbench.sandbox import building, cache
 from workbench.sandbox.guest_run import GuestRun
 from workbench.sandbox.limits import SandboxLimits
@@ -59,7 +59,7 @@ class _Code:
 
     def guest(self, seq: SequenceView, limits: SandboxLimits) -> GuestRun:
         """One for the whole run, or each branch could start with new limits."""
-        held: dict[object, GuestRun] = seq._branch.shared.held
+        held: dict[object, GuestRun] = branch_of(seq).run.resources
         if self not in held:
             held[self] = GuestRun(self.path.name, self.compiled(), limits)
         return held[self]

@@ -127,6 +127,18 @@ class Candidates:
         return f"<Candidates {' '.join(repr(candidate.text) for candidate in self)}>"
 
 
+class Score(NamedTuple):
+    """What is kept of a row of logits when the token that follows is already known."""
+
+    logprob: float
+    entropy: float
+    candidates: Candidates
+
+    @classmethod
+    def of(cls, model: Prediction, token: int, vocab: Vocabulary) -> "Score":
+        return cls(model.logprob(token), model.entropy, Candidates.of_model(model, token, vocab))
+
+
 def _role(vocab: Vocabulary, token: int) -> Role:
     if token in vocab.eos_ids:
         return Role.EOS

@@ -1,4 +1,4 @@
-"""One draw of a run in full, as a replay finds it. A Run itself keeps only the candidates."""
+"""One draw in full, as data. A Run itself keeps only the candidates."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,14 +13,14 @@ from workbench.trace.recorder import NamedMask
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Draw:
-    """All that went into a draw, so that it can be made again with other stages."""
+    """All that decides a draw: a row of logits, a mask, stages, and the address of its noise."""
 
     model: Prediction
     """The model's distribution: `model.logits` has an entry for every token."""
     mask: Mask | None
     """What all the masks together allowed; None if there was none."""
     stages: tuple[Stage, ...]
-    history: tuple[int, ...]
+    history: Sequence[int]
     """The tokens before it."""
     start: int
     """How many of those are the prompt."""

@@ -1,5 +1,6 @@
 """The result of every call that generates."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, Self
@@ -12,7 +13,7 @@ from workbench.trace import display, summary, tables
 from workbench.trace.draw import Draw
 from workbench.trace.recorder import describe_draw
 from workbench.trace.records import Effect, Event, Output, StepRecord, TokenRecord, Usage
-from workbench.trace.verdict import Verdict, Verdicts, one_token, option_verdict
+from workbench.trace.verdict import Verdict, Verdicts, named_token, one_token, option_verdict
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,6 +30,15 @@ class Replayer(Protocol):
     def branch(self, run: "Run", at: TokenRecord, content: int | str) -> "Run": ...
 
     def revisit(self, run: "Run", at: TokenRecord) -> Draw: ...
+
+
+_make_replayer: Callable[..., Replayer]
+
+
+def register_replayer(make: Callable[..., Replayer]) -> None:
+    """Say how `Run.attach` gets a replayer from an LM, a run, a program and options."""
+    global _make_replayer
+    _make_replayer = make
 
 
 @dataclass(eq=False, repr=False)
@@ -129,15 +139,22 @@ class Run:
         if verdict := option_verdict(record, token):
             return verdict
         candidate = record.candidates.find(token) if record.candidates else None
-        if record.draw is None and candidate is None:
-            return Verdicts(self.records).of_unknown(record, token)
-        unmasked = record.draw is not None and record.mask_size is None
-        if candidate is None or (unmasked and self.can_replay):
-            draw, record = self.revisit(record), replace(record)
-            wanted = one_token(draw.vocab, token)
+        if self._needs_replay(record, is_candidate=candidate is not None):
+            draw = self.revisit(record)
+            if record.taken and isinstance(token, str) and named_token(draw.vocab, token) is None:
+                return Verdicts(self.records).of_unknown(record, token)
+            record, wanted = replace(record), one_token(draw.vocab, token)
             describe_draw(record, draw.funnel(), draw.masks, draw.vocab, candidate=wanted)
             candidate = next(one for one in record.candidates or () if one.token == wanted)
+        if candidate is None:
+            return Verdicts(self.records).of_unknown(record, token)
         return Verdicts(self.records).of(record, candidate)
+
+    def _needs_replay(self, record: TokenRecord, *, is_candidate: bool) -> bool:
+        if record.taken:  # the trace does not say what the stages would have done
+            return self.can_replay and (not is_candidate or bool(self.settings["sampler"]))
+        unmasked = record.mask_size is None and self.can_replay
+        return record.draw is not None and (not is_candidate or unmasked)
 
     def branch(self, at: int | TokenRecord, content: int | str) -> "Run":
         """A new run that is this one up to a record, has `content` in its place, and goes on.
@@ -177,10 +194,8 @@ class Run:
         That is its model, its controller or script, and any option that holds code of your own.
         If the prompt had images, pass them as `images=[...]`. Options hold for all later replays.
         """
-        if not hasattr(lm, "_replayer_for"):
-            raise InputError(f"lm must be a model from wb.load or wb.toy, not {lm!r:.80}")
         self._refuse_approximate()
-        replayer = lm._replayer_for(self, program, options)
+        replayer = _make_replayer(lm, self, program, options)
         for run in lineage(self):
             run.replayer = replayer
         return self

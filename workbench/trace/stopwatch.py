@@ -15,6 +15,8 @@ class Stopwatch:
         self._phase: str | None = None
         self._since = 0.0
         self._total = 0.0
+        self.overlapped = 0.0
+        """Seconds that another thread has spent on masks in this round, during the pass."""
 
     def _switch(self, phase: str | None) -> None:
         now = perf_counter()

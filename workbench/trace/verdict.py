@@ -66,6 +66,10 @@ def one_token(vocab: Vocabulary, token: int | str) -> int:
 
 
 def not_drawn(record: TokenRecord) -> str:
+    """Why a record had no draw, as a clause."""
+    if record.taken:
+        by = "the run was branched with" if record.kind == TokenKind.CHOSEN else "the search took"
+        return f"{by} {record.text!r}"
     return f"nothing was drawn here, since {record.text!r} {_NOT_DRAWN[record.kind]}"
 
 
@@ -91,23 +95,22 @@ class Verdicts:
         """The verdict on a candidate of a record."""
         name, model = repr(candidate.text), math.exp(candidate.logprob)
         drawn, removed_by, masked = math.exp(candidate.sampled_logprob), None, False
-        if record.draw is None:
-            sentence = f"The model gave {name} {percent(model)}, but {not_drawn(record)}."
-            if refusal := self._refusal(record, candidate):
-                removed_by, sentence = "constraint", f"{sentence} {refusal}"
+        if candidate.removed_at is not None and record.mask_size is not None:
+            masked = candidate.removed_at < len(record.masks)
+            removed_by, sentence = self._removal(record, candidate, candidate.removed_at)
+        elif record.mask_size is None and (refusal := self._refusal(record, candidate)):
+            masked, removed_by, sentence = True, "constraint", refusal
+        elif record.draw is None:
+            sentence = ""
         elif record.mask_size is None:
-            refusal = self._refusal(record, candidate)
-            removed_by, masked = ("constraint", True) if refusal else (None, False)
-            sentence = refusal or f"The model gave {name} {percent(model)}. No mask was made."
-        elif candidate.removed_at is None:
-            sentence = _survival(record, candidate)
-        elif masked := candidate.removed_at < len(record.masks):
-            mask = record.masks[candidate.removed_at]
-            removed_by, sentence = mask.source, self._masking(record, candidate, mask)
+            sentence = f"The model gave {name} {percent(model)}. No mask was made."
         else:
-            stage = record.stages[candidate.removed_at - len(record.masks)]
-            removed_by, sentence = stage.name, _removal(candidate, stage.name, stage.size)
-        can_branch = record.draw is not None and not masked and candidate.logprob > -math.inf
+            sentence = _survival(record, candidate)
+        if record.draw is None:
+            link = "and" if record.taken and candidate.token == record.token else "but"
+            opening = f"The model gave {name} {percent(model)}, {link} {not_drawn(record)}."
+            sentence = f"{opening} {sentence}".rstrip()
+        can_branch = record.is_choice and not masked and candidate.logprob > -math.inf
         return Verdict(
             candidate.token, candidate.text, model, drawn, removed_by, can_branch, sentence
         )
@@ -122,6 +125,14 @@ class Verdicts:
             sentence += f" The constraint refuses {token!r}: {refusal}"
         known = None if isinstance(token, str) else token
         return Verdict(known, str(token), math.nan, math.nan, removed_by, False, sentence)
+
+    def _removal(self, record: TokenRecord, candidate: Candidate, level: int) -> tuple[str, str]:
+        """The name of the mask or stage that removed a candidate, and a sentence on it."""
+        if level < len(record.masks):
+            mask = record.masks[level]
+            return mask.source, self._masking(record, candidate, mask)
+        stage = record.stages[level - len(record.masks)]
+        return stage.name, _stage_removal(candidate, stage.name, stage.size)
 
     def _masking(self, record: TokenRecord, candidate: Candidate, mask: MaskRecord) -> str:
         name = repr(candidate.text)
@@ -175,7 +186,7 @@ def _survival(record: TokenRecord, candidate: Candidate) -> str:
     return f"{name} was {'chosen' if record.kind == TokenKind.CHOSEN else 'drawn'}, with {chances}."
 
 
-def _removal(candidate: Candidate, stage: str, size: int) -> str:
+def _stage_removal(candidate: Candidate, stage: str, size: int) -> str:
     reached = (
         f"{stage} removed {candidate.text!r}, which reached it with {percent(candidate.reached)}"
     )

@@ -8,8 +8,8 @@ from typing import Any
 
 import traitlets
 
-from workbench.control.stepper import Stepper
 from workbench.errors import InputError, describe, problem_of
+from workbench.replay.stepper import Stepper
 from workbench.trace.records import TokenKind, TokenRecord
 from workbench.trace.run import Run
 from workbench.trace.summary import printable

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from workbench.control.driver import Driver
+from workbench.runtime.driver import Driver
 from workbench.widgets.notebook import kernel_shell
 
 QUIET_SECONDS = 0.5

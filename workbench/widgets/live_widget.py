@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import traitlets
 
-from workbench.control.driver import Driver
+from workbench.runtime.driver import Driver
 from workbench.trace.run import Run
 from workbench.widgets import assets
 from workbench.widgets.feed import Feed

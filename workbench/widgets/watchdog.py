@@ -5,7 +5,7 @@ from collections.abc import Callable
 from time import monotonic
 from typing import TypeVar
 
-from workbench.control.interrupting import interrupt
+from workbench.runtime.interrupting import interrupt
 
 PATIENCE_SECONDS = 1.0
 _WATCH_SECONDS = 0.05

@@ -5,11 +5,11 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from workbench.control.driver import Driver
 from workbench.engine.engine import Engine
 from workbench.engine.request import Request
 from workbench.errors import ModelError, WorkbenchError, describe
 from workbench.experiments.sweeps.columns import MEASURES
+from workbench.runtime.driver import Driver
 from workbench.sampling.stopping import FinishReason
 from workbench.trace.run import Run
 
@@ -40,7 +40,7 @@ def outcomes(ended: Sequence[tuple[str, Driver]]) -> list[Outcome]:
         engine.submit(request)
     for engine, request in filter(None, owed):
         with contextlib.suppress(ModelError):  # its own cell reports it
-            engine.wait_for([request])
+            engine.complete([request])
     return [
         _outcome(key, driver, debt[1] if debt else None)
         for (key, driver), debt in zip(ended, owed, strict=True)
@@ -51,8 +51,8 @@ def _unscored(driver: Driver) -> tuple[Engine, Request] | None:
     if driver.run is None or driver.run.error or not driver.run.outputs:
         return None
     path = driver.run.outputs[0].branch
-    branch = next(branch for branch in driver.shared.branches if branch.path == path)
-    links = branch.links[max(1, branch.marks[0].index) :]
+    branch = next(branch for branch in driver.branches if branch.path == path)
+    links = branch.states[max(1, branch.marks[0].index) :]
     nodes = [link.node for link in links if math.isnan(link.logprob)]
     return (branch.engine, Request(score=nodes)) if nodes else None
 
@@ -69,8 +69,8 @@ def _outcome(key: str, driver: Driver, late: Request | None) -> Outcome:
         "error": None,
         "tokens": 0,
         "valid": math.nan if driver.job.settings.constraint is None else 0.0,
-        "forward_passes": driver.model_rounds,
-        "model_tokens": sum(map(len, driver.accounts.met.values())),
+        "forward_passes": driver.meter.model_rounds,
+        "model_tokens": sum(map(len, driver.meter.nodes.values())),
         "seconds": run.usage.seconds,
     }
     try:

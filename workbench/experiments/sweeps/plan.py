@@ -10,8 +10,6 @@ from typing import Any, NamedTuple
 from cachetools import LRUCache
 
 from workbench.checks import check_integer
-from workbench.control.job import Job
-from workbench.control.script import check_program
 from workbench.errors import InputError, WorkbenchError, describe
 from workbench.experiments.strategy import Grid, PerPrompt, Strategy, options_of
 from workbench.experiments.sweeps.columns import check_column_name
@@ -19,6 +17,8 @@ from workbench.experiments.sweeps.outline import ModelEntry, Outline, StrategyEn
 from workbench.experiments.sweeps.prompts import Item, Row
 from workbench.fingerprint import fingerprint
 from workbench.lm import LM
+from workbench.programs.script import check_program
+from workbench.runtime.job import Job
 from workbench.text.prompt import EncodedPrompt
 from workbench.trace.storage.values import describe_value
 

@@ -3,14 +3,14 @@
 from collections.abc import Generator, Iterable
 from typing import NamedTuple
 
-from workbench.control.cohort import Cohort
-from workbench.control.driver import Driver
-from workbench.control.replay import Replays
 from workbench.engine.engine import Engine
 from workbench.engine.tree import Node
 from workbench.experiments.sweeps.measuring import Outcome, failure, outcomes
 from workbench.experiments.sweeps.plan import PlannedCell
 from workbench.lm import LM
+from workbench.replay.replayer import JobReplayer
+from workbench.runtime.driver import Driver
+from workbench.runtime.loop import RunBatch
 
 _SPENT_TOKENS = 1024
 """How much KV of ended cells is let lie. Until then, a cell that writes the same text finds it."""
@@ -27,45 +27,45 @@ def run_cells(
     lm: LM, planned: Iterable[PlannedCell], batch_size: int
 ) -> Generator[Tick, None, None]:
     """A tick for every step. Closing the generator cancels the cells that are running."""
-    cohort, queue = Cohort(), iter(planned)
+    batch, queue = RunBatch(), iter(planned)
     running: dict[Driver, str] = {}
     spent: dict[Engine, set[Node]] = {}
     upcoming = next(queue, None)
     try:
         while upcoming or running:
             ended: list[Outcome] = []
-            room = _Room(lm, cohort, batch_size)
+            room = _Room(lm, batch, batch_size)
             while upcoming and room.admits(upcoming) and len(ended) < batch_size:
                 try:
-                    driver = Replays(lm, upcoming.job()).driver()
+                    driver = JobReplayer(lm, upcoming.job()).driver()
                 except Exception as error:
                     ended.append(failure(upcoming.key, error))
                 else:
                     room.take(driver)
                     running[driver] = upcoming.key
-                    cohort.drivers.append(driver)
+                    batch.drivers.append(driver)
                 upcoming = next(queue, None)
-            _release(spent, cohort)
-            done = [(running.pop(driver), driver) for driver in cohort.step()]
+            _release(spent, batch)
+            done = [(running.pop(driver), driver) for driver in batch.step()]
             ended += outcomes(done)
             for _, driver in done:
-                for engine, nodes in driver.accounts.met.items():
+                for engine, nodes in driver.meter.nodes.items():
                     spent.setdefault(engine, set()).update(nodes)
-                driver.let_go()
+                driver.release()
             yield Tick(
                 ended, len(running), sum(min(0.99, driver.progress or 0.0) for driver in running)
             )
     finally:
-        cohort.cancel()
+        batch.cancel()
 
 
 class _Room:
     """Keeps the running cells within the batch size, and within what the KV pool can hold."""
 
-    def __init__(self, lm: LM, cohort: Cohort, batch_size: int) -> None:
+    def __init__(self, lm: LM, batch: RunBatch, batch_size: int) -> None:
         self._requests, self._tokens = batch_size, lm.engine.tree.capacity
         self._prompts: set[int] = set()
-        for driver in cohort.drivers:
+        for driver in batch.drivers:
             self.take(driver)
 
     def take(self, driver: Driver) -> None:
@@ -82,10 +82,10 @@ class _Room:
         return fits or not self._prompts
 
 
-def _release(spent: dict[Engine, set[Node]], cohort: Cohort) -> None:
+def _release(spent: dict[Engine, set[Node]], batch: RunBatch) -> None:
     """Free what ended cells alone have used, or the pool would grow to its full size."""
     for engine, nodes in spent.items():
         if len(nodes) > _SPENT_TOKENS:
-            branches = (b for driver in cohort.drivers for b in driver.shared.branches)
+            branches = (b for driver in batch.drivers for b in driver.branches)
             engine.release(nodes, keep=[b.tip for b in branches if b.engine is engine])
             spent[engine] = {node for node in nodes if node.slot is not None}

@@ -1,1 +1,0 @@
-"""Steering generation: the driver, and the controllers and scripts that it runs."""

@@ -1,0 +1,1 @@
+"""One branch's tokens, and the decode loop that writes them."""

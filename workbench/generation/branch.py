@@ -1,0 +1,373 @@
+"""One sequence of a run: its tokens, and the state that follows them through forks and rewinds."""
+
+import bisect
+import copy
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from workbench.engine.engine import Engine
+from workbench.engine.tree import Key, Node
+from workbench.errors import ControllerError, InputError, LimitError
+from workbench.generation.run_state import RunState
+from workbench.generation.token_state import ConstraintCursor, Mark, TokenState
+from workbench.sampling.chain import StageStates
+from workbench.sampling.noise import address
+from workbench.sampling.stopping import FinishReason
+from workbench.text.decoder import to_text
+from workbench.text.prompt import EncodedPrompt, first_token
+from workbench.trace.records import Annotations, BranchPath, Output, TokenKind, TokenRecord
+from workbench.trace.summary import branch_name
+
+_UNRANKED = (2,)
+
+
+class Ending(NamedTuple):
+    """Why a branch has ended. While it goes on, every field is None."""
+
+    reason: FinishReason | None = None
+    text_end: int | None = None
+    """The byte at which a stop string cuts the text, for as long as its tokens are there."""
+    pruned: str | None = None
+
+
+GOES_ON = Ending()
+
+
+class BranchList(list["Branch"]):
+    """All the branches of a run."""
+
+    pruned = 0
+    """How many were given up, and so no longer count towards the limit."""
+
+    def check_room(self, count: int, limit: int) -> None:
+        if len(self) - self.pruned + count > limit:
+            raise LimitError(
+                f"the run would have more than {limit} branches. If it is not "
+                "forking without end, pass limits=wb.Limits(branches=...)"
+            )
+
+
+class Branch:
+    """A sequence being written. `tokens` and `states` have an entry a token; `data` is its text."""
+
+    def __init__(
+        self,
+        run: RunState,
+        branches: BranchList,
+        engine: Engine,
+        prompt: EncodedPrompt,
+        path: BranchPath,
+    ) -> None:
+        engine.check_length(len(prompt.tokens), "the prompt")
+        branches.check_room(1, run.limits.branches)
+        self.run, self.branches, self.path = run, branches, path
+        self.engine, self.vocab = engine, engine.vocab
+        self.tokens: list[int] = []
+        self.states: list[TokenState] = []
+        self.data = bytearray()
+        self.marks: list[Mark] = []
+        """The start of the output, then that of each generation under way."""
+        self.turns = tuple((role, 0) for role in prompt.roles)
+        """The role of each chat turn, and the length at which it began."""
+        self.ending = GOES_ON
+        self.dropped_record: TokenRecord | None = None
+        """The record of a final EOS or stop token, which is not one of the tokens."""
+        self.annotations: Annotations = {}
+        """Replaced and never changed, since forks and outputs share it."""
+        self.rank: tuple[int, ...] = _UNRANKED
+        """Orders the outputs that come from one of the run's first branches."""
+        self.draws = 0
+        """How many choices it has made. Backtracking does not lower it, so a retry differs."""
+        self._prompt_key = address(run.seed, prompt.tokens)
+        self._forks = self._forked_in_round = self._stalled = self._longest = self._computed = 0
+        self._writing_task: object = None
+        for token, key in zip(prompt.tokens, prompt.keys or prompt.tokens, strict=True):
+            self.append(token, TokenKind.PROMPT, key=key)
+        self.marks.append(self.here())
+        run.usage.prompt_tokens += len(prompt.tokens)
+        branches.append(self)
+
+    def here(self) -> Mark:
+        return Mark(len(self.tokens), len(self.data))
+
+    @property
+    def memory(self) -> StageStates:
+        return self.states[-1].memory if self.states else ()
+
+    @property
+    def cursor(self) -> ConstraintCursor | None:
+        """The constraint that the last token was written under, with the state after it."""
+        return self.states[-1].cursor if self.states else None
+
+    @property
+    def tip(self) -> Node:
+        return self.states[-1].node if self.states else self.engine.tree.root
+
+    @property
+    def last_record(self) -> TokenRecord | None:
+        return self.dropped_record or (self.states[-1].record if self.states else None)
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.tokens) >= self.engine.max_length
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        return np.random.default_rng(address(self._prompt_key, self.path, "controller"))
+
+    @property
+    def draw_key(self) -> int:
+        """The address of the next draw's noise."""
+        return address(self._prompt_key, self.path, self.draws)
+
+    # Actions
+
+    def act(self, *, writes: bool = True) -> None:
+        """Begin an action of the program's: check that it is allowed, and count it."""
+        run = self.run
+        if run.ended:
+            raise ControllerError("this sequence belongs to a run that has ended")
+        run.refuse_in_effect("a sequence")
+        if writes and self.ending.pruned is not None:
+            raise ControllerError(f"branch {branch_name(self.path)} was pruned, so it cannot go on")
+        if writes and self._writing_task not in (None, run.task):
+            raise ControllerError(
+                f"branch {branch_name(self.path)} is already being written by another call; "
+                "give each call in a gather a fork of its own"
+            )
+        run.acting = self.path
+        run.flush_prints()
+        self._stalled = 0 if len(self.tokens) > self._longest else self._stalled + 1
+        self._longest = max(self._longest, len(self.tokens))
+        if self._stalled > run.limits.stalled_actions:
+            raise LimitError(
+                f"branch {branch_name(self.path)} took {run.limits.stalled_actions} actions "
+                "without getting longer. If that is not an endless loop, "
+                "pass limits=wb.Limits(stalled_actions=...)"
+            )
+
+    def reset_growth(self) -> None:
+        """Count growth from the present length, after going back in a way that is bounded."""
+        self._longest = len(self.tokens)
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Keep other tasks from changing the branch while this one waits for the model."""
+        self.act()
+        outer, self._writing_task = self._writing_task, self.run.task
+        try:
+            yield
+        finally:
+            self._writing_task = outer
+
+    def log(self, action: str) -> None:
+        """Tell the trace what the program has asked for."""
+        if recorder := self.run.recorder:
+            recorder.actions.append(recorder.event(self.path, action))
+
+    def annotate(self, values: Annotations) -> None:
+        self.annotations = self.annotations | values
+        if record := self.last_record:
+            record.annotations = (record.annotations or {}) | values
+
+    def prune(self, reason: str) -> None:
+        self.act()
+        self.ending = self.ending._replace(pruned=reason)
+        self.branches.pruned += 1
+        self.log(f"prune({reason!r})")
+
+    # Tokens
+
+    def append(
+        self,
+        token: int,
+        kind: TokenKind,
+        *,
+        key: Key | None = None,
+        logprob: float = math.nan,
+        memory: StageStates | None = None,
+        cursor: ConstraintCursor | None = None,
+        kept: bool = True,
+    ) -> TokenRecord | None:
+        """Append a token, whoever chose it. `cursor` is its constraint's state before it.
+
+        A token that is not `kept`, such as EOS, goes into the trace alone.
+        """
+        last, start = self.states[-1] if self.states else None, len(self.data)
+        if kept and last and start < last.end:
+            raise InputError(
+                "the sequence cannot go on: a stop string split its last token, and the "
+                "vocabulary cannot spell the part before it; rewind, or pass keep_stop=True"
+            )
+        following, record = None, None
+        if kept and cursor:
+            with self.run.stopwatch.phase("mask"):
+                following = cursor.advance(token)
+        if recorder := self.run.recorder:
+            parent = last.record if last else None
+            record = recorder.add_token(parent, self.path, token, self.vocab[token], kind)
+            if cursor:
+                record.constraint = cursor.constraint
+                record.constrained_bytes = start - cursor.offset
+            self.run.chooser.observe(record)
+        if not kept:
+            self.dropped_record = record
+            return record
+
+        node = self.engine.tree.child(self.tip, token if key is None else key)
+        self.data += self.vocab.text_bytes[token]
+        end, memory = len(self.data), self.memory if memory is None else memory
+        # Nothing predicts the first token.
+        unscored = kind != TokenKind.PROMPT and math.isnan(logprob) and last is not None
+        self.states.append(TokenState(node, end, record, memory, following, logprob, unscored))
+        self.tokens.append(token)
+        self.resume()
+        for mark in self.marks:  # a token that only restores healed text is not generated text
+            if mark.index == node.position and start < end <= mark.offset:
+                mark.index += 1
+        return record
+
+    def force(
+        self,
+        tokens: Sequence[int],
+        kind: TokenKind = TokenKind.FORCED,
+        cursor: ConstraintCursor | None = None,
+    ) -> None:
+        """Append as many of the tokens as fit. If some do not, `ending` says why."""
+        self.engine.images.check_bare(tokens)
+        for token in tokens:
+            if self.is_full:
+                self.ending = Ending(FinishReason.CONTEXT_FULL)
+                return
+            self.append(token, kind, cursor=cursor)
+            self.run.usage.forced_tokens += 1
+            cursor = self.cursor
+
+    def resume(self) -> None:
+        """Forget why the branch had ended, since it goes on. Pruning is for good."""
+        self.dropped_record = None
+        if self.ending.pruned is None:
+            self.ending = GOES_ON
+
+    def ensure_context(self) -> None:
+        """Give a branch that was rewound to nothing a BOS, as an empty prompt gets."""
+        if not self.tokens:
+            self.append(first_token(self.vocab), TokenKind.PROMPT)
+            for mark in self.marks:
+                mark.index = 1
+
+    def unscored(self) -> list[TokenState]:
+        """The tokens that were forced since the last pass."""
+        first = len(self.states)
+        while first and self.states[first - 1].unscored:
+            first -= 1
+        return self.states[first:]
+
+    def count_unshared(self, length: int, extra: int = 0) -> None:
+        """Count what a model with KV of this branch's own would run to see `length` tokens."""
+        self.run.usage.unshared_tokens += max(0, length - self._computed) + extra
+        self._computed = max(self._computed, length)
+
+    def truncate(self, length: int) -> None:
+        """Drop the tokens from `length` on, to write their bytes again as other tokens."""
+        if length == len(self.tokens):
+            return
+        for record in [self.dropped_record, *(state.record for state in self.states[length:])]:
+            if record:
+                record.backtracked = True
+        del self.tokens[length:], self.states[length:]
+        del self.data[self.states[-1].end if self.states else 0 :]
+        self.resume()
+        self._computed = min(self._computed, length)
+        for mark in self.marks:
+            mark.index = min(mark.index, length)
+
+    def rewind(self, length: int) -> None:
+        """Drop the tokens from `length` on, and their text."""
+        self.truncate(length)
+        for mark in self.marks:
+            mark.offset = min(mark.offset, len(self.data))
+        self.turns = tuple(turn for turn in self.turns if turn[1] < length)
+
+    def length_within(self, offset: int) -> int:
+        """How many tokens end at or before a byte offset."""
+        return bisect.bisect_right(self.states, offset, key=lambda state: state.end)
+
+    def cut(self, offset: int) -> None:
+        """End the text at a byte offset. What is left of a token that it splits is forced.
+
+        If no tokens spell that, the text alone is cut, and the branch can take no more.
+        """
+        length = self.length_within(offset)
+        rest = bytes(self.data[self.states[length - 1].end if length else 0 : offset])
+        if not self.vocab.can_spell(rest):
+            del self.data[offset:]
+            return
+        self.truncate(length)
+        self.force(self.vocab.encode(rest))
+
+    def output(self, mark: Mark, finish: FinishReason, end: int | None = None) -> Output:
+        """What was generated since the mark, with the text cut at the byte offset `end`."""
+        data, constraint = bytes(self.data[mark.offset : end]), mark.constraint
+        if (cursor := self.cursor) and cursor.offset == mark.offset:
+            constraint = cursor.constraint
+        last = self.last_record
+        return Output(
+            text=to_text(data),
+            tokens=self.tokens[mark.index :],
+            logprobs=[state.logprob for state in self.states[mark.index : len(self.tokens)]],
+            finish_reason=finish,
+            branch=self.path,
+            last_record=last.id if last else None,
+            data=data,
+            constraint=constraint,
+            annotations=dict(self.annotations),
+            pruned=self.ending.pruned,
+            model=self.engine.name,
+        )
+
+    # Forks
+
+    def new_path(self) -> BranchPath:
+        """The path of the next branch that starts from this one."""
+        if self._forked_in_round != self.run.rounds:  # trying forks in turn is no stall
+            self._forked_in_round, self._stalled = self.run.rounds, 0
+        self._forks += 1
+        return (*self.path, self._forks - 1)
+
+    def copy(self, path: BranchPath) -> Self:
+        """A copy under another path, with randomness of its own."""
+        self.branches.check_room(1, self.run.limits.branches)
+        twin = copy.copy(self)
+        twin.tokens, twin.states, twin.data = list(self.tokens), list(self.states), self.data.copy()
+        twin.marks = [replace(mark) for mark in self.marks]
+        twin._writing_task, twin._computed, twin.rank = None, 0, _UNRANKED
+        twin._set_path(path)
+        self.branches.append(twin)
+        return twin
+
+    def fork(self, count: int) -> list[Self]:
+        """New branches that start from this one, which goes on too."""
+        self.act()  # not while another call is in the middle of writing it
+        self.branches.check_room(count, self.run.limits.branches)
+        if count:
+            self.log(f"fork({count})" if count > 1 else "fork()")
+        return [self.copy(self.new_path()) for _ in range(count)]
+
+    def split(self, count: int) -> list[Self]:
+        """Turn into the first of `count` children, whose paths end in 0, 1 and so on."""
+        self.branches.check_room(count - 1, self.run.limits.branches)
+        stem = self.new_path() if self._forks else self.path
+        others = [self.copy((*stem, ordinal)) for ordinal in range(1, count)]
+        self._set_path((*stem, 0))
+        return [self, *others]
+
+    def _set_path(self, path: BranchPath) -> None:
+        self.path, self.draws, self._forks = path, 0, 0
+        vars(self).pop("rng", None)

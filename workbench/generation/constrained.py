@@ -1,0 +1,98 @@
+"""Constrained decoding: a constraint's state, the tokens that it forces, its mask, and retries."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Self
+
+from workbench.constraints.constraint import Constraint
+from workbench.constraints.state import fault_of
+from workbench.generation.branch import Branch
+from workbench.generation.masks import LazyMask
+from workbench.generation.options import Settings
+from workbench.generation.retries import Retries
+from workbench.generation.token_state import ConstraintCursor
+from workbench.sampling.stage import Stage
+
+
+class ConstrainedDecoder:
+    """The constraints of one generation. Their states are kept with the branch's tokens."""
+
+    def __init__(self, branch: Branch, settings: Settings) -> None:
+        self._branch, self._settings, self._depth = branch, settings, len(branch.marks) - 1
+        self._owner = object()  # shared with forks
+        self._retries: dict[int, tuple[Constraint, Retries]] = {}  # by the text's offset
+
+    def on(self, fork: Branch) -> Self:
+        twin = copy.copy(self)
+        twin._branch, twin._retries = fork, dict(self._retries)
+        return twin
+
+    def latest(self) -> ConstraintCursor | None:
+        """The cursor after the last token, if this generation wrote that under a constraint."""
+        cursor = self._branch.cursor
+        return cursor if cursor and cursor.owner is self._owner else None
+
+    def cursor(self, constraint: Constraint) -> ConstraintCursor:
+        """The constraint's state here: continued if the last token was written under it."""
+        if (cursor := self.latest()) and cursor.constraint == constraint:
+            return cursor
+        branch, data = self._branch, self._branch.data
+        # The generation's own constraint covers all its text, such as the rest of a healed token.
+        own = constraint is self._settings.constraint
+        offset = branch.marks[self._depth].offset if own else len(data)
+        state = constraint.start(branch.vocab).feed(bytes(data[offset:]))
+        return ConstraintCursor(self._owner, constraint, offset, state)
+
+    def own_cursor(self) -> ConstraintCursor | None:
+        """The cursor of the constraint in the generation's settings, if there is one."""
+        constraint = self._settings.constraint
+        return None if constraint is None else self.cursor(constraint)
+
+    def with_forced(self, cursor: ConstraintCursor) -> ConstraintCursor:
+        """The cursor, with the tokens to fast-forward queued. They are encoded all at once."""
+        if cursor.queued or not self._settings.fast_forward:
+            return cursor
+        return replace(cursor, queued=tuple(cursor.state.forced_tokens()))
+
+    def lazy_mask(self, cursor: ConstraintCursor, stages: Sequence[Stage]) -> LazyMask:
+        state, retries = cursor.state, self._retries_of(cursor)
+        banned = retries.banned_tokens(state.vocab, self._text(cursor)) if retries.count else []
+        # A refused number could take more digits, so only the model can say that it has ended.
+        refused = bool(fault_of(state)) and not state.complete
+        is_open = refused and self._text(cursor) not in retries.unfinished
+        schedule = self._settings.mask_schedule
+        commutes = (getattr(stage, "commutes_with_mask", False) for stage in stages)
+        if schedule == "optimistic" and not all(commutes):
+            schedule = "eager"
+        return LazyMask(cursor, schedule, banned, is_open=is_open)
+
+    def retry(self, cursor: ConstraintCursor) -> bool:
+        """At a dead end that a judge caused, go back to the offending value, if retries remain."""
+        branch, retries, fault = self._branch, self._retries_of(cursor), fault_of(cursor.state)
+        if fault is None and not retries.count:
+            return False
+        start, text = cursor.constraint.start(branch.vocab), self._text(cursor)
+        spent = retries.count >= self._settings.max_retries
+        plan = None if spent else retries.after(start, text, fault)
+        if last := branch.last_record:
+            outcome = f"Retry {retries.count + 1}" if plan else "No retry is left"
+            last.note = f"{outcome}: {fault.reason if fault else 'every way on is banned'}"
+        if plan is None:
+            return False
+        retries, offset = plan
+        self._retries[cursor.offset] = cursor.constraint, retries
+        length = branch.length_within(cursor.offset + offset)
+        if length and branch.states[length - 1].end < cursor.offset:
+            branch.cut(cursor.offset)  # a healed token holds text from before the constraint
+        else:
+            branch.rewind(length)
+        branch.reset_growth()
+        return True
+
+    def _retries_of(self, cursor: ConstraintCursor) -> Retries:
+        constraint, retries = self._retries.get(cursor.offset, (None, Retries()))
+        return retries if constraint == cursor.constraint else Retries()
+
+    def _text(self, cursor: ConstraintCursor) -> bytes:
+        return bytes(self._branch.data[cursor.offset :])

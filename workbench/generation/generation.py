@@ -1,0 +1,306 @@
+"""The decode loop. `generate`, `Sample`, `gen` and `Writer` are all uses of a `Generation`."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple, Self
+
+from workbench.constraints.constraint import Constraint
+from workbench.engine.tree import Node
+from workbench.generation import calls
+from workbench.generation.branch import GOES_ON, Branch, Ending
+from workbench.generation.calls import DrawCall, ModelCall
+from workbench.generation.chooser import Choice, PendingDraw
+from workbench.generation.constrained import ConstrainedDecoder
+from workbench.generation.masks import healing_mask
+from workbench.generation.options import Settings
+from workbench.generation.token_state import ConstraintCursor, Mark
+from workbench.sampling.prediction import Prediction
+from workbench.sampling.stage import Stage
+from workbench.sampling.stopping import FinishReason
+from workbench.text import healing
+from workbench.trace.candidates import Score
+from workbench.trace.recorder import NamedMask
+from workbench.trace.records import Output, TokenKind
+
+
+class StepOptions(NamedTuple):
+    """How one token is to be drawn."""
+
+    stages: Sequence[Stage]
+    constraint: Constraint | None
+    mask: NamedMask | None = None
+    may_force: bool = True
+
+
+class Generation:
+    """One stretch of generated text at the end of a branch, and the rules that end it."""
+
+    def __init__(self, branch: Branch, settings: Settings, *, final: bool) -> None:
+        """A `final` one is the whole of the branch's output."""
+        branch.act()
+        branch.vocab.table.check(settings.stop.tokens)
+        branch.marks.append(branch.here())
+        for mark in branch.marks if final else branch.marks[-1:]:
+            mark.constraint = settings.constraint
+        branch.resume()
+        self.branch, self.settings, self._final = branch, settings, final
+        self.depth = len(branch.marks) - 1
+        self.decoder = ConstrainedDecoder(branch, settings)
+        self.ending = GOES_ON
+        """What `finish` gave the branch. It stays here when the branch goes on."""
+        self.predictions: dict[Node, Prediction] = {}
+        """The logits that `look` has fetched ahead of their draws."""
+        self._tail: list[int] = []
+        """The prompt's tokens that healing has taken back, and not yet written again."""
+
+    async def run(self) -> None:
+        """Write tokens until the generation ends."""
+        options = StepOptions(self.settings.sampler, self.settings.constraint)
+        with self.writing(), self._healing():
+            while not self.ended:
+                self.branch.act()
+                await self.step(options)
+
+    async def step(self, options: StepOptions) -> None:
+        """Write one token: prepare, request, choose, append, and check the end."""
+        if (draw := self.prepare(options)) is None:
+            return
+        if self.prediction is None:
+            # The round makes the request, chooses for all its draws together, and then appends.
+            token = await DrawCall(self.request(draw), draw, self.append)
+        else:
+            token = self.draw_now(draw)
+        if token is None and draw.cursor:
+            self._complete_or_retry(draw.cursor)
+        else:
+            self.check_end(token)
+
+    def prepare(self, options: StepOptions) -> PendingDraw | None:
+        """The next draw, with its masks. None if a token was forced instead, or none can come."""
+        stages, constraint, mask, may_force = options
+        if not self._tail and constraint is None:
+            return None if self.end_if_full() else self.pending(stages, mask=mask)
+        with self.branch.run.stopwatch.phase("mask"):
+            if self._tail or constraint is None:
+                mask = healing_mask(self.branch.vocab, self._tail, constraint)
+                return self.pending(stages, mask=mask, kind=TokenKind.HEALED)
+            cursor = self.decoder.cursor(constraint)
+            if not cursor.queued and not cursor.state.can_continue:
+                self._complete_or_retry(cursor)
+                return None
+            if self.end_if_full():
+                return None
+            cursor = self.decoder.with_forced(cursor) if may_force else cursor
+            if may_force and cursor.queued and cursor.queued[0] not in self.settings.stop.tokens:
+                self.branch.log("fast-forward: the constraint leaves no choice")
+                self._force(cursor.queued[0], cursor)
+                return None
+            lazy_mask = self.decoder.lazy_mask(cursor, stages)
+        is_legal = cursor.state.allows if lazy_mask.is_open else None
+        return self.pending(
+            stages, mask=mask, cursor=cursor, lazy_mask=lazy_mask, is_legal=is_legal
+        )
+
+    def pending(self, stages: Sequence[Stage], **parts: Any) -> PendingDraw:
+        """The branch's next draw. `parts` are the optional fields of a `PendingDraw`."""
+        branch = self.branch
+        branch.ensure_context()
+        return PendingDraw(
+            path=branch.path,
+            index=branch.draws,
+            key=branch.draw_key,
+            history=branch.tokens,
+            start=branch.marks[0].index,
+            vocab=branch.vocab,
+            memory=branch.memory,
+            stopwatch=branch.run.stopwatch,
+            stages=stages,
+            model=self.prediction,
+            **parts,
+        )
+
+    def request(self, draw: PendingDraw) -> ModelCall[Prediction | None]:
+        """The call for a draw's logits. It asks for nothing if the chooser has no use for them."""
+        branch = self.branch
+        call = calls.predict(branch)
+        needed = branch.run.chooser.needs_logits(draw)
+
+        def finish() -> Prediction | None:
+            branch.draws += 1
+            return call.finish()[branch.tip] if needed else None
+
+        return ModelCall(branch.engine, call.requests if needed else [], finish)
+
+    def draw_now(self, draw: PendingDraw) -> int | None:
+        """Choose and append, where `look` has already made the request."""
+        self.branch.draws += 1
+        with self.branch.run.stopwatch.phase("sampling"):
+            return self.append(draw, self.branch.run.chooser.choose(draw))
+
+    def append(self, draw: PendingDraw, choice: Choice | None) -> int | None:
+        """Append a chosen token, and return it. None is a dead end: no token, or an illegal one."""
+        if choice is None:
+            return None
+        branch, run, token = self.branch, self.branch.run, choice.token
+        legal = draw.is_legal is None or draw.is_legal(token)
+        kept = legal and (self._tail[:1] == [token] or not self._is_dropped(token))
+        chain = draw.learn_from or choice.chain
+        memory = chain.remember(token, branch.memory) if chain and kept else None
+        with run.stopwatch.phase("recording"):
+            for state, score in zip(branch.unscored()[::-1], choice.earlier_scores, strict=False):
+                if score:
+                    state.set_score(score)
+            record = branch.append(
+                token,
+                choice.kind,
+                logprob=choice.logprob,
+                memory=memory,
+                cursor=draw.cursor,
+                kept=kept,
+            )
+            if record:
+                choice.describe(record)
+                if draw.taken is None:
+                    record.draw = draw.index
+                    record.mask_schedule = draw.lazy_mask.schedule if draw.lazy_mask else None
+        if draw.taken is not None:
+            run.usage.forced_tokens += 1
+        else:
+            run.usage.sampled_tokens += 1
+            if run.usage.time_to_first_token is None:
+                run.usage.time_to_first_token = run.stopwatch.total()
+        return token if legal else None
+
+    def check_end(self, token: int | None) -> None:
+        """Apply the stop rules to the token that was just chosen."""
+        if token is None:
+            self.finish(FinishReason.DEAD_END)
+        elif self._tail[:1] == [token]:
+            self._tail = self._tail[1:]
+        elif token in self.settings.stop.tokens:
+            self.finish(FinishReason.STOP)
+        elif self._is_dropped(token):
+            self.finish(FinishReason.EOS)
+        else:
+            self._tail = []
+            self._check_text()
+
+    def _is_dropped(self, token: int) -> bool:
+        """Whether a token ends the text without joining it."""
+        if token in self.settings.stop.tokens:
+            return not self.settings.keep_stop
+        return token in self.branch.vocab.eos_ids and not self.settings.ignore_eos
+
+    def _check_text(self) -> None:
+        """Apply the stop strings and predicates, after the text has grown by a token."""
+        rules, branch, start = self.settings.stop, self.branch, self.start.offset
+        searched = len(branch.data) - len(branch.vocab.text_bytes[branch.tokens[-1]])
+        if span := rules.find(branch.data, start, searched):
+            self.finish(FinishReason.STOP, span[1] if self.settings.keep_stop else span[0])
+        elif rules.predicates and rules.any_holds(branch.data[start:]):
+            self.finish(FinishReason.STOP)
+
+    def _complete_or_retry(self, cursor: ConstraintCursor) -> None:
+        """End a constrained text that no token can follow, unless it can be tried again."""
+        with self.branch.run.stopwatch.phase("mask"):
+            if cursor.state.complete:
+                self.finish(FinishReason.COMPLETE)
+            elif not self.decoder.retry(cursor):
+                self.finish(FinishReason.DEAD_END)
+
+    def finish(self, reason: FinishReason | None, text_end: int | None = None) -> None:
+        """Say why the generation, and so for now its branch, has ended; or that it goes on."""
+        self.branch.ending = self.ending = Ending(reason, text_end)
+
+    @property
+    def ended(self) -> bool:
+        return self.ending.reason is not None
+
+    @property
+    def start(self) -> Mark:
+        return self.branch.marks[self.depth]
+
+    @property
+    def limit_reached(self) -> FinishReason | None:
+        """Why there is no room for another token, if there is none."""
+        if len(self.branch.tokens) - self.start.index >= self.settings.max_tokens:
+            return FinishReason.LENGTH
+        return FinishReason.CONTEXT_FULL if self.branch.is_full else None
+
+    def end_if_full(self) -> bool:
+        if reason := self.limit_reached:
+            self.finish(reason)
+        return self.ended
+
+    def force(self, tokens: Sequence[int]) -> None:
+        """Append the tokens that fit. The generation's own constraint must allow them."""
+        for token in tokens:
+            if self.ended or self.end_if_full():
+                return
+            self._force(token, self.decoder.own_cursor())
+
+    def _force(self, token: int, cursor: ConstraintCursor | None) -> None:
+        branch, model = self.branch, self.prediction
+        branch.force([token], cursor=cursor)
+        if model is not None:
+            branch.states[-1].set_score(Score.of(model, token, branch.vocab))
+        self._check_text()
+
+    @property
+    def prediction(self) -> Prediction | None:
+        """The logits at the tip, if `look` has them and no forced token still needs a pass."""
+        known = self.predictions.get(self.branch.tip) if self.predictions else None
+        return None if known is None or self.branch.states[-1].unscored else known
+
+    async def look(self, ahead: Sequence[int] = ()) -> None:
+        """Request the logits before the draw is prepared; also after each token `ahead`."""
+        self.branch.ensure_context()
+        self.predictions = await calls.predict(self.branch, ahead)
+
+    def on(self, fork: Branch) -> Self:
+        """The same generation, going on in a fork of its branch."""
+        twin = copy.copy(self)
+        twin.branch, twin.decoder = fork, self.decoder.on(fork)
+        return twin
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Hold the branch. If the generation fails or is cancelled, the branch can still go on."""
+        with self.branch.writing():
+            try:
+                yield
+            except BaseException:
+                del self.branch.marks[self.depth :]
+                raise
+
+    @contextmanager
+    def _healing(self) -> Iterator[None]:
+        """Take back the prompt's open tail, for the first draws to write again."""
+        branch = self.branch
+        if self.settings.heal and not self.end_if_full():
+            self._tail = healing.open_tail(branch.vocab, branch.tokens)
+            branch.truncate(len(branch.tokens) - len(self._tail))
+        try:
+            yield
+        finally:  # however it ends, the text before the generation is whole again
+            if self._tail and len(branch.data) < self.start.offset:
+                branch.force(self._tail, TokenKind.HEALED)
+
+    def close(self) -> Output:
+        """End the generation, and give what it wrote.
+
+        The output has the tokens that were drawn, and its text is cut at a stop string. Unless the
+        generation is `final`, the branch goes on, so the string is cut out of its tokens too.
+        """
+        branch, (reason, text_end, _) = self.branch, self.ending
+        reason = reason or FinishReason.STOP
+        self.ending = Ending(reason, text_end)
+        output = branch.output(self.start, reason, text_end)
+        del branch.marks[self.depth :]
+        if text_end is not None and self._final:
+            del branch.data[text_end:]
+        elif text_end is not None:
+            branch.cut(text_end)
+        branch.ending = Ending(branch.ending.reason or reason, None, branch.ending.pruned)
+        return output

@@ -1,0 +1,96 @@
+"""The masks that the decode loop makes itself: a constraint's, and token healing's."""
+
+import sys
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from time import perf_counter
+
+import numpy as np
+
+from workbench.constraints.constraint import Constraint
+from workbench.constraints.state import refusal_of, tokens_after
+from workbench.generation.options import MaskSchedule
+from workbench.generation.token_state import ConstraintCursor
+from workbench.text import healing
+from workbench.text.decoder import to_label
+from workbench.text.token_set import Mask
+from workbench.text.vocabulary import Vocabulary
+from workbench.trace.recorder import NamedMask
+from workbench.trace.records import MaskRecord, MaskSource
+from workbench.trace.stopwatch import Stopwatch
+
+_BANS = MaskRecord(MaskSource.RETRY, "what does not lead to a refused value")
+_worker = ThreadPoolExecutor(max_workers=1, thread_name_prefix="workbench-masks")
+
+
+class LazyMask:
+    """A constraint's mask for one draw, made when its schedule says. All give the same token."""
+
+    def __init__(
+        self,
+        cursor: ConstraintCursor,
+        schedule: MaskSchedule,
+        banned: Sequence[int] = (),
+        *,
+        is_open: bool = False,
+    ) -> None:
+        self._constraint, self._state, self._banned = cursor.constraint, cursor.state, banned
+        self.schedule = schedule
+        self.is_open = is_open
+        """Whether any token may be drawn, so that an illegal one can say that the value is over."""
+        self._mask = self._compute() if schedule == "eager" else None
+        self._future: Future[tuple[Mask, float]] | None = None
+
+    @property
+    def is_made(self) -> bool:
+        return self._mask is not None
+
+    def _compute(self) -> Mask:
+        if self.is_open:
+            return np.ones(len(self._state.vocab), dtype=np.bool_)
+        return self._state.mask()
+
+    def _timed(self) -> tuple[Mask, float]:
+        started = perf_counter()
+        return self._compute(), perf_counter() - started
+
+    def before_pass(self) -> None:
+        if self.schedule == "overlapped":
+            self._future = _worker.submit(self._timed)
+
+    def allows(self, token: int) -> bool:
+        """`mask[token]`, without making the mask."""
+        if token in self._banned:
+            return False
+        if self._mask is not None:
+            return bool(self._mask[token])
+        return self.is_open or self._state.allows(token)
+
+    def refusal(self, token: int) -> str | None:
+        return refusal_of(self._state, self._state.vocab[token])
+
+    def masks(self, stopwatch: Stopwatch) -> list[NamedMask]:
+        """The constraint's mask, and then that of the bans, if there are any."""
+        if self._future is not None:
+            self._mask, seconds = self._future.result()
+            stopwatch.overlapped += seconds
+            self._future = None
+        elif self._mask is None:
+            self._mask = self._compute()
+        name = sys.intern(type(self._constraint).__name__.lstrip("_"))
+        masks = [(MaskRecord(MaskSource.CONSTRAINT, name), self._mask)]
+        if self._banned:
+            masks.append((_BANS, ~self._state.vocab.only(self._banned).mask))
+        return masks
+
+
+def healing_mask(vocab: Vocabulary, tail: list[int], constraint: Constraint | None) -> NamedMask:
+    """The tokens that write the prompt's `tail` again: its first, or one that covers it all."""
+    data = vocab.table.join(tail)
+    rule = f"the next tokens must write {to_label(data)!r} again"
+    if constraint is None:
+        allowed = healing.rewrites(vocab, tail)
+    else:
+        allowed = vocab.only([tail[0], *tokens_after(constraint.start(vocab), data)])
+        rule += ", and go on as the constraint allows"
+    return MaskRecord(MaskSource.HEALING, rule), allowed.mask

@@ -1,0 +1,113 @@
+"""The options of the calls that generate, and the limits that end a runaway controller."""
+
+import difflib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal, Self, TypedDict, get_args
+
+from workbench.checks import check_choice, check_flag, check_integer
+from workbench.constraints.constraint import Constraint, check_constraint
+from workbench.errors import InputError, LimitError
+from workbench.sampling.stage import Sampler, Stage, as_stages
+from workbench.sampling.stopping import StopRule, StopRules
+
+MaskSchedule = Literal["eager", "overlapped", "optimistic"]
+
+_STAGE_FOR = {"temperature": "Temperature", "top_k": "TopK", "top_p": "TopP", "min_p": "MinP"}
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Bounds on a run. Going past one raises a LimitError."""
+
+    branches: int = 5_000
+    """Branches in one run, without those that were pruned."""
+    stalled_actions: int = 5_000
+    """Actions in a row by which a branch gets no longer than it has been before."""
+    steps: int = 1_000_000
+    """Rounds, in each of which every branch can ask the model once."""
+    printed_characters: int = 1_000_000
+    """What the program prints."""
+    trace_records: int = 1_000_000
+    """The tokens and actions in the trace."""
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            check_integer(f"Limits.{name}", value, minimum=1)
+
+
+def check_limit(limits: Limits, name: str, count: int, what: str) -> None:
+    if count > (limit := getattr(limits, name)):
+        raise LimitError(
+            f"the run has gone past {limit:,} {what}. If that is no mistake, "
+            f"pass limits=wb.Limits({name}=...)"
+        )
+
+
+class GenOptions(TypedDict, total=False):
+    """The options of one stretch of generated text."""
+
+    max_tokens: int
+    sampler: Sampler | None
+    stop: StopRule | Iterable[StopRule] | None
+    keep_stop: bool
+    ignore_eos: bool
+    heal: bool
+    constraint: Constraint | None
+    fast_forward: bool
+    mask_schedule: MaskSchedule
+    max_retries: int
+
+
+class RunOptions(GenOptions, total=False):
+    """`GenOptions`, and the options of the run as a whole."""
+
+    n: int
+    seed: int | None
+    trace: bool
+    limits: Limits
+    priority: float
+
+
+@dataclass(frozen=True)
+class Settings:
+    """GenOptions, checked and with their defaults filled in."""
+
+    max_tokens: int = 128
+    sampler: tuple[Stage, ...] = ()
+    stop: StopRules = StopRules()  # noqa: RUF009 (immutable)
+    keep_stop: bool = False
+    ignore_eos: bool = False
+    heal: bool = False
+    constraint: Constraint | None = None
+    fast_forward: bool = True
+    mask_schedule: MaskSchedule = "eager"
+    max_retries: int = 20
+
+    def updated(self, options: Mapping[str, Any], known: Any = GenOptions) -> Self:
+        """These settings, with those that `options` gives. `known` has all the names it may use."""
+        for name in options.keys() - known.__optional_keys__:
+            raise InputError(f"there is no option {name!r}; {_hint(name, options[name], known)}")
+        changes = {
+            name: check(name, options[name]) for name, check in _CHECKS.items() if name in options
+        }
+        return replace(self, **changes)
+
+
+_CHECKS: dict[str, Callable[[str, Any], Any]] = {
+    **dict.fromkeys(("keep_stop", "ignore_eos", "heal", "fast_forward"), check_flag),
+    **dict.fromkeys(("max_tokens", "max_retries"), partial(check_integer, minimum=0)),
+    "sampler": lambda _, value: as_stages(value),
+    "stop": lambda _, value: StopRules.of(value),
+    "constraint": lambda _, value: None if value is None else check_constraint(value),
+    "mask_schedule": partial(check_choice, choices=get_args(MaskSchedule)),
+}
+
+
+def _hint(name: str, value: object, known: Any) -> str:
+    if name in _STAGE_FOR:
+        return f"write sampler=[wb.{_STAGE_FOR[name]}({value!r})]"
+    names = sorted(known.__optional_keys__)
+    close = difflib.get_close_matches(name, names, n=1)
+    return f"did you mean {close[0]!r}?" if close else f"the options are {', '.join(names)}"

@@ -1,0 +1,62 @@
+"""`RunState`: what the branches of one run have in common."""
+
+from typing import Any
+
+from workbench.errors import ControllerError
+from workbench.generation.chooser import Chooser
+from workbench.generation.options import Limits, check_limit
+from workbench.trace.recorder import Recorder
+from workbench.trace.records import BranchPath, Usage
+from workbench.trace.stopwatch import Stopwatch
+
+
+class RunState:
+    """A run's chooser, variables, trace and counts. Every branch refers to the same one."""
+
+    def __init__(self, seed: int, limits: Limits, chooser: Chooser, *, trace: bool) -> None:
+        self.seed, self.limits, self.chooser = seed, limits, chooser
+        self.task: object = None
+        """The coroutine that is running."""
+        self.acting: BranchPath = (0,)
+        """The branch that it last acted on."""
+        self.variables = chooser.new_variables(lambda: self.acting)
+        self.usage, self.stopwatch = Usage(), Stopwatch()
+        self.recorder = Recorder() if trace else None
+        self.rounds = 0
+        self.resources: dict[object, Any] = {}
+        """What the program needs for as long as the run goes on, such as a sandbox."""
+        self.quiet = False
+        """Whether prints go to the trace alone."""
+        self.ended = self.discarded = self.in_effect = False
+        self._prints: list[str] = []
+        self._printed_characters = 0
+
+    def count_round(self) -> None:
+        self.rounds += 1
+        check_limit(self.limits, "steps", self.rounds, "steps")
+        if recorder := self.recorder:
+            size = len(recorder.tokens) + len(recorder.actions) + len(recorder.effects)
+            what = "records in its trace (trace=False keeps none)"
+            check_limit(self.limits, "trace_records", size, what)
+
+    def refuse_in_effect(self, what: str) -> None:
+        if self.in_effect:
+            raise ControllerError(
+                f"an effect cannot use {what}, since a replay does not run it: "
+                "let it return a value, and use that outside"
+            )
+
+    def capture_print(self, text: str) -> bool:
+        """Keep what the program prints, and say whether it is to be shown as well."""
+        self._printed_characters += len(text)
+        count = self._printed_characters
+        check_limit(self.limits, "printed_characters", count, "printed characters")
+        self._prints.append(text)
+        step = len(self.recorder.steps) if self.recorder else 0
+        return not self.quiet and self.chooser.shows_prints(self.acting, step)
+
+    def flush_prints(self) -> None:
+        """Record what was printed, under the branch that is being acted on."""
+        if self._prints and self.recorder:
+            self.recorder.printed.append(self.recorder.event(self.acting, "".join(self._prints)))
+        self._prints.clear()

@@ -1,0 +1,60 @@
+"""The state that a branch keeps with each token, and the marks where its outputs start."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+from workbench.constraints.constraint import Constraint
+from workbench.constraints.state import ConstraintState
+from workbench.engine.tree import Node
+from workbench.sampling.chain import StageStates
+from workbench.trace.candidates import Score
+from workbench.trace.records import TokenRecord
+
+
+@dataclass(frozen=True, slots=True)
+class ConstraintCursor:
+    """A constraint, and how far the text has come in it."""
+
+    owner: object
+    """Tells one generation's cursors from those of an earlier one on the same branch."""
+    constraint: Constraint
+    offset: int
+    """Where its text starts in the branch's bytes."""
+    state: ConstraintState
+    queued: tuple[int, ...] = ()
+    """The tokens that it forces next."""
+
+    def advance(self, token: int) -> Self:
+        queued = self.queued[1:] if self.queued[:1] == (token,) else ()
+        return replace(self, state=self.state.advance(token), queued=queued)
+
+
+@dataclass(slots=True, eq=False)
+class TokenState:
+    """One token of a branch, with the state after it. Forks share those of their common prefix."""
+
+    node: Node
+    end: int
+    """The length of the branch's bytes, up to and with this token."""
+    record: TokenRecord | None
+    memory: StageStates
+    cursor: ConstraintCursor | None
+    logprob: float = math.nan
+    unscored: bool = False
+    """Whether it was forced, and its logprob is still to come from a pass."""
+
+    def set_score(self, score: Score) -> None:
+        self.logprob, self.unscored = score.logprob, False
+        if record := self.record:
+            record.logprob, record.entropy, record.candidates = score
+
+
+@dataclass
+class Mark:
+    """Where a stretch of generated text starts. After healing, that can be inside a token."""
+
+    index: int
+    offset: int
+    constraint: Constraint | None = None
+    """What all of that text is to satisfy."""

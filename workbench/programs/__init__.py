@@ -1,0 +1,1 @@
+"""What users write against: controllers and their actions, scripts, and writers."""

@@ -1,0 +1,80 @@
+"""What controllers and scripts have in common: they are copied, and they can fail."""
+
+import copy
+import gc
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FunctionType, ModuleType
+from typing import Self, TypeVar
+
+import torch
+
+from workbench.errors import ControllerError, WorkbenchError, describe
+
+_NOT_COPIED = (int, float, str, bytes, type, FunctionType, ModuleType)
+
+
+class Program:
+    """The base of `Controller` and `Script`."""
+
+    def copy(self) -> Self:
+        """The object that a new branch gets. Each run starts from a copy too.
+
+        It is a deep copy that shares models, tokenizers, vocabularies and token sets. Override
+        it to share more, or to keep something that cannot be copied.
+        """
+        return copy.deepcopy(self, _models_in(self))
+
+
+def _models_in(program: Program) -> dict[int, object]:
+    """The torch modules and tokenizers that a deep copy would reach, by id.
+
+    They may lie anywhere: in a list, behind a bound method or a partial, or in another object.
+    """
+    heavy: tuple[type, ...] = (torch.nn.Module,)
+    if transformers := sys.modules.get("transformers"):
+        heavy += (transformers.PreTrainedTokenizerBase,)
+    found: dict[int, object] = {}
+    seen, waiting = {id(program)}, list(vars(program).values())
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, _NOT_COPIED) or id(value) in seen:
+            continue
+        seen.add(id(value))
+        if isinstance(value, heavy):
+            found[id(value)] = value
+        elif not hasattr(type(value), "__deepcopy__"):
+            waiting += gc.get_referents(value)
+    return found
+
+
+P = TypeVar("P", bound=Program)
+
+
+def copy_of(program: P) -> P:
+    name = type(program).__name__
+    try:
+        twin = program.copy()
+    except ControllerError:
+        raise
+    except Exception as error:
+        raise ControllerError(
+            f"{name} cannot be copied ({describe(error)}); override its copy() to say how"
+        ) from error
+    if not isinstance(twin, type(program)):
+        raise ControllerError(f"{name}.copy() must return a {name}, not {twin!r:.80}")
+    return twin
+
+
+@contextmanager
+def blaming(program: Program, method: str) -> Iterator[None]:
+    """Turn an exception of the user's into a ControllerError that says whose it is."""
+    try:
+        yield
+    except WorkbenchError:
+        raise
+    except Exception as error:
+        raise ControllerError(
+            f"{type(program).__name__}.{method} raised {describe(error)}"
+        ) from error

@@ -1,0 +1,271 @@
+"""Scripts: controllers written as straight-line code, which can hold many sequences at once."""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Any, Protocol, Unpack, overload
+
+import torch
+
+from workbench.checks import check_integer
+from workbench.engine.engine import Engine
+from workbench.engine.sequence import length_after_rewind
+from workbench.errors import ControllerError, InputError
+from workbench.generation import calls, scoring
+from workbench.generation.branch import Branch, Ending
+from workbench.generation.generation import Generation
+from workbench.generation.options import GenOptions, Settings
+from workbench.generation.scoring import Selection, SelectMode
+from workbench.programs.actions import Wait, check_reason
+from workbench.programs.controller import Controller, run_controller
+from workbench.programs.program import Program, blaming, copy_of
+from workbench.programs.view import Label, SequenceView, branch_of
+from workbench.programs.waiting import VariableWait
+from workbench.programs.writer import MemorySource, Writer, close_writer, open_writer
+from workbench.sampling.stopping import FinishReason
+from workbench.text.chat import encode_turn
+from workbench.text.prompt import Prompt, encode_prompt
+from workbench.text.vocabulary import Tokens
+from workbench.trace.records import Output
+from workbench.trace.summary import preview
+
+
+class HasEngine(Protocol):
+    """An LM, which lives in a higher layer."""
+
+    engine: Engine
+
+
+class Generated(str):
+    """What `gen` wrote: a string that also has the attributes of an `Output`."""
+
+    output: Output
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "output" or name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self.output, name)
+
+
+class Script(Program, ABC):
+    """Steers generation from an async `main`. Run it with `lm.run(script, prompt)`.
+
+    Every sequence that it forks or opens is an output of the run, after the one it was given.
+    """
+
+    @abstractmethod
+    async def main(self, seq: "ScriptSequence") -> None: ...
+
+
+async def run_script(script: Script, branch: Branch, settings: Settings) -> Branch:
+    """Run a copy of the script on the branch. Gives the branch that its sequence ends up on."""
+    twin, seq = copy_of(script), ScriptSequence(branch, settings)
+    branch.act()
+    with blaming(script, "main"):
+        body = twin.main(seq)
+        if not inspect.isawaitable(body):
+            raise ControllerError(f"{type(script).__name__}.main must be an `async def`")
+        await body
+    return seq._branch
+
+
+class ScriptSequence(SequenceView):
+    """A sequence that a script writes. The methods that need the model are awaited."""
+
+    def __init__(self, branch: Branch, settings: Settings) -> None:
+        super().__init__(branch)
+        self._settings = settings
+        self._own_writer: Writer | None = None
+
+    @property
+    def finish_reason(self) -> FinishReason | None:
+        """Why the last `gen` ended, or why the last `append` did not fit; otherwise None."""
+        return self._branch.ending.reason
+
+    def append(self, content: str | int | Tokens) -> None:
+        """Force plain text or token ids. They run in the next pass, and need none of their own."""
+        self._branch.act()
+        tokens = self.vocab.to_tokens(content)
+        self._branch.log(f"append({preview(content if isinstance(content, str) else tokens)})")
+        self._branch.force(tokens)
+
+    def turn(self, role: str, content: str = "") -> None:
+        """Close the open chat turn, and open one for `role` that starts with `content`.
+
+        `append` and `gen` then write inside it. For a reply, call `turn("assistant")` and `gen`.
+        """
+        branch = self._branch
+        branch.act()
+        tokens = encode_turn(self.vocab, [name for name, _ in branch.turns], role, content)
+        if tokens[:1] == branch.tokens[-1:] and self.vocab.control_ids.intersection(tokens[:1]):
+            del tokens[0]  # BOS, or the end of a turn, is there already
+        elif not branch.turns and branch.tokens == [self.vocab.bos_id]:
+            branch.rewind(0)
+        branch.log(f"turn({role!r})")
+        branch.turns += ((role, len(branch.tokens)),)
+        branch.force(tokens)
+
+    def rewind(self, to: int | Label) -> None:
+        """Drop this many tokens, or go back to a label."""
+        branch = self._branch
+        branch.act()
+        branch.log(f"rewind({to!r})")
+        if isinstance(to, Label):
+            self._rewind_to(to)
+        else:
+            branch.rewind(length_after_rewind(len(self), to))
+
+    @overload
+    def fork(self) -> "ScriptSequence": ...
+    @overload
+    def fork(self, count: int) -> "list[ScriptSequence]": ...
+    def fork(self, count: int | None = None) -> "ScriptSequence | list[ScriptSequence]":
+        """A new sequence that shares this one's tokens and KV; or a list of `count` of them."""
+        number = 1 if count is None else check_integer("count", count, minimum=0)
+        forks = [self._sibling(fork) for fork in self._branch.fork(number)]
+        return forks[0] if count is None else forks
+
+    def open(self, prompt: Prompt = "", *, lm: HasEngine | None = None) -> "ScriptSequence":
+        """A new sequence in this run, from a prompt of its own, on this model or another."""
+        branch = self._branch
+        branch.act(writes=False)
+        engine = branch.engine if lm is None else getattr(lm, "engine", None)
+        if not isinstance(engine, Engine):
+            raise InputError(f"lm must be a model from wb.load or wb.toy, not {lm!r:.80}")
+        encoded = encode_prompt(engine.vocab, prompt, engine.images)
+        return self._sibling(
+            Branch(branch.run, branch.branches, engine, encoded, branch.new_path())
+        )
+
+    def prune(self, reason: str) -> None:
+        """Give this sequence up. It stays in the tree, and goes to `run.pruned`."""
+        self._branch.prune(check_reason(reason))
+
+    def writer(
+        self, *, memory_from: MemorySource = "logprobs", **options: Unpack[GenOptions]
+    ) -> Writer:
+        """Write on this sequence token by token. The options are `gen`'s. End with `keep`.
+
+        After a `take` or a `proposal`, a stage with memory is told of the distribution that
+        `memory_from` names: `odds.logprobs` or `odds.drawn`.
+        """
+        self._own_writer = open_writer(self._branch, self._settings.updated(options), memory_from)
+        return self._own_writer
+
+    def keep(self, ranked: "Iterable[ScriptSequence | Writer]") -> None:
+        """Make these the outputs, in this order, and go on as the first of them.
+
+        If there are none, go back to where this sequence's writer began, and end as a dead end.
+        """
+        kept, own, writer = list(ranked), self._branch, self._own_writer
+        own.act(writes=False)
+        for one in kept:
+            if not isinstance(one, ScriptSequence | Writer):
+                raise InputError(f"keep takes sequences and writers, not {one!r:.80}")
+            branch_of(one).act()
+        branches, self._own_writer = [branch_of(one) for one in kept], None
+        if len(set(branches)) < len(branches):
+            raise InputError("keep was given the same sequence twice")
+        for one in kept:
+            if isinstance(one, Writer):
+                close_writer(one)
+        if not kept:
+            _give_up(own, writer)
+            return
+        rank = own.rank
+        if own not in branches and own.ending.pruned is None:
+            if branches[0].states[: len(own.states)] == own.states and own.dropped_record is None:
+                own.branches.remove(own)  # it lives on in the first
+            else:
+                own.prune("not kept")
+        for index, branch in enumerate(branches):
+            branch.rank = (1, *rank, index) if index else rank
+        self._branch = branches[0]
+
+    @property
+    def pruned(self) -> str | None:
+        """Why it was given up, if it was."""
+        return self._branch.ending.pruned
+
+    def _sibling(self, branch: Branch) -> "ScriptSequence":
+        return ScriptSequence(branch, self._settings)
+
+    async def gen(self, **options: Unpack[GenOptions]) -> Generated:
+        """Generate, with `generate`'s options other than the run's n, seed, trace and limits.
+
+        A stop string is cut out of the sequence, unless `keep_stop`. An EOS is not added to it.
+        """
+        settings = self._settings.updated(options)
+        generation = Generation(self._branch, settings, final=False)
+        arguments = (f"{name}={value!r:.60}" for name, value in options.items())
+        self._branch.log(f"gen({', '.join(arguments)})")
+        await generation.run()
+        output = generation.close()
+        generated = Generated(output.text)
+        generated.output = output
+        return generated
+
+    async def select(
+        self, options: Iterable[str], *, mode: SelectMode = "score", heal: bool | None = None
+    ) -> Selection:
+        """Append the option that the model prefers, and return it.
+
+        "score" takes the highest summed logprob, and "mean" the highest per token. "greedy" goes
+        token by token, taking the likeliest that some option has next.
+        """
+        heal = self._settings.heal if heal is None else heal
+        return await scoring.select(self._branch, options, mode=mode, heal=heal)
+
+    async def score(
+        self, options: Iterable[str | Tokens], *, heal: bool | None = None
+    ) -> list[float]:
+        """The summed logprob of each continuation. The sequence stays as it is."""
+        heal = self._settings.heal if heal is None else heal
+        return await scoring.score(self._branch, options, heal=heal)
+
+    async def logprobs(self) -> torch.Tensor:
+        """The next token's logprobs: a new float32 tensor, [vocabulary], on the CPU."""
+        self._branch.act(writes=False)
+        self._branch.ensure_context()
+        (prediction,) = (await calls.predict(self._branch)).values()
+        return prediction.logprobs()
+
+    async def run(
+        self, program: Controller | Script, **options: Unpack[GenOptions]
+    ) -> "list[ScriptSequence]":
+        """Let a controller, or another script, write on this sequence.
+
+        Gives the sequences that a controller's forks ended in. The first is always this one.
+        """
+        check_program(program)
+        settings = self._settings.updated(options)
+        if isinstance(program, Script):
+            self._branch = await run_script(program, self._branch, settings)
+            return [self]
+        settings = settings.updated({"heal": options.get("heal", False)})  # not the run's default
+        ends = await run_controller(program, self._branch, settings, final=False)
+        return [self, *map(self._sibling, ends[1:])]
+
+    async def wait(self, *names: str) -> None:
+        """Sleep until other branches have set all of these shared variables."""
+        self._branch.act(writes=False)
+        self._branch.log(f"wait({', '.join(map(repr, names))})")
+        await VariableWait(Wait(*names).names)
+
+
+def _give_up(branch: Branch, writer: Writer | None) -> None:
+    """End the branch as an empty dead end, which is an output even if it had been pruned."""
+    if branch.ending.pruned is not None:
+        branch.ending = branch.ending._replace(pruned=None)
+        branch.branches.pruned -= 1
+    if writer:
+        writer.rewind(0)
+        close_writer(writer)
+    branch.ending = Ending(FinishReason.DEAD_END)
+
+
+def check_program(program: object) -> None:
+    if isinstance(program, type) and issubclass(program, Program):
+        raise InputError(f"run an instance, not the class: write {program.__name__}()")
+    if not isinstance(program, Controller | Script):
+        raise InputError(f"expected a wb.Controller or a wb.Script, not {program!r:.80}")

@@ -1,0 +1,280 @@
+"""`Writer`: the decode loop with a script in charge of each token. Searches are made of these."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Literal, NamedTuple, Self, get_args, overload
+
+import torch
+
+from workbench.checks import check_choice, check_integer
+from workbench.engine.tree import Node
+from workbench.errors import ControllerError, InputError
+from workbench.generation.branch import Branch
+from workbench.generation.chooser import PendingDraw
+from workbench.generation.generation import Generation
+from workbench.generation.masks import LazyMask
+from workbench.generation.options import Settings
+from workbench.programs.actions import check_reason
+from workbench.programs.controller import ControllerView
+from workbench.programs.odds import Odds, unconstrained_chain
+from workbench.sampling.bias import Bias, bias_stage
+from workbench.sampling.chain import SamplerChain
+from workbench.sampling.stage import Stage, StageContext, StatefulStage
+from workbench.sampling.stopping import FinishReason
+from workbench.text.decoder import to_text
+from workbench.text.vocabulary import Tokens
+from workbench.trace.records import MaskRecord, MaskSource
+
+MemorySource = Literal["logprobs", "drawn"]
+
+_ONLY_EOS = MaskRecord(MaskSource.CONTROLLER, "eos, since max_tokens is reached")
+
+
+class _Look(NamedTuple):
+    """The odds that `look` gave at a node, and the draw that they describe."""
+
+    node: Node
+    draw: PendingDraw
+    odds: Odds
+
+
+class Writer(ControllerView):
+    """From `seq.writer()`. Call `await look()` and then `draw` or `take`, until it has `finished`.
+
+    It keeps the constraint's state and applies the stop rules and `max_tokens`. So that every
+    token has its true probability, it never fast-forwards or retries, and a constrained text
+    ends by drawing EOS, for which there is room even at `max_tokens`.
+    """
+
+    def __init__(self, generation: Generation, memory_from: MemorySource) -> None:
+        super().__init__(generation)
+        self._memory_from = memory_from
+        self._look: _Look | None = None
+        self._last_token: int | None = None
+
+    @property
+    def finish_reason(self) -> FinishReason | None:
+        """Why it has finished; None while it can go on."""
+        return self._generation.ending.reason
+
+    @property
+    def finished(self) -> bool:
+        """Whether it can take no further token, unless it is rewound."""
+        return self._generation.ended
+
+    @property
+    def valid(self) -> bool:
+        """Whether it has finished, at no dead end, with a text that its constraint accepts."""
+        constraint, finish = self._generation.settings.constraint, self.finish_reason
+        if constraint is None or finish == FinishReason.EOS:
+            return finish not in (None, FinishReason.DEAD_END)
+        return finish == FinishReason.STOP and constraint.matches(self._data)
+
+    @property
+    def max_tokens(self) -> int:
+        """The most tokens that it may write, not counting EOS."""
+        return self._generation.settings.max_tokens
+
+    @property
+    def _data(self) -> bytes:
+        generation = self._generation
+        return bytes(self._branch.data[generation.start.offset : generation.ending.text_end])
+
+    @property
+    def generated_text(self) -> str:
+        """What this writer has written, without a stop string."""
+        return to_text(self._data)
+
+    @property
+    def last_token(self) -> int | None:
+        """The token that it last drew or took, EOS too. None at first and after a rewind."""
+        return self._last_token
+
+    @property
+    def odds(self) -> Odds:
+        """What the latest `look` gave, until a token is written."""
+        return self._looked().odds
+
+    async def look(self, ahead: Tokens = ()) -> Odds:
+        """The odds of the next token.
+
+        The same pass also looks after each of the tokens `ahead`. If they are then taken, those
+        looks need no pass and no round.
+        """
+        branch, guesses, generation = self._begin(), self.vocab.table.check(ahead), self._generation
+        if guesses or generation.prediction is None:
+            with branch.writing():
+                await generation.look(guesses)
+        known = self._look if self._look and self._look.node is branch.tip else None
+        # A fork shares its parent's mask, but a random stage gives it odds of its own.
+        if known is None or known.draw.key != branch.draw_key:
+            draw = self._pending(generation.settings.sampler)
+            if draw.cursor and not draw.mask:
+                draw.lazy_mask = (
+                    known.draw.lazy_mask if known else LazyMask(draw.cursor, "optimistic")
+                )
+            self._look = known = _Look(branch.tip, draw, Odds(draw))
+        return known.odds
+
+    def draw(
+        self, *, bias: Bias | None = None, proposal: torch.Tensor | None = None, masked: bool = True
+    ) -> int | None:
+        """Draw the next token, and return it. None is a dead end.
+
+        The mask applies first. Then come `bias` and the stages; or in their place `proposal`,
+        the logits to draw from. If it is not `masked`, an illegal token is a dead end too.
+        """
+        branch, look = self._begin(), self._looked()
+        if bias is not None and proposal is not None:
+            raise InputError("a draw takes a bias or a proposal, not both")
+        stages = self._generation.settings.sampler if proposal is None else (_Proposal(proposal),)
+        draw = self._pending(stages if bias is None else (bias_stage(bias, self.vocab), *stages))
+        if not masked:
+            draw.mask, draw.is_legal = None, look.odds.allows
+        elif draw.cursor:
+            with branch.run.stopwatch.phase("mask"):
+                draw.lazy_mask = LazyMask(draw.cursor, "eager")
+        if proposal is not None:
+            draw.learn_from = self._chain_for_memory(look)
+        return self._write(draw)
+
+    def take(self, token: int) -> int:
+        """Go on with a token of the script's own choosing. It is recorded as forced.
+
+        Returns the token that was really taken, which is another where `run.branch` changes it.
+        """
+        self._begin()
+        look, (token,) = self._looked(), self.vocab.table.check([token])
+        draw = self._pending(self._generation.settings.sampler)
+        if not look.odds.allows(token):
+            by_constraint = draw.cursor if draw.mask is None else None
+            why = by_constraint.state.explain(token) if by_constraint else "there is no room"
+            raise InputError(f"the writer cannot take token {token}: {why}")
+        draw.taken, draw.lazy_mask = token, look.draw.lazy_mask
+        draw.learn_from = self._chain_for_memory(look)
+        taken = self._write(draw)
+        assert taken is not None
+        return taken
+
+    def spread(self, tokens: Iterable[int]) -> list[Self]:
+        """Take each token in a writer of its own. The first is this one, and the rest are forks."""
+        chosen = self.vocab.table.check(tokens)
+        writers = [self, *self.fork(len(chosen) - 1)] if chosen else []
+        for writer, token in zip(writers, chosen, strict=True):
+            writer.take(token)
+        return writers
+
+    @overload
+    def fork(self) -> Self: ...
+    @overload
+    def fork(self, count: int) -> list[Self]: ...
+    def fork(self, count: int | None = None) -> Self | list[Self]:
+        """A new writer with the same text and logits; or a list of `count` of them."""
+        number = 1 if count is None else check_integer("count", count, minimum=0)
+        self._check_open()
+        generations = map(self._generation.on, self._branch.fork(number))
+        forks = [type(self)(generation, self._memory_from) for generation in generations]
+        for fork in forks:
+            fork._look, fork._last_token = self._look, self._last_token
+        return forks[0] if count is None else forks
+
+    def rewind(self, length: int) -> None:
+        """Go back to having written `length` tokens. A finished writer can then go on."""
+        self._check_open()
+        if check_integer("length", length, minimum=0) > len(self.generated):
+            raise InputError(f"the writer has {len(self.generated)} tokens, not {length}")
+        branch, generation = self._branch, self._generation
+        branch.act()
+        if length == len(self.generated) and generation.ending.text_end is not None:
+            return  # the stop string is still there
+        branch.rewind(generation.start.index + length)
+        if branch.dropped_record:
+            branch.dropped_record.backtracked = True
+        branch.resume()
+        generation.finish(None)
+        self._last_token = None
+        self._settle()
+
+    def prune(self, reason: str) -> None:
+        """Give this writer up. It stays in the tree, and goes to `run.pruned`."""
+        self._branch.prune(check_reason(reason))
+        self._generation.predictions, self._look = {}, None
+
+    def _check_open(self) -> None:
+        if len(self._branch.marks) <= self._depth:
+            raise ControllerError("this writer was closed by seq.keep")
+
+    def _begin(self) -> Branch:
+        self._check_open()
+        if self.finished:
+            raise ControllerError(f"this writer has finished, by {self.finish_reason!r}")
+        self._branch.act()
+        return self._branch
+
+    def _looked(self) -> _Look:
+        if self._look is None or self._look.node is not self._branch.tip:
+            raise ControllerError("`await writer.look()` must come before each draw or take")
+        return self._look
+
+    def _pending(self, stages: Sequence[Stage]) -> PendingDraw:
+        generation = self._generation
+        mask = (_ONLY_EOS, self.vocab.eos.mask) if generation.limit_reached else None
+        draw = generation.pending(stages, mask=mask, cursor=generation.decoder.own_cursor())
+        draw.model = generation.predictions[self._branch.tip]
+        return draw
+
+    def _chain_for_memory(self, look: _Look) -> SamplerChain | None:
+        if not any(isinstance(stage, StatefulStage) for stage in look.draw.stages):
+            return None
+        # The look may be a parent's, whose branch has gone on since.
+        draw = replace(look.draw, history=self._branch.tokens)
+        if self._memory_from == "drawn":
+            return draw.resolve().funnel()
+        return unconstrained_chain(draw)
+
+    def _write(self, draw: PendingDraw) -> int | None:
+        self._last_token = token = self._generation.draw_now(draw)
+        self._generation.check_end(token)
+        self._settle()
+        return token
+
+    def _settle(self) -> None:
+        """Finish at once if no token can follow, so that `finished` needs no further call."""
+        generation, state, self._look = self._generation, self.constraint_state, None
+        if generation.ended or (state and state.complete):
+            return
+        if state and not state.can_continue:
+            generation.finish(FinishReason.DEAD_END)
+        else:
+            generation.end_if_full()
+
+
+def open_writer(branch: Branch, settings: Settings, memory_from: MemorySource) -> Writer:
+    check_choice("memory_from", memory_from, get_args(MemorySource))
+    if settings.heal:
+        raise InputError("a writer cannot heal its prompt, since that changes the distribution")
+    if settings.constraint is not None:
+        settings = replace(settings, ignore_eos=False)
+    branch.ensure_context()
+    writer = Writer(Generation(branch, settings, final=False), memory_from)
+    writer._settle()
+    return writer
+
+
+def close_writer(writer: Writer) -> None:
+    """Leave the branch as `gen` would, so that a script can go on with it."""
+    writer._check_open()
+    writer._generation.close()
+
+
+class _Proposal:
+    """A stage that puts a script's logits in the place of the model's."""
+
+    def __init__(self, logits: torch.Tensor) -> None:
+        self._logits = logits
+
+    def __call__(self, logits: torch.Tensor, context: StageContext) -> torch.Tensor:
+        return self._logits
+
+    def __repr__(self) -> str:
+        return "proposal"

@@ -1,0 +1,80 @@
+"""`Tape`: an earlier run's records and effects, in a queue for each branch.
+
+A program is a function of its choices, so running a pristine copy with the recorded ones brings
+back its state, whatever that is made of.
+
+After a change, only what cannot depend on it stays on the tape. A controller's branches know of
+each other only by reading `seq.variables`. A script sees all the sequences that it has made.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+from workbench.trace.records import BranchPath, Effect, TokenRecord
+from workbench.trace.run import Run
+
+T = TypeVar("T", TokenRecord, Effect)
+
+
+def _by_branch(items: Iterable[T]) -> dict[BranchPath, deque[T]]:
+    queues: dict[BranchPath, deque[T]] = defaultdict(deque)
+    for item in items:
+        queues[item.branch].append(item)
+    return queues
+
+
+class Tape:
+    """What each branch did in an earlier run, for as long as no change can have reached it."""
+
+    def __init__(self, run: Run, *, scripted: bool, spare: Sequence[Effect] = ()) -> None:
+        """`spare` effects come after the run's own: see `unused_effects`."""
+        self.run = run
+        self.changed = False
+        """Whether the replay has come to its change."""
+        self._depth = 1 if scripted else None
+        self._exposed: set[BranchPath] = set()
+        self._records, self._effects = _by_branch(run.records), _by_branch(run.effects)
+        self._spare = _by_branch(spare)
+
+    def expose(self, path: BranchPath) -> None:
+        """Note that a change, once it is made, can reach this branch and its forks."""
+        self._exposed.add(path[: self._depth])
+
+    def change(self, path: BranchPath) -> None:
+        self.changed = True
+        self.expose(path)
+
+    def _is_exposed(self, path: BranchPath) -> bool:
+        return any(path[: length + 1] in self._exposed for length in range(len(path)))
+
+    def follows(self, path: BranchPath) -> bool:
+        """Whether the branch is still on the tape."""
+        return not self.changed or not self._is_exposed(path)
+
+    def repeats(self, path: BranchPath, step: int) -> bool:
+        """Whether the branch did in the earlier run what it does in this step."""
+        # A last round in which branches only ended has no record.
+        rounds = len(self.run.step_records) + (not self.run.paused)
+        return self.follows(path) and step < rounds
+
+    def next_record(self, path: BranchPath) -> TokenRecord | None:
+        """The record that the branch is to write next, if it is still on the tape."""
+        records = self._records.get(path)
+        return records[0] if records and self.follows(path) else None
+
+    def pop_record(self, path: BranchPath) -> None:
+        self._records[path].popleft()
+
+    def pop_effect(self, path: BranchPath) -> Effect | None:
+        recorded = self._effects.get(path) and self.follows(path)
+        return self._effects[path].popleft() if recorded else None
+
+    def pop_spare_effect(self, path: BranchPath) -> Effect | None:
+        known = self._spare.get(path) and not self._is_exposed(path)
+        return self._spare[path].popleft() if known else None
+
+    def unused_effects(self) -> list[Effect]:
+        """What still lies ahead of the branches that no change has reached."""
+        queues = (*self._effects.items(), *self._spare.items())
+        return [effect for path, queue in queues if not self._is_exposed(path) for effect in queue]

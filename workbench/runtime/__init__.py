@@ -1,0 +1,1 @@
+"""Running programs: their coroutines, the driver loop, usage, and submitted runs."""

@@ -1,0 +1,75 @@
+"""`Job`: what a run is asked to do. With the model, it fixes everything that the run writes."""
+
+import math
+import secrets
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from numbers import Real
+from typing import Any, Self
+
+from workbench.checks import check_flag, check_integer
+from workbench.errors import InputError
+from workbench.generation.branch import Branch
+from workbench.generation.generation import Generation
+from workbench.generation.options import Limits, RunOptions, Settings
+from workbench.programs.controller import Controller, run_controller
+from workbench.programs.program import copy_of
+from workbench.programs.script import Script, run_script
+from workbench.text.prompt import EncodedPrompt
+
+
+@dataclass(frozen=True)
+class Job:
+    """A prompt, a program if there is one, and the options, checked and with a seed."""
+
+    prompt: EncodedPrompt
+    program: Controller | Script | None
+    """A copy that is never run itself, so that a replay starts from the same state."""
+    settings: Settings
+    n: int
+    seed: int
+    trace: bool
+    limits: Limits
+    priority: float
+
+    @classmethod
+    def of(
+        cls, prompt: EncodedPrompt, program: Controller | Script | None, options: Mapping[str, Any]
+    ) -> Self:
+        settings = Settings().updated(options, RunOptions)
+        count = check_integer("n", options.get("n", 1), minimum=1)
+        seed, limits = options.get("seed"), options.get("limits", Limits())
+        seed = secrets.randbits(32) if seed is None else check_integer("seed", seed, minimum=0)
+        if not isinstance(limits, Limits):
+            raise InputError(f"limits must be a wb.Limits, not {limits!r:.80}")
+        trace = check_flag("trace", options.get("trace", True))
+        priority = options.get("priority", 0)
+        if isinstance(priority, bool) or not (
+            isinstance(priority, Real) and math.isfinite(priority)
+        ):
+            raise InputError(f"priority must be a number, not {priority!r:.80}")
+        pristine = None if program is None else copy_of(program)
+        return cls(prompt, pristine, settings, count, seed, trace, limits, float(priority))
+
+    async def body(self, branch: Branch) -> None:
+        """What runs on each of the `n` branches that start from the prompt."""
+        if isinstance(self.program, Controller):
+            await run_controller(self.program, branch, self.settings, final=True)
+        elif self.program is not None:
+            await run_script(self.program, branch, self.settings)
+        else:
+            generation = Generation(branch, self.settings, final=True)
+            await generation.run()
+            generation.close()
+
+    @property
+    def program_name(self) -> str | None:
+        return None if self.program is None else type(self.program).__name__
+
+    def describe(self) -> dict[str, Any]:
+        """The options as `run.settings` has them."""
+        options = {field.name: getattr(self.settings, field.name) for field in fields(Settings)}
+        stop = self.settings.stop
+        rules = [*(string.decode() for string in stop.strings), *stop.tokens, *stop.predicates]
+        plain = {"sampler": list(self.settings.sampler), "stop": rules}
+        return {"n": self.n, **options, **plain, "limits": asdict(self.limits)}

@@ -1,0 +1,35 @@
+"""The text of a run's first output in pieces, as soon as each is certain."""
+
+from workbench.runtime.driver import Driver
+from workbench.text.decoder import StreamDecoder
+
+
+class TextStream:
+    """Reads a run's new text, holding back a partial character and a possible stop string.
+
+    What has been streamed cannot be taken back, so text that might be is held to the end: that of
+    a program, and that of a constraint whose judge may have a value written again.
+    """
+
+    def __init__(self, driver: Driver) -> None:
+        settings = driver.job.settings
+        may_retry = settings.constraint and settings.constraint.judged and settings.max_retries
+        self._driver, self._held = driver, bool(may_retry or driver.job.program is not None)
+        self._branch, self._stop = driver.roots[0], settings.stop
+        self._start = self._sent = self._branch.marks[0].offset
+        self._decoder = StreamDecoder()
+
+    def read(self) -> str:
+        """What is new. Call it after each step, the last one too."""
+        data, run = self._branch.data, self._driver.run
+        if self._held:
+            return run.text if run and run.outputs else ""
+        if run:
+            return self._decoder.push(bytes(data[self._sent :])) + self._decoder.flush()
+        # A stop string that has just been drawn is cut only in the next round.
+        span = self._stop.find(data, self._start, self._sent)
+        fresh = bytes(data[self._sent : span[0] if span else None])
+        if not span:
+            fresh = fresh[: len(fresh) - self._stop.undecided(fresh)]
+        self._sent += len(fresh)
+        return self._decoder.push(fresh)
