@@ -18,7 +18,6 @@ class Move(NamedTuple):
     merit: float
     beam: Beam
     token: int
-    logprob: float
 
 
 @dataclass
@@ -68,8 +67,7 @@ class BeamSearch(wb.Script):
             odds, taken, length = dict(zip(beams, looks, strict=True)), Counter[int](), length + 1
             for group in groups:
                 moves = self._choose(group.running, odds, taken)
-                taken.update(move.token for move in moves)
-                self._advance(group, moves, length)
+                taken.update(self._advance(group, moves, odds, length))
         endings = [ending for group in groups for ending in group.finished]
         seq.keep(writer for _, writer in sorted(endings, key=lambda ending: -ending[0]))
 
@@ -86,25 +84,30 @@ class BeamSearch(wb.Script):
             best = merits.topk(min(len(merits), width + len(eos)))
             for merit, token in zip(best.values.tolist(), best.indices.tolist(), strict=True):
                 if merit > -math.inf:
-                    logprob = beam.logprob + float(allowed[token])
-                    ranked.append(Move(beam.logprob + merit, beam, token, logprob))
+                    ranked.append(Move(beam.logprob + merit, beam, token))
         ranked.sort(key=lambda move: -move.merit)
         ending = [move for move in ranked[:width] if move.token in eos]
         return ending + [move for move in ranked if move.token not in eos][:width]
 
-    def _advance(self, group: Group, moves: list[Move], length: int) -> None:
+    def _advance(
+        self, group: Group, moves: list[Move], odds: dict[Beam, wb.Odds], length: int
+    ) -> list[int]:
+        """Make the moves, and give the tokens that were taken: `run.branch` may change one."""
         width, scale = self.width // self.groups, length**self.length_penalty
-        parents, group.running = group.running, []
+        parents, group.running, taken = group.running, [], []
         for parent in parents:
             own = [move for move in moves if move.beam is parent]
             if not own:
                 parent.writer.prune("fell out of the beam")
-            for writer, move in zip(parent.writer.spread(m.token for m in own), own, strict=True):
-                writer.annotate(score=move.logprob / scale)
+            for writer in parent.writer.spread(move.token for move in own):
+                assert writer.last_token is not None
+                taken.append(writer.last_token)
+                logprob = parent.logprob + float(odds[parent].allowed[writer.last_token])
+                writer.annotate(score=logprob / scale)
                 if not writer.finished:
-                    group.running.append(Beam(writer, move.logprob))
+                    group.running.append(Beam(writer, logprob))
                 elif writer.valid:
-                    group.finished.append((move.logprob / scale, writer))
+                    group.finished.append((logprob / scale, writer))
                 else:
                     writer.prune(f"no valid answer ({writer.finish_reason})")
         group.finished.sort(key=lambda ending: -ending[0])
@@ -115,3 +118,4 @@ class BeamSearch(wb.Script):
         if len(group.finished) == width and hope <= group.finished[-1][0]:
             while group.running:
                 group.running.pop().writer.prune("cannot catch up")
+        return taken

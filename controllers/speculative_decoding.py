@@ -37,7 +37,7 @@ class SpeculativeDecoding(wb.Script):
         if self.draft:
             seq.vocab.check_same(self.draft.vocab)
             drafter = seq.open(seq.tokens, lm=self.draft).writer()
-        writer, drafted, accepted, refused = seq.writer(), 0, 0, 0
+        writer, drafted, accepted, refused = seq.writer(memory_from="drawn"), 0, 0, 0
         while not writer.finished:
             guesses = await self._ask(drafter, writer) if drafter else self._look_up(writer)
             await writer.look(ahead=[token for token, _ in guesses])
@@ -87,7 +87,8 @@ async def _verify(writer: wb.Writer, guesses: list[Guess]) -> tuple[int, int]:
             rest = (p - q).clamp(0)
             writer.draw(proposal=(rest if rest.any() else p).log())
             return index, 1
-        writer.take(token)
+        if writer.take(token) != token:  # `run.branch` has changed it
+            return index, 1
         if writer.finished:
             return index + 1, 0
     await writer.look()

@@ -34,29 +34,42 @@ class StochasticBeam(wb.Script):
         check_counts(self, "width")
 
     async def main(self, seq: wb.ScriptSequence) -> None:
-        rng, beams = seq.rng, [Beam(0.0, 0.0, seq.writer())]
+        rng, beams = seq.rng, [Beam(0.0, 0.0, seq.writer(memory_from="drawn"))]
         while running := [beam for beam in beams if not beam.writer.finished]:
             looks = await wb.gather(*(beam.writer.look() for beam in running))
             rivals = [beam for beam in beams if beam.writer.finished]
-            for beam, odds in zip(running, looks, strict=True):
-                rivals += self._children(beam, odds, rng)
+            children = {
+                beam.writer: Children(beam, odds, rng)
+                for beam, odds in zip(running, looks, strict=True)
+            }
+            for own in children.values():
+                rivals += own.best(self.width)
             chosen = sorted(rivals, key=lambda beam: -beam.key)[: self.width]
-            beams = [new for beam in beams for new in _go_on(beam.writer, chosen)]
+            beams = [new for beam in beams for new in _go_on(beam.writer, chosen, children)]
         seq.keep(beam.writer for beam in sorted(beams, key=lambda beam: -beam.key))
 
-    def _children(self, parent: Beam, odds: wb.Odds, rng: np.random.Generator) -> list[Beam]:
-        logprobs = parent.logprob + odds.drawn.double().numpy()
-        tokens = np.flatnonzero(logprobs > -np.inf)
-        if not len(tokens):
-            parent.writer.draw()  # finishes as the dead end that it is
-            return [parent]
-        keys = logprobs[tokens] + rng.gumbel(size=len(tokens))
-        best = np.argpartition(-keys, min(self.width, len(keys)) - 1)[: self.width]
-        peak = keys.max()
-        return [
-            Beam(_shifted(key, peak, parent.key), logprobs[token], parent.writer, int(token))
-            for key, token in zip(keys[best], tokens[best], strict=True)
-        ]
+
+class Children:
+    """The tokens that can follow a beam, each with its logprob and its perturbed one."""
+
+    def __init__(self, parent: Beam, odds: wb.Odds, rng: np.random.Generator) -> None:
+        self._parent, self._logprobs = parent, parent.logprob + odds.drawn.double().numpy()
+        self._tokens = np.flatnonzero(self._logprobs > -np.inf)
+        self._keys = self._logprobs.copy()
+        self._keys[self._tokens] += rng.gumbel(size=len(self._tokens))
+        self._peak = self._keys.max()
+
+    def after(self, token: int) -> Beam:
+        key = _shifted(self._keys[token], self._peak, self._parent.key)
+        return Beam(key, self._logprobs[token], self._parent.writer, token)
+
+    def best(self, count: int) -> list[Beam]:
+        if not len(self._tokens):
+            self._parent.writer.draw()  # finishes as the dead end that it is
+            return [self._parent]
+        keys = self._keys[self._tokens]
+        best = np.argpartition(-keys, min(count, len(keys)) - 1)[:count]
+        return [self.after(token) for token in self._tokens[best].tolist()]
 
 
 def _shifted(key: float, peak: float, ceiling: float) -> float:
@@ -66,13 +79,18 @@ def _shifted(key: float, peak: float, ceiling: float) -> float:
     return -float(np.logaddexp(-ceiling, -key + math.log(-math.expm1(key - peak))))
 
 
-def _go_on(writer: wb.Writer, chosen: list[Beam]) -> list[Beam]:
+def _go_on(
+    writer: wb.Writer, chosen: list[Beam], children: dict[wb.Writer, Children]
+) -> list[Beam]:
     own = [beam for beam in chosen if beam.writer is writer]
     if not own:
         writer.prune("fell out of the beam")
     if not own or own[0].token is None:
         return own
-    children = writer.spread(beam.token for beam in own if beam.token is not None)
-    for child, beam in zip(children, own, strict=True):
-        child.annotate(score=beam.key)
-    return [Beam(b.key, b.logprob, child) for child, b in zip(children, own, strict=True)]
+    beams = []
+    for child in writer.spread(beam.token for beam in own if beam.token is not None):
+        assert child.last_token is not None
+        key, logprob, *_ = children[writer].after(child.last_token)  # `run.branch` may change it
+        child.annotate(score=key)
+        beams.append(Beam(key, logprob, child))
+    return beams

@@ -39,11 +39,14 @@ class ForcedText:
                 return token
         raise self._refusal(_why_not(next(self._candidates(draw.vocab)), pending))
 
+    def goes_on_with(self, data: bytes) -> bool:
+        return self.rest.startswith(data) or data.startswith(self.rest)
+
     def consume(self, record: TokenRecord) -> None:
         """Take the branch's next token off the text."""
         if record.position != self._position:
             raise self._refusal("the run takes tokens back, to rewind, heal or cut a stop string")
-        if not (self.rest.startswith(record.data) or record.data.startswith(self.rest)):
+        if not self.goes_on_with(record.data):
             raise self._refusal(f"the run forces {record.text!r}")
         self.rest, self._position = self.rest[len(record.data) :], self._position + 1
 

@@ -57,9 +57,10 @@ class TapeChooser(Chooser):
     def choose(self, pending: PendingDraw) -> Choice | None:
         old = self._due.pop(pending) if pending in self._due else self._record_of(pending)
         if old is None:
-            if text := self._text_on(pending.path):
-                return _made(self._refusing(text.choose, pending), TokenKind.CHOSEN, pending)
-            return super().choose(pending)
+            text, own = self._text_on(pending.path), pending.taken
+            if text is None or (own is not None and text.goes_on_with(pending.vocab[own])):
+                return super().choose(pending)
+            return _made(self._refusing(text.choose, pending), TokenKind.CHOSEN, pending)
         if old.taken and old.kind == TokenKind.FORCED and old is not self._target:
             return super().choose(pending)  # `observe` checks that the search took it again
         self._require_same(old, checks.compare_masks_and_names(old, pending))
