@@ -2,8 +2,8 @@
 
 import math
 import struct
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -262,6 +262,43 @@ class Output:
                 "call its own matches() or parse() on the text"
             )
         return self.constraint
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A copy or a pickle has the deferred fields themselves, and not their reader.
+        state = {one.name: getattr(self, one.name) for one in fields(self)} | vars(self)
+        state.pop("_read", None)
+        return state
+
+
+DEFERRED_FIELDS = ("text", "tokens", "logprobs", "data")
+"""The fields of an `Output` that grow with its length."""
+
+
+class _DeferredField:
+    """A field that is read on first use. An output that has its own value never comes here."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, output: Output | None, owner: type | None = None) -> Any:
+        if output is None:
+            return self
+        state = vars(output)
+        return state.setdefault(self._name, state["_read"](self._name))
+
+
+# Set afterwards, or `dataclass` would take them for defaults. A subclass would not equal an Output.
+for _name in DEFERRED_FIELDS:
+    setattr(Output, _name, _DeferredField(_name))
+
+
+def deferred_output(read: Callable[[str], Any], **others: Any) -> Output:
+    """An `Output` that gets each of `DEFERRED_FIELDS` from `read(name)` when it is first used."""
+    output = Output("", [], [], **others)
+    for name in DEFERRED_FIELDS:
+        del vars(output)[name]
+    vars(output)["_read"] = read
+    return output
 
 
 @dataclass

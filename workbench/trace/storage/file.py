@@ -15,7 +15,8 @@ from workbench.trace.storage.manifest import check_version
 from workbench.trace.storage.values import Encoder, array_bytes, decode, read_array
 
 FORMAT = "controller-workbench run"
-VERSION = 1
+VERSION = 2
+"""The newest that is read. A file is marked with the oldest version that can hold it."""
 
 _MANIFEST = "workbench-run.json"
 _FIRST_NAME = slice(30, 30 + len(_MANIFEST))
@@ -28,12 +29,14 @@ def save(run: Run, path: FilePath) -> None:
 
 
 def to_bytes(run: Run) -> bytes:
-    members = {_MANIFEST: json.dumps({"format": FORMAT, "version": VERSION}).encode()}
+    members, version = {}, 1
     for depth, each in enumerate(lineage(run)):
         plain, candidates = layout.flatten(each)
+        version = max(version, layout.compact(plain))
         text = json.dumps(Encoder()(plain), allow_nan=False, separators=(",", ":"))
         members[f"{_folder(depth)}run.json"] = text.encode()
         members[f"{_folder(depth)}candidates.npy"] = array_bytes(candidates)
+    members = {_MANIFEST: json.dumps({"format": FORMAT, "version": version}).encode(), **members}
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, data in members.items():

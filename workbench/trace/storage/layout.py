@@ -1,11 +1,13 @@
-"""Version 1 of the format: which part of a Run goes where.
+"""The format: which part of a Run goes where.
 
 Names are listed here and not taken from the classes, so that a class can change and files not.
+Version 2 is version 1 with the branch paths and the pruned outputs front-coded.
 """
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,8 +29,10 @@ from workbench.trace.records import (
     TokenKind,
     TokenRecord,
     Usage,
+    deferred_output,
 )
 from workbench.trace.run import Run
+from workbench.trace.storage.prefixes import FrontCoded, float_bits, front_code
 from workbench.trace.storage.values import comes_back_the_same, describe_value
 from workbench.trace.unsaved import Unsaved
 
@@ -77,6 +81,11 @@ _TABLES: dict[str, tuple[Callable[..., Any], Fields]] = {
     "actions": (Event, _EVENT),
     "effects": (Effect, _as_is("branch outcome raised")),
 }
+_WITH_BRANCH = ("outputs", "pruned", "records", "printed", "actions", "effects")
+_FRONT_CODED = {"text": None, "tokens": None, "logprobs": float_bits, "data": None}
+"""The columns of `pruned` that version 2 front-codes, each with the key that it is compared by."""
+MIN_SHARED = 10_000
+"""A run that repeats fewer tokens and fork ordinals stays in version 1, for older releases."""
 
 
 def _column(name: str, values: list[Any]) -> Any:
@@ -119,13 +128,56 @@ def flatten(run: Run) -> tuple[Plain, np.ndarray]:
     return plain, np.concatenate([np.zeros(0, ROW), *(group.table for group in groups)])
 
 
+def compact(plain: Plain) -> int:
+    """Turn a flattened run into version 2 if that pays, and return the version that it is in."""
+    paths = dict.fromkeys(path for table in _WITH_BRANCH for path in plain[table]["branch"])
+    branches = front_code([list(path) for path in paths])
+    pruned = {name: front_code(plain["pruned"][name], key) for name, key in _FRONT_CODED.items()}
+    if sum(branches["shared"]) + sum(pruned["tokens"]["shared"]) < MIN_SHARED:
+        return 1
+    numbers = {path: number for number, path in enumerate(paths)}
+    for table in _WITH_BRANCH:
+        plain[table]["branch"] = [numbers[path] for path in plain[table]["branch"]]
+    plain["branches"] = branches
+    plain["pruned"] |= pruned
+    return 2
+
+
+def _rows(table: Plain, fields: Fields) -> Iterator[Plain]:
+    columns = [_values(table[name], convert) for name, convert in fields.items()]
+    return (dict(zip(fields, row, strict=True)) for row in zip(*columns, strict=True))
+
+
+def _share_branches(plain: Plain) -> None:
+    """Replace each branch's number by its path, which is one tuple for all its rows."""
+    coded = FrontCoded(**plain["branches"])
+    paths = {number: tuple(coded[number]) for number in range(len(coded))}
+    for table in _WITH_BRANCH:
+        plain[table]["branch"] = [paths[number] for number in plain[table]["branch"]]
+
+
+def _deferred_outputs(table: Plain) -> list[Output]:
+    """Outputs that are not spelled out until they are read, since all together are quadratic."""
+    coded = {name: FrontCoded(**table[name]) for name in _FRONT_CODED}
+    if any(len(column) != len(table["branch"]) for column in coded.values()):
+        raise ValueError("the sequences do not fit the pruned outputs")
+
+    def read(row: int, name: str) -> Any:
+        return coded[name][row]
+
+    rows = _rows(table, {name: _OUTPUT[name] for name in _OUTPUT if name not in coded})
+    return [deferred_output(partial(read, row), **others) for row, others in enumerate(rows)]
+
+
 def build(plain: Plain, candidates: np.ndarray) -> Run:
     tables, steps = {}, plain["step_records"]
     steps.setdefault("queue", [None] * len(steps["seconds"]))  # the column is optional
+    if "branches" in plain:  # version 2
+        _share_branches(plain)
+        tables["pruned"] = _deferred_outputs(plain["pruned"])
     for table, (kind, fields) in _TABLES.items():
-        columns = [_values(plain[table][name], convert) for name, convert in fields.items()]
-        rows = zip(*columns, strict=True)
-        tables[table] = [kind(**dict(zip(fields, row, strict=True))) for row in rows]
+        if table not in tables:
+            tables[table] = [kind(**row) for row in _rows(plain[table], fields)]
     images = tuple(
         (one.pop("position"), ImageNote(**one)) for one in plain["prompt"].get("images", ())
     )
