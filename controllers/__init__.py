@@ -1,5 +1,6 @@
 """Ready-made controllers and recognizers, one a file, written against the public API alone."""
 
+from controllers._tags import TAGS as _TAGS
 from controllers.adaptive_rejection import awrs
 from controllers.asap import ASAp
 from controllers.balanced_brackets import BalancedBrackets
@@ -23,6 +24,8 @@ from controllers.stochastic_beam import StochasticBeam
 from controllers.thinking_budget import ThinkingBudget
 from controllers.tool_call import ToolCall
 from controllers.two_languages import TwoLanguages
+
+__fingerprint_tags__ = _TAGS
 
 __all__ = [
     "SMC",

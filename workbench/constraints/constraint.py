@@ -123,6 +123,8 @@ def check_source(source: object, what: str) -> str:
 
 @dataclass(frozen=True)
 class _Combination(Constraint):
+    __fingerprint_tag__ = "_Combination"
+
     left: Constraint
     operator: str
     right: Constraint

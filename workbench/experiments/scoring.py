@@ -42,6 +42,8 @@ class Cell:
 class Metric:
     """Measures together the cells that differ only in their seed, and gives a value for each."""
 
+    __fingerprint_tag__ = "Metric"
+
     name: str
     measure: Callable[[Sequence[Cell]], Iterable[Any]]
     columns: tuple[str, ...] = ()

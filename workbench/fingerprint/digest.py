@@ -2,7 +2,8 @@
 
 A user's function counts with its bytecode, defaults, closure and the globals that it names, and
 so on through those. Comments and line numbers do not count. A library's function counts with its
-own bytecode alone, and the workbench's with its name, since its seeded outputs stay as they are.
+own bytecode alone. The workbench and the ready-made controllers count by name or tag, since their
+seeded outputs stay as they are. Folders and snapshots hold these digests, so none may change.
 """
 
 import copyreg
@@ -22,6 +23,8 @@ import torch
 import xxhash
 
 from workbench.errors import InputError
+from workbench.fingerprint.frozen import released_digests
+from workbench.fingerprint.tags import frozen_fields, is_ours, omitted_fields, tag_of
 from workbench.fingerprint.uses import Uses
 
 _ATOMS = (type(None), bool, int, float, complex, str, type(...))
@@ -72,14 +75,10 @@ def _is_installed(file: str) -> bool:
     return in_packages or path.is_relative_to(Path(sysconfig.get_path("stdlib")).resolve())
 
 
-def _is_ours(module: str | None) -> bool:
-    return (module or "").partition(".")[0] == "workbench"
-
-
 def is_users(module: str | None) -> bool:
     """Whether the module of this name is a notebook, or a file that is not installed."""
     package = (module or "").partition(".")[0]
-    if _is_ours(package) or package in sys.stdlib_module_names:
+    if is_ours(package) or package in sys.stdlib_module_names:
         return False
     found = sys.modules.get(package)
     file = getattr(found, "__file__", None) or next(iter(getattr(found, "__path__", ())), None)
@@ -98,6 +97,8 @@ class _Walk:
             return self._known[id(value)][1]
         if id(value) in self._open:
             return self.digest(f"back {len(self._open) - self._open[id(value)]}")
+        if released := _released_digest(value):
+            return released
         self._open[id(value)] = len(self._open)
         hasher = xxhash.xxh3_128()
         for part in self._parts(value):
@@ -108,7 +109,9 @@ class _Walk:
 
     def _parts(self, value: Any) -> Iterator[Any]:
         kind = type(value)
-        if isinstance(value, type):
+        if tag := tag_of(value):
+            yield tag
+        elif isinstance(value, type):
             yield from _class_parts(value)
         elif hasattr(kind, "__fingerprint__"):
             yield from (kind, value.__fingerprint__())
@@ -142,12 +145,21 @@ class _Walk:
             yield from _object_parts(value)
 
 
+def _released_digest(value: Any) -> bytes | None:
+    """The digest of ready-made code in folders that were written before it had a tag."""
+    if (tag := tag_of(value)) is None:
+        return None
+    module = value.__name__ if isinstance(value, ModuleType) else value.__module__
+    digest = not is_ours(module) and released_digests(installed=not is_users(module)).get(tag)
+    return bytes.fromhex(digest) if digest else None
+
+
 def _class_parts(kind: type) -> Iterator[Any]:
     yield kind.__qualname__
     if is_users(kind.__module__):
         yield kind.__bases__
         yield {name: part for name, part in sorted(vars(kind).items()) if name not in _BOOKKEEPING}
-    elif not _is_ours(kind.__module__):
+    else:
         yield [part.__code__ for part in vars(kind).values() if isinstance(part, FunctionType)]
 
 
@@ -156,7 +168,7 @@ def _function_parts(function: FunctionType) -> Iterator[Any]:
     if function.__doc__ and code.co_consts[:1] == (function.__doc__,):
         code = code.replace(co_consts=(None, *code.co_consts[1:]))
     module = function.__globals__.get("__name__")  # `functools.wraps` overwrites `__module__`
-    yield code.co_name if _is_ours(module) else code
+    yield code.co_name if is_ours(module) else code
     uses = Uses(code)
     reached = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
     values = {name: cell.cell_contents for name, cell in reached.items() if _is_filled(cell)}
@@ -180,7 +192,7 @@ def _imported(name: str, level: int, package: str | None) -> ModuleType | None:
         name = importlib.util.resolve_name("." * level + name, package)
         spec = importlib.util.find_spec(name.partition(".")[0])
         place = spec and (spec.origin or next(iter(spec.submodule_search_locations or ()), None))
-        if place and Path(place).exists() and not _is_installed(place) and not _is_ours(name):
+        if place and Path(place).exists() and not _is_installed(place) and not is_ours(name):
             return importlib.import_module(name)
     except Exception:  # the function will fail in the same way, and say so
         pass
@@ -215,10 +227,19 @@ def _object_parts(value: Any) -> Iterator[Any]:
         yield value.func
     elif kind in (staticmethod, classmethod, type(_is_installed)):  # the last is functools.cache's
         yield value.__wrapped__
-    elif _is_ours(kind.__module__) and dataclasses.is_dataclass(value):
-        yield [getattr(value, field.name) for field in dataclasses.fields(value)]
+    elif is_ours(kind.__module__) and dataclasses.is_dataclass(value):
+        yield from _field_parts(value)
     else:
         yield from _pickled_parts(value)
+
+
+def _field_parts(value: Any) -> Iterator[Any]:
+    names = [field.name for field in dataclasses.fields(value)]
+    frozen = frozen_fields(type(value))
+    frozen = names if frozen is None else frozen
+    yield [getattr(value, name) for name in frozen]
+    if added := sorted({*names} - {*frozen} - omitted_fields(value)):
+        yield {name: getattr(value, name) for name in added}
 
 
 def _pickled_parts(value: Any) -> Iterator[Any]:
@@ -238,8 +259,11 @@ def _pickled_parts(value: Any) -> Iterator[Any]:
             for name, part in state.items()
             if not _is_our_cache(getattr(kind, str(name), None))
         }
+        if omitted := omitted_fields(value):
+            # Pickle gives None for an object with no attributes.
+            state = {name: part for name, part in state.items() if name not in omitted} or None
     yield from (arguments, state, list(items or ()), list(pairs or ()))
 
 
 def _is_our_cache(attribute: object) -> bool:
-    return isinstance(attribute, functools.cached_property) and _is_ours(attribute.func.__module__)
+    return isinstance(attribute, functools.cached_property) and is_ours(attribute.func.__module__)

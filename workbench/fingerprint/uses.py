@@ -1,4 +1,8 @@
-"""What a function does with the names that it takes from outside, read from its bytecode."""
+"""What a function does with the names that it takes from outside, read from its bytecode.
+
+This is a part of the format of keys: it decides which globals, closure variables and modules a
+user's function counts with, and in what order. A better guess would make stored cells run again.
+"""
 
 import dis
 from collections.abc import Iterator

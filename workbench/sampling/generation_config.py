@@ -181,6 +181,8 @@ class ConfigStage(Parameters):
     is what transformers calls the encoder's input.
     """
 
+    __fingerprint_tag__ = "ConfigStage"
+
     setting: str
     value: Any
     eos: tuple[int, ...] = ()

@@ -9,6 +9,7 @@ from typing import Any
 
 from workbench.checks import check_flag, check_integer, check_number
 from workbench.errors import InputError
+from workbench.fingerprint import omitted_fields, stored_name
 from workbench.sampling.noise import address
 
 LONGEST_NAME = 60
@@ -56,12 +57,14 @@ class Parameters:
     def __repr__(self) -> str:
         """The first parameter, and any other that is not at its default."""
         fields = sorted(dataclasses.fields(self), key=lambda field: field.kw_only is True)
+        omitted = omitted_fields(self)  # a replay compares names, so a new field must not show
         arguments = [
             f"{field.name}={getattr(self, field.name)!r}"
             for field in fields
-            if field is fields[0] or getattr(self, field.name) != field.default
+            if field.name not in omitted
+            and (field is fields[0] or getattr(self, field.name) != field.default)
         ]
-        return abridged(f"{type(self).__name__}({', '.join(arguments)})")
+        return abridged(f"{stored_name(type(self))}({', '.join(arguments)})")
 
 
 def abridged(name: str) -> str:

@@ -38,6 +38,8 @@ class FinishReason(StrEnum):
 class StopRules:
     """The `stop=` option. Strings are matched as bytes, so they may span or split tokens."""
 
+    __fingerprint_tag__ = "StopRules"
+
     strings: tuple[bytes, ...] = ()
     tokens: tuple[int, ...] = ()
     predicates: tuple[Callable[[str], object], ...] = ()

@@ -16,6 +16,8 @@ Part = Mapping[str, Any]
 class ImageNote:
     """What a run keeps of an image."""
 
+    __fingerprint_tag__ = "ImageNote"
+
     digest: str
     """Of its pixels, and of how the model prepares them."""
     width: int
@@ -27,6 +29,8 @@ class ImageNote:
 @dataclass(frozen=True, eq=False, repr=False)
 class EncodedImage:
     """An image as one model sees it. It can stand for the image in that model's messages."""
+
+    __fingerprint_tag__ = "EncodedImage"
 
     note: ImageNote
     model: str
@@ -46,6 +50,8 @@ class EncodedImage:
 @dataclass(frozen=True)
 class ImagePiece:
     """The key of one placeholder. Two images have the same tokens, but never an equal piece."""
+
+    __fingerprint_tag__ = "ImagePiece"
 
     token: int
     digest: str

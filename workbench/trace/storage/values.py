@@ -20,6 +20,7 @@ from workbench.constraints.grammar.grammar import Grammar
 from workbench.constraints.regex.regex import Regex
 from workbench.constraints.schema.schema import JsonSchema
 from workbench.constraints.spans import Choices, Substring
+from workbench.fingerprint import omitted_fields, stable_repr, stored_name
 from workbench.sampling.catalogue import STORED
 from workbench.trace.unsaved import Unsaved
 
@@ -34,7 +35,7 @@ _CLASSES: dict[str, type] = {
     "JsonSchema": JsonSchema,
     "Regex": Regex,
     "Substring": Substring,
-    **{stage.__name__: stage for stage in STORED},
+    **{stored_name(stage): stage for stage in STORED},
     "Unsaved": Unsaved,
 }
 """Dataclasses that are stored as their fields. The names are part of the format."""
@@ -110,7 +111,9 @@ class Encoder:
                 return _tagged("tensor", _base64(array_bytes(widened.numpy(force=True))))
         if type(value) in _NAMES:
             before = len(self.unsaved)
-            fields = {f.name: self(getattr(value, f.name)) for f in dataclasses.fields(value)}
+            omitted = omitted_fields(value)  # so that a release without them reads the file
+            names = [field.name for field in dataclasses.fields(value) if field.name not in omitted]
+            fields = {name: self(getattr(value, name)) for name in names}
             if len(self.unsaved) == before:
                 return _tagged(_NAMES[type(value)], fields)
             del self.unsaved[before:]
@@ -151,7 +154,7 @@ def comes_back_the_same(value: Any, depth: int = 0) -> bool:
 
 def describe_value(value: object) -> str:
     try:
-        text = getattr(value, "__qualname__", None) or repr(value)
+        text = getattr(value, "__qualname__", None) or stable_repr(value)
     except Exception:  # a broken repr must not cost the run
         text = " at 0x"
     return type(value).__name__ if " at 0x" in text else text[:500]

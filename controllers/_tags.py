@@ -1,0 +1,70 @@
+"""The tags that stand for this package's code in a sweep's keys.
+
+An edit to tagged code runs no stored cell again. So a correction that changes what a controller
+writes must change its tag, from "Name" to "Name/2".
+"""
+
+from controllers._candidates import keep_best, sample_candidates
+from controllers._checks import check_counts, check_function, check_kind, check_number
+from controllers._contrast import write_against
+from controllers.adaptive_rejection import awrs
+from controllers.asap import ASAp
+from controllers.balanced_brackets import BalancedBrackets
+from controllers.banned_phrases import BannedPhrases
+from controllers.beam_search import BeamSearch
+from controllers.best_of_n import BestOfN, mean_logprob
+from controllers.calculator import calculate
+from controllers.contrastive_decoding import ContrastiveDecoding
+from controllers.declared_names import DeclaredNames
+from controllers.every_fourth_upper import EveryFourthUpper
+from controllers.guidance import Guidance
+from controllers.joined_answers import JoinedAnswers
+from controllers.list_of_five import ListOfFive
+from controllers.minimum_bayes_risk import MinimumBayesRisk, trigram_f1
+from controllers.power_sampling import PowerSampling
+from controllers.quoted_answer import QuotedAnswer
+from controllers.rejection_sampling import RejectionSampling
+from controllers.self_consistency import SelfConsistency
+from controllers.smc import SMC, masked
+from controllers.speculative_decoding import SpeculativeDecoding
+from controllers.stochastic_beam import StochasticBeam
+from controllers.thinking_budget import ThinkingBudget
+from controllers.tool_call import ToolCall
+from controllers.two_languages import TwoLanguages
+
+TAGS: dict[object, str] = {
+    ASAp: "ASAp",
+    BalancedBrackets: "BalancedBrackets",
+    BannedPhrases: "BannedPhrases",
+    BeamSearch: "BeamSearch",
+    BestOfN: "BestOfN",
+    ContrastiveDecoding: "ContrastiveDecoding",
+    DeclaredNames: "DeclaredNames",
+    EveryFourthUpper: "EveryFourthUpper",
+    Guidance: "Guidance",
+    JoinedAnswers: "JoinedAnswers",
+    ListOfFive: "ListOfFive",
+    MinimumBayesRisk: "MinimumBayesRisk",
+    PowerSampling: "PowerSampling",
+    QuotedAnswer: "QuotedAnswer",
+    RejectionSampling: "RejectionSampling",
+    SelfConsistency: "SelfConsistency",
+    SMC: "SMC",
+    SpeculativeDecoding: "SpeculativeDecoding",
+    StochasticBeam: "StochasticBeam",
+    ThinkingBudget: "ThinkingBudget",
+    ToolCall: "ToolCall",
+    TwoLanguages: "TwoLanguages",
+    awrs: "awrs",
+    calculate: "calculate",
+    check_counts: "check_counts",
+    check_function: "check_function",
+    check_kind: "check_kind",
+    check_number: "check_number",
+    keep_best: "keep_best",
+    masked: "masked",
+    mean_logprob: "mean_logprob",
+    sample_candidates: "sample_candidates",
+    trigram_f1: "trigram_f1",
+    write_against: "write_against",
+}
