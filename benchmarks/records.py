@@ -20,7 +20,7 @@ from timing import OURS, SMOLLM, Row, our_model, race, rng, their_model
 
 import workbench as wb
 
-RECORDS, MOST_TOKENS = 16, 200
+RECORDS, MAX_TOKENS = 16, 200
 FIELDS = {
     "name": {"type": "string", "pattern": "^[A-Z][a-z]{1,9} [A-Z][a-z]{1,9}$"},
     "age": {"type": "integer", "minimum": 18, "maximum": 99},
@@ -76,7 +76,7 @@ class Masked:
                 past_key_values=cache,
                 do_sample=True,
                 top_k=0,
-                max_new_tokens=MOST_TOKENS,
+                max_new_tokens=MAX_TOKENS,
                 logits_processor=[processor],
             )
         return valid(
@@ -124,7 +124,7 @@ def records(guidance_packages: Path) -> Iterator[Row]:
     def ours(prompt: str) -> int:
         constraint = wb.JsonSchema(SCHEMA)
         run = our_model(SMOLLM).generate(
-            prompt, n=RECORDS, constraint=constraint, max_tokens=MOST_TOKENS
+            prompt, n=RECORDS, constraint=constraint, max_tokens=MAX_TOKENS
         )
         return valid([output.text for output in run.outputs])
 

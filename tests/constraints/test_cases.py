@@ -50,6 +50,6 @@ def test_a_case_accepts_and_rejects(case, vocab):
 
 
 @pytest.mark.parametrize("case", [c for c in CASES if c.get("invalid")], ids=lambda c: c["id"])
-def test_b7_an_invalid_source_is_refused_at_once(case):
+def test_an_invalid_source_is_refused_at_once(case):
     with pytest.raises(wb.ConstraintError):
         KINDS[case["kind"]](case["source"])

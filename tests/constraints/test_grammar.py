@@ -222,8 +222,8 @@ def test_masks_are_the_same_when_every_cache_keeps_being_dropped(monkeypatch):
         return [grammar.start(vocab).feed(text[:end]).mask() for end in range(0, len(text), 4)]
 
     expected = masks(wb.Grammar(source))
-    monkeypatch.setattr(machine, "MOST_CACHED", 100)
-    monkeypatch.setattr(machine, "MOST_LEXER_STATES", 300)
+    monkeypatch.setattr(machine, "MAX_CACHED", 100)
+    monkeypatch.setattr(machine, "MAX_LEXER_STATES", 300)
     assert np.array_equal(masks(wb.Grammar(source + "\n")), expected)
 
 
@@ -255,7 +255,7 @@ def test_masks_are_the_same_when_every_cache_keeps_being_dropped(monkeypatch):
     ids=lambda value: value[:20],
 )
 @pytest.mark.slow
-def test_b7_a_refusal_gives_the_place_and_the_cause(source, syntax, cause):
+def test_a_refusal_gives_the_place_and_the_cause(source, syntax, cause):
     with pytest.raises(wb.ConstraintError, match=cause):
         wb.Grammar(source, syntax)
 

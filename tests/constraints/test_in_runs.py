@@ -22,7 +22,7 @@ def outcome(run):
     return run.text, run.outputs[0].finish_reason
 
 
-def test_b11_a_model_that_never_ends_stops_when_the_text_is_complete():
+def test_a_model_that_never_ends_stops_when_the_text_is_complete():
     for fast_forward in (True, False):
         run = tiny.uniform("okx").generate(
             constraint=wb.Regex("ok"), max_tokens=2, fast_forward=fast_forward
@@ -82,7 +82,7 @@ def test_the_schedules_agree_and_the_trace_says_which_ran(llama, sampler, ran):
     assert overlapped == [False, True, False]
 
 
-def test_b5_fast_forward_holds_back_what_a_longer_token_could_span():
+def test_fast_forward_holds_back_what_a_longer_token_could_span():
     lm = tiny.uniform(["name", "n", "a", "m", "e", '"', '",', ",", "}"])
     state = wb.Regex('name"[,}]').start(lm.vocab)
     assert (state.forced(), state.forced_tokens()) == (b'name"', [0])
@@ -102,7 +102,7 @@ def test_forced_text_is_canonical_enters_in_one_pass_and_is_scored(llama):
     tiny.assert_close(run.outputs[0].logprobs, rows[range(len(tokens)), tokens])
 
 
-def test_b2_alternatives_that_share_the_start_of_a_character(llama):
+def test_alternatives_that_share_the_start_of_a_character(llama):
     _, lm = llama
     for seed in range(6):
         pieces = list(lm.stream("a", constraint=wb.Regex("색: (빨|빵)!é"), seed=seed))
@@ -112,7 +112,7 @@ def test_b2_alternatives_that_share_the_start_of_a_character(llama):
 
 @pytest.mark.parametrize("heal", [False, True])
 @pytest.mark.parametrize("prompt", ["The colour is", "The colour is "])
-def test_b3_b4_forced_text_survives_a_tokenizer_that_changes_text(prompt, heal):
+def test_forced_text_survives_a_tokenizer_that_changes_text(prompt, heal):
     tokenizer = tiny.sentencepiece_tokenizer(normalising=True)
     lm = tiny.quiet_lm(tiny.tiny_model(vocab_size=len(tokenizer)), tokenizer)
     options = ["red  ﬁ²<s>", "blue  ▁①"]
@@ -129,7 +129,7 @@ def test_b3_b4_forced_text_survives_a_tokenizer_that_changes_text(prompt, heal):
 
 @pytest.mark.parametrize("favourite", [2, 4])
 @pytest.mark.slow
-def test_b9_b10_b15_control_tokens_are_masked_and_either_eos_ends_a_complete_text(favourite):
+def test_control_tokens_are_masked_and_either_eos_ends_a_complete_text(favourite):
     lm = tiny.quiet_lm(tiny.tiny_model(eos_token_id=4))
     bias = {lm.vocab.special("<|start|>"): 300, favourite: 200, lm.vocab.encode('"')[0]: 100}
     constraint = wb.JsonSchema({"type": "string", "minLength": 2}) + wb.Regex(".*")
@@ -144,7 +144,7 @@ def test_b9_b10_b15_control_tokens_are_masked_and_either_eos_ends_a_complete_tex
 
 @pytest.mark.parametrize("extra", [100, -2])
 @pytest.mark.slow
-def test_b13_b14_logits_that_are_wider_or_narrower(extra):
+def test_logits_that_are_wider_or_narrower(extra):
     size = len(tiny.TOKENIZER) + extra
     lm = tiny.quiet_lm(tiny.tiny_model(vocab_size=size))
     lost = tiny.TOKENIZER.decode([len(tiny.TOKENIZER) - 2])
@@ -157,13 +157,13 @@ def test_b13_b14_logits_that_are_wider_or_narrower(extra):
             assert max(output.tokens) < min(size, len(tiny.TOKENIZER))
 
 
-def test_b33_the_context_fills_inside_forced_text():
+def test_the_context_fills_inside_forced_text():
     run = tiny.uniform(context_length=6).generate("a", constraint=wb.Regex("b{9}|cd"), n=8, seed=0)
     results = {(output.text, output.finish_reason) for output in run.outputs}
     assert results == {("bbbbb", "context_full"), ("cd", "complete")}
 
 
-def test_b34_an_output_that_is_cut_short_keeps_its_text_and_has_no_value(llama):
+def test_an_output_that_is_cut_short_keeps_its_text_and_has_no_value(llama):
     schema = {"type": "object", "required": ["colour"]}
     output = llama[1].generate("a", constraint=wb.JsonSchema(schema), max_tokens=3).outputs[0]
     assert (output.complete, output.finish_reason) == (False, "length")

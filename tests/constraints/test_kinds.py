@@ -66,7 +66,7 @@ def test_whole_words_and_punctuation():
         lambda: sum([wb.Regex("a")] * 600, wb.Regex("b")),
     ],
 )
-def test_b7_bad_choices_and_sources_are_refused(make):
+def test_bad_choices_and_sources_are_refused(make):
     with pytest.raises(wb.ConstraintError):
         make()
 
@@ -215,7 +215,7 @@ def test_constraints_pickle_as_their_source():
         assert pickle.loads(pickle.dumps(constraint)) == constraint
 
 
-def test_b38_each_vocabulary_gets_its_own_masks():
+def test_each_vocabulary_gets_its_own_masks():
     regex, first, second = wb.Regex("a+"), tiny.uniform("ab").vocab, tiny.uniform("ba").vocab
     assert [regex.start(vocab).mask().argmax() for vocab in (first, second, first)] == [0, 1, 0]
 

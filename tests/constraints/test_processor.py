@@ -59,7 +59,7 @@ def test_greedy_tokens_are_the_engines(llama):
     assert row.tolist() == run.outputs[0].tokens
 
 
-def test_b12_a_row_that_has_ended_stays_frozen_while_the_other_goes_on():
+def test_a_row_that_has_ended_stays_frozen_while_the_other_goes_on():
     vocab = tiny.uniform("xy").vocab
     processor, (x, y, eos) = wb.Regex("x{1,4}").logits_processor(vocab), range(3)
     rows, allowed = torch.tensor([[y], [y]]), []
@@ -76,7 +76,7 @@ def test_b12_a_row_that_has_ended_stays_frozen_while_the_other_goes_on():
     ]
 
 
-def test_b25_a_dead_end_is_an_error():
+def test_a_dead_end_is_an_error():
     processor = wb.Regex("z").logits_processor(tiny.uniform().vocab)
     with pytest.raises(wb.ConstraintError, match="dead end"):
         processor(torch.tensor([[0]]), torch.zeros(1, 6))

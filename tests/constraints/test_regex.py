@@ -83,7 +83,7 @@ def test_no_script_lies_beyond_where_classes_are_searched():
 @pytest.mark.parametrize(
     ("constraint", "before"), [(wb.Regex("(?s).*"), b""), (wb.JsonSchema({"type": "string"}), b'"')]
 )
-def test_b1_only_strict_utf8_is_allowed(constraint, before):
+def test_only_strict_utf8_is_allowed(constraint, before):
     state = constraint.start(VOCAB).feed(before)
 
     def high(data):
@@ -126,7 +126,7 @@ def test_bytes_decode_to_the_same_verdict_as_their_character():
     ids=lambda value: str(value)[:30],
 )
 @pytest.mark.slow
-def test_b7_a_refusal_names_the_construct(pattern, cause):
+def test_a_refusal_names_the_construct(pattern, cause):
     with pytest.raises(wb.ConstraintError, match=cause):
         wb.Regex(pattern)
 
@@ -184,5 +184,5 @@ def test_masks_are_the_same_when_every_cache_keeps_being_dropped(monkeypatch):
 
     expected = masks(wb.Regex(pattern))
     monkeypatch.setattr(table, "TABLE_BYTES", 1)
-    monkeypatch.setattr(language, "MOST_TERMS", 40)
+    monkeypatch.setattr(language, "MAX_TERMS", 40)
     assert np.array_equal(masks(wb.Regex(f"(?:{pattern})")), expected)

@@ -56,7 +56,7 @@ def test_spacing():
 
 
 @pytest.mark.parametrize(("spacing", "most"), [("default", 64), ("flexible", 400)])
-def test_b8_a_model_that_loves_white_space_still_finishes(spacing, most):
+def test_a_model_that_loves_white_space_still_finishes(spacing, most):
     weights = dict.fromkeys([*'{}":,abtruefals'], 1) | {" ": 1000, "\n": 1000}
     schema = PAIR | {"properties": {"a": {"type": "boolean"}, "b": {"type": "boolean"}}}
     constraint = wb.JsonSchema(schema, spacing=spacing)
@@ -188,7 +188,7 @@ def nested(depth):
     ],
     ids=lambda value: str(value)[:20],
 )
-def test_b7_a_bad_schema_is_refused_with_the_cause(schema, cause):
+def test_a_bad_schema_is_refused_with_the_cause(schema, cause):
     with pytest.raises(wb.ConstraintError, match=cause):
         wb.JsonSchema(schema)
 

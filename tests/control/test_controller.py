@@ -62,7 +62,7 @@ def test_max_tokens_and_stop_strings_cut_a_splice():
     assert results(lm.run(long, stop="bc")) == [("a", "stop")]
 
 
-def test_b33_a_full_context_ends_one_fork_alone():
+def test_a_full_context_ends_one_fork_alone():
     forking = tiny.playing(
         wb.Fork([wb.Splice("b" * 9), wb.Splice("c" * 3), wb.Splice("d")]),
         wb.Sample(bias={0: 50}),

@@ -33,7 +33,7 @@ def test_eos_ends_the_text_and_is_not_part_of_it():
     assert (ignoring.text, ignoring.tokens) == ("ab", [0, 1, 2, 2])
 
 
-def test_b20_a_stop_string_across_tokens():
+def test_a_stop_string_across_tokens():
     assert outcome(tiny.reciting("aE", "ND", "!b"), stop="END!") == ("a", "stop")
     assert outcome(tiny.reciting("aE", "ND", "!b"), stop="END!", keep_stop=True) == (
         "aEND!",
@@ -43,7 +43,7 @@ def test_b20_a_stop_string_across_tokens():
 
 
 @pytest.mark.parametrize("stop", [[";", ")"], [")", ";"]])
-def test_b21_the_earliest_stop_wins(stop):
+def test_the_earliest_stop_wins(stop):
     assert outcome(tiny.reciting("x);"), stop=stop) == ("x", "stop")
 
 
@@ -61,7 +61,7 @@ def bytewise(text):
     return lm, recite
 
 
-def test_b22_a_stop_that_arrives_as_three_bytes():
+def test_a_stop_that_arrives_as_three_bytes():
     lm, recite = bytewise("a끝b")
     assert outcome(lm, sampler=recite, stop="끝") == ("a", "stop")
     assert lm.last_run.usage.sampled_tokens == 4
@@ -73,7 +73,7 @@ def test_a_stream_never_splits_a_character():
     assert outcome(lm, sampler=recite, max_tokens=3) == ("é\ufffd", "length")
 
 
-def test_b23_stops_that_are_absent_or_in_the_prompt():
+def test_stops_that_are_absent_or_in_the_prompt():
     assert outcome(tiny.uniform(), stop="z", max_tokens=5)[1] == "length"
     assert outcome(tiny.reciting("b", "c", prompt="ba"), "ba", stop=["ba", "ab"]) == ("bc", "eos")
 
@@ -131,7 +131,7 @@ def test_a_thousand_branches_are_within_the_limits():
     assert [output.branch for output in run.outputs] == [(i,) for i in range(1000)]
 
 
-def test_b37_inside_a_running_asyncio_loop():
+def test_inside_a_running_asyncio_loop():
     async def cell():
         return tiny.reciting("a").generate().text
 

@@ -22,7 +22,7 @@ def test_healing_lets_a_longer_token_span_the_end_of_the_prompt():
     assert run.steps.mask_kept[2] == pytest.approx(0.5)
 
 
-def test_b16_a_healed_token_that_holds_the_stop():
+def test_a_healed_token_that_holds_the_stop():
     lm = after({"f(": {" )": 1}}, ["f(", " ", " )", ")"])
     output = lm.generate("f( ", heal=True, stop=")").outputs[0]
     assert (output.text, output.finish_reason) == ("", "stop")
@@ -34,7 +34,7 @@ def test_b16_a_healed_token_that_holds_the_stop():
     assert lm.run(tiny.script(main), "f( ").variables == {"value": "", "text": "f( "}
 
 
-def test_b17_healing_leaves_a_control_token_alone(llama):
+def test_healing_leaves_a_control_token_alone(llama):
     _, lm = llama
     healed, plain = (lm.generate("the<|end|>", heal=h, seed=0, max_tokens=3) for h in (True, False))
     assert healed.outputs[0].tokens == plain.outputs[0].tokens
@@ -78,7 +78,7 @@ def test_healing_never_changes_the_text_before_it():
 
 
 @pytest.mark.parametrize("name", ["tiny", pytest.param(tiny.SMOLLM, marks=pytest.mark.real)])
-def test_b6_a_space_may_end_the_prompt_or_start_the_options(llama, name):
+def test_a_space_may_end_the_prompt_or_start_the_options(llama, name):
     lm = llama[1] if name == "tiny" else tiny.pretrained(name)
 
     def chosen(prompt, options):
@@ -100,7 +100,7 @@ def test_b6_a_space_may_end_the_prompt_or_start_the_options(llama, name):
 @pytest.mark.parametrize("heal", [False, True])
 @pytest.mark.parametrize("prompt", ["The colour is", "The colour is "])
 @pytest.mark.slow
-def test_b3_a_choice_on_a_sentencepiece_vocabulary(prompt, heal):
+def test_a_choice_on_a_sentencepiece_vocabulary(prompt, heal):
     tokenizer = tiny.sentencepiece_tokenizer()
     lm = tiny.quiet_lm(tiny.tiny_model(vocab_size=len(tokenizer)), tokenizer)
 
@@ -112,7 +112,7 @@ def test_b3_a_choice_on_a_sentencepiece_vocabulary(prompt, heal):
     assert run.variables["text"] == prompt + run.text
 
 
-def test_b6_options_that_can_be_spelled_only_with_the_end_of_the_prompt():
+def test_options_that_can_be_spelled_only_with_the_end_of_the_prompt():
     lm = after({"Answer:": {" yes": 0.75, " no": 0.25}}, ["Answer:", " ", " yes", " no"])
     scores = lm.score("Answer: ", ["yes", "no"], heal=True)
     assert scores == pytest.approx([math.log(0.75), math.log(0.25)])

@@ -112,7 +112,7 @@ def test_logprobs_and_scores_leave_the_sequence_alone_and_score_what_was_forced(
     assert result.outputs[0].logprobs == pytest.approx(expected, nan_ok=True)
 
 
-def test_b18_select_scores_whole_options_and_says_so():
+def test_select_scores_whole_options_and_says_so():
     lm = wb.toy("ab", lambda text: {"b": 1} if text else {"a": 0.6, "b": 0.4})
     chosen = lm.select("", ["bbbbb", "a"])
     assert (chosen, chosen.mode) == ("a", "score")
@@ -121,7 +121,7 @@ def test_b18_select_scores_whole_options_and_says_so():
     assert lm.select("", ["a", "bbbbb"], mode="mean") == "bbbbb"
 
 
-def test_b19_greedy_selection_follows_the_first_token():
+def test_greedy_selection_follows_the_first_token():
     table = {"": {"a": 0.6, "b": 0.4}, "a": {"a": 0.1, "b": 0.9}, "b": {"a": 0.2, "b": 0.8}}
     lm = wb.toy("ab", lambda text: table.get(text, {"a": 1}))
     assert lm.select("", ["aa", "bb"]) == "bb"
@@ -152,7 +152,7 @@ def test_the_runs_options_are_defaults_of_each_gen_and_never_cut_forced_text():
 @pytest.mark.parametrize(
     ("tokens", "stop", "text"), [(["aE", "ND", "!b"], "END!", "a"), (["x);"], [";", ")"], "x")]
 )
-def test_b20_b21_a_stop_inside_a_token_whose_start_cannot_be_spelled(tokens, stop, text):
+def test_a_stop_inside_a_token_whose_start_cannot_be_spelled(tokens, stop, text):
     async def main(seq):
         value = await seq.gen(stop=stop)
         assert (value, seq.text, value.logprobs) == (text, text, [0] * len(tokens))

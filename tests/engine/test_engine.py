@@ -118,7 +118,7 @@ def test_nodes_go_when_neither_the_pool_nor_a_sequence_holds_them():
     assert len(run.text) == 10
 
 
-def test_b29_a_prefix_of_an_earlier_prompt(llama):
+def test_a_prefix_of_an_earlier_prompt(llama):
     model, lm = llama
     prefix = list(range(10, 20))
     for tokens in ([*prefix, 7, 8, 9], prefix, prefix):
@@ -126,7 +126,7 @@ def test_b29_a_prefix_of_an_earlier_prompt(llama):
 
 
 @pytest.mark.slow
-def test_b30_advancing_one_fork_leaves_the_others_alone(llama):
+def test_advancing_one_fork_leaves_the_others_alone(llama):
     model, lm = llama
     parent = lm.sequence([5, 6, 7])
     moving, still = parent.fork(), parent.fork()
@@ -144,7 +144,7 @@ def test_b30_advancing_one_fork_leaves_the_others_alone(llama):
 @pytest.mark.parametrize(
     ("options", "cause"), [({"context_length": 10}, "context"), ({"kv_tokens": 10}, "KV pool")]
 )
-def test_b32_a_prompt_that_is_too_long_gives_both_numbers(options, cause):
+def test_a_prompt_that_is_too_long_gives_both_numbers(options, cause):
     lm = tiny.uniform(**options)
     for call in (lm.generate, lm.sequence, lm.stream, lambda p: lm.score(p[:5], [p[5:]])):
         with pytest.raises(wb.ContextError, match=f"11 tokens.*{cause}.* 10"):

@@ -19,7 +19,7 @@ def tokens(run):
 
 @pytest.mark.parametrize("kind", ["llama", "bloom"])
 @pytest.mark.slow
-def test_b42_an_interrupt_between_two_layers(kind):
+def test_an_interrupt_between_two_layers(kind):
     model, countdown = tiny.tiny_model(kind), [-1]
 
     def interrupt(module, args):
@@ -73,7 +73,7 @@ def interrupted_at(point, call):
 @pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.slow
-def test_b42_an_interrupt_at_any_point():
+def test_an_interrupt_at_any_point():
     model = tiny.tiny_model()
     lm = tiny.quiet_lm(model, kv_tokens=24, step_tokens=8)
     expected = tokens(tiny.quiet_lm(model).generate(PROMPT, **OPTIONS))

@@ -207,7 +207,7 @@ def test_a_toys_bad_answer_is_named(answer, cause):
         wb.toy("ab", lambda text: answer).generate()
 
 
-def test_b41_importing_and_running_is_light_and_silent():
+def test_importing_and_running_is_light_and_silent():
     code = """
 import sys, workbench as wb
 assert len(wb.toy("a", lambda text: {"a": 1}).generate(max_tokens=500).text) == 500

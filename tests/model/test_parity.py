@@ -85,7 +85,7 @@ def test_drawn_forced_and_scored_logprobs(kind, runner):
     tiny.assert_close(lm.score(prompt, options), torch.stack(totals), 5e-4)
 
 
-def test_b28_a_prompt_alone_and_among_others(llama):
+def test_a_prompt_alone_and_among_others(llama):
     model, lm = llama
     rng = random.Random(0)
     prompts = [rng.choices(range(5, 300), k=length) for length in (1, 90, 3, 80, 17, 85, 60)]
@@ -96,7 +96,7 @@ def test_b28_a_prompt_alone_and_among_others(llama):
         tiny.assert_close(request.logprobs(), tiny.cold(model, prompt)[-1])
 
 
-def test_b31_backtracking_past_a_sliding_window():
+def test_backtracking_past_a_sliding_window():
     model = tiny.tiny_model("mistral")
     seq = tiny.quiet_lm(model).sequence([5])
     for token in range(10, 35):

@@ -57,7 +57,7 @@ def test_pairs_of_draws_follow_the_model_and_are_independent():
     assert stats.chisquare([counts[a + b] for a, b in pairs], expected).pvalue > 0.01
 
 
-def test_b26_a_seed_gives_the_same_text_whatever_is_beside_it():
+def test_a_seed_gives_the_same_text_whatever_is_beside_it():
     alone = tiny.uniform().generate("ab", seed=3, max_tokens=20).text
     lm = tiny.uniform(kv_tokens=30, step_tokens=3)
     lm.generate("ab", n=3, max_tokens=5)
@@ -75,7 +75,7 @@ def test_b26_a_seed_gives_the_same_text_whatever_is_beside_it():
     assert lm.generate("ba", seed=3, max_tokens=20).text != alone
 
 
-def test_b26_global_random_state_is_neither_read_nor_advanced():
+def test_global_random_state_is_neither_read_nor_advanced():
     model, outputs = tiny.tiny_model(), []
     for global_seed in (1, 2):
         torch.manual_seed(global_seed)
@@ -89,7 +89,7 @@ def test_b26_global_random_state_is_neither_read_nor_advanced():
     assert outputs[0] == outputs[1]
 
 
-def test_b27_forks_differ_from_each_other_and_repeat():
+def test_forks_differ_from_each_other_and_repeat():
     forking = tiny.playing(wb.Sample(), wb.Fork(8), *[wb.Sample()] * 12)
     first, again = (texts(tiny.uniform().run(forking, seed=0)) for _ in range(2))
     assert first == again

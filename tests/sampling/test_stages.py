@@ -53,7 +53,7 @@ def test_stages_match_transformers(ours, theirs):
         tiny.assert_close(found, expected, 1e-5)
 
 
-def test_b24_the_mask_comes_before_the_stages():
+def test_the_mask_comes_before_the_stages():
     names = [f"<{i}>" for i in range(600)]
     lm = wb.toy(names, lambda text: {name: 0.99**i for i, name in enumerate(names)})
     for stage in (wb.TopK(2), wb.TopP(0.9)):
@@ -64,7 +64,7 @@ def test_b24_the_mask_comes_before_the_stages():
         assert drawn == pytest.approx(1)
 
 
-def test_b25_no_token_left_is_a_dead_end_that_keeps_the_text():
+def test_no_token_left_is_a_dead_end_that_keeps_the_text():
     lm = tiny.uniform()
     only_a = lm.vocab.only([0])
     for last in (
@@ -77,7 +77,7 @@ def test_b25_no_token_left_is_a_dead_end_that_keeps_the_text():
         assert (output.text, output.finish_reason) == ("cd", "dead_end")
 
 
-def test_b25_one_very_unlikely_legal_token_is_drawn():
+def test_one_very_unlikely_legal_token_is_drawn():
     lm = tiny.uniform()
     action = wb.Sample(lm.vocab.only([2]), bias={2: -1e4}, sampler=[wb.Temperature(0.01)])
     run = lm.run(tiny.playing(action))

@@ -25,7 +25,7 @@ def lm(request):
     return tiny.quiet_lm(tiny.tiny_model(vocab_size=len(tokenizer)), tokenizer)
 
 
-def test_b35_messages_encode_as_in_transformers_with_one_bos(lm):
+def test_messages_encode_as_in_transformers_with_one_bos(lm):
     seq = lm.sequence(MESSAGES)
     expected = templated(lm.vocab.tokenizer.source, MESSAGES)
     assert seq.tokens == expected
@@ -51,7 +51,7 @@ def test_a_users_text_stays_text(lm):
     assert hostile in lm.sequence([{"role": "user", "content": hostile}]).text
 
 
-def test_b17_a_prompt_string_is_encoded_as_transformers_would(lm):
+def test_a_prompt_string_is_encoded_as_transformers_would(lm):
     text = "the" + lm.vocab.tokenizer.source.eos_token
     assert lm.sequence(text).tokens == lm.vocab.tokenizer.source.encode(text)
     assert lm.sequence("the cat").text == "the cat"
@@ -79,7 +79,7 @@ def test_turns_in_a_script_write_what_the_template_writes(lm, first, given):
     assert run.variables["tokens"] == templated(lm.vocab.tokenizer.source, MESSAGES[first:])
 
 
-def test_b36_a_capture_in_an_assistant_turn_is_the_generated_text_alone(llama):
+def test_a_capture_in_an_assistant_turn_is_the_generated_text_alone(llama):
     _, lm = llama
 
     async def main(seq):

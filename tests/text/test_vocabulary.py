@@ -25,7 +25,7 @@ def tokenizer(request):
     return TOKENIZERS[request.param]
 
 
-def test_b4_plain_text_encodes_to_exactly_its_bytes(tokenizer):
+def test_plain_text_encodes_to_exactly_its_bytes(tokenizer):
     vocab, rng = wb.Vocabulary.from_tokenizer(tokenizer), random.Random(0)
     for _ in range(300):
         text = "".join(rng.choices(PIECES, k=rng.randrange(8)))
@@ -71,20 +71,20 @@ def test_control_tokens_have_names_but_no_text():
         vocab.special("hi")
 
 
-def test_b10_eos_ids_are_the_union_of_all_that_name_one():
+def test_eos_ids_are_the_union_of_all_that_name_one():
     config = SimpleNamespace(eos_token_id=[4, 9999], vocab_size=len(tiny.TOKENIZER))
     assert wb.Vocabulary.from_tokenizer(tiny.TOKENIZER, config).eos_ids == {2, 4}
 
 
 @pytest.mark.parametrize("favourite", [2, 4])
-def test_b10_a_run_ends_on_either_eos(favourite):
+def test_a_run_ends_on_either_eos(favourite):
     lm = tiny.quiet_lm(tiny.tiny_model(eos_token_id=4))
     run = lm.run(tiny.playing(wb.Sample(bias={favourite: 100})), "the")
     assert (run.text, run.outputs[0].finish_reason) == ("", "eos")
 
 
 @pytest.mark.slow
-def test_b13_padding_is_never_drawn():
+def test_padding_is_never_drawn():
     size = len(tiny.TOKENIZER)
     model = tiny.tiny_model(vocab_size=size + 100)
     model.lm_head.weight.data[size:] *= 30
@@ -99,7 +99,7 @@ def test_b13_padding_is_never_drawn():
 
 
 @pytest.mark.slow
-def test_b14_ids_beyond_the_logits_are_never_drawn_or_forced():
+def test_ids_beyond_the_logits_are_never_drawn_or_forced():
     size = len(tiny.TOKENIZER) - 2
     lm = tiny.quiet_lm(tiny.tiny_model(vocab_size=size))
     lost = tiny.TOKENIZER.decode([size])
@@ -122,7 +122,7 @@ def test_token_sets_combine_like_sets():
     assert vocab.where(bytes.isupper) is upper is copy.deepcopy(upper)
 
 
-def test_b38_token_sets_belong_to_their_vocabulary():
+def test_token_sets_belong_to_their_vocabulary():
     first, second = tiny.uniform("aB").vocab, tiny.uniform("Ba").vocab
     assert [list(v.where(bytes.isupper)) for v in (first, second, first)] == [[1], [0], [1]]
 

@@ -259,7 +259,7 @@ def test_an_untraced_run_shows_its_text_once(notebook):
     expect(view.locator(".wb-snapshot")).to_be_hidden()
 
 
-def test_b41_progress_is_one_output_that_leaves_nothing_to_see(lab, notebook):
+def test_progress_is_one_output_that_leaves_nothing_to_see(lab, notebook):
     (lab.folder / "hold").touch()
     notebook.start_cell(list(CELLS).index("held"))
     output = cell(notebook, "held").locator(".jp-OutputArea")
@@ -269,7 +269,7 @@ def test_b41_progress_is_one_output_that_leaves_nothing_to_see(lab, notebook):
     expect(output).to_have_text("")
 
 
-def test_b40_a_saved_notebook_shows_the_text_without_its_kernel(lab, notebook):
+def test_a_saved_notebook_shows_the_text_without_its_kernel(lab, notebook):
     expect(cell(notebook, "untraced").locator(".wb-inspector")).to_be_visible()
     notebook.save()
     (lab.folder / "copy.ipynb").write_bytes((lab.folder / "inspector.ipynb").read_bytes())

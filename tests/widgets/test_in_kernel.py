@@ -97,12 +97,12 @@ def client():
     return client
 
 
-def test_b37_the_synchronous_api_works_inside_the_kernels_loop(client):
+def test_the_synchronous_api_works_inside_the_kernels_loop(client):
     assert "".join(output.text for output in client.outputs("in_loop")) == "xxx [0.0]\n"
 
 
 @pytest.mark.parametrize("attempt", range(4))
-def test_b39_a_healing_cell_is_drawn_once_and_whole_each_time(client, attempt):
+def test_a_healing_cell_is_drawn_once_and_whole_each_time(client, attempt):
     snapshot, widget = client.outputs(f"healing{attempt}")
     assert "see http://xx" in re.sub("<.*?>", "", snapshot.data["text/html"])
     models = client.nb.metadata.widgets["application/vnd.jupyter.widget-state+json"]["state"]
@@ -114,14 +114,14 @@ def test_b39_a_healing_cell_is_drawn_once_and_whole_each_time(client, attempt):
     ]
 
 
-def test_b40_the_text_is_saved_in_an_output_that_needs_no_widget(client):
+def test_the_text_is_saved_in_an_output_that_needs_no_widget(client):
     snapshot = client.outputs("healing0")[0].data
     assert set(snapshot) == {"text/plain", "text/html"}
     assert snapshot["text/plain"].endswith("(length)\n//xx")
     assert "<script" not in snapshot["text/html"]
 
 
-def test_b41_a_long_run_updates_one_output_at_a_bounded_rate(client):
+def test_a_long_run_updates_one_output_at_a_bounded_rate(client):
     (shown, last), deltas, seconds = client.shown["long"], client.deltas["long"], 500 / 64
     assert 5 * seconds < len(deltas) <= 10 * seconds
     nodes = [node for delta in deltas for node in delta["nodes"]]
@@ -132,23 +132,23 @@ def test_b41_a_long_run_updates_one_output_at_a_bounded_rate(client):
     assert [output.data for output in client.outputs("long")] == [{}]
 
 
-def test_b41_the_runs_of_a_cell_share_one_output(client):
+def test_the_runs_of_a_cell_share_one_output(client):
     assert client.shown["many"].count({}) == 5
     assert [output.data for output in client.outputs("many")] == [{}]
 
 
-def test_b41_only_the_outermost_run_is_shown(client):
+def test_only_the_outermost_run_is_shown(client):
     assert [WIDGET in data for data in client.shown["nested"]] == [True, False]
     pieces = [piece for delta in client.deltas["nested"] for piece in delta["tokens"]["piece"]]
     assert "".join(pieces) == "http://xx"
 
 
-def test_b41_an_error_clears_the_progress(client):
+def test_an_error_clears_the_progress(client):
     progress, error = client.outputs("failing")
     assert WIDGET in client.shown["failing"][0]
     assert (progress.data, error.ename) == ({}, "ControllerError")
 
 
 @pytest.mark.parametrize("name", ["short", "thread"])
-def test_b41_short_runs_and_other_threads_show_nothing(client, name):
+def test_short_runs_and_other_threads_show_nothing(client, name):
     assert client.outputs(name) == []

@@ -15,8 +15,8 @@ from workbench.text.decoder import to_text
 from workbench.text.vocabulary import Vocabulary
 
 MATCHERS_KEPT = 16
-MOST_COMBINED = 50
-MOST_SOURCE_CHARACTERS = 1_000_000
+MAX_COMBINED = 50
+MAX_SOURCE_CHARACTERS = 1_000_000
 
 
 class Constraint(ABC):
@@ -114,9 +114,9 @@ def check_source(source: object, what: str) -> str:
     """A source text, checked to be a string of a size that can be compiled."""
     if not isinstance(source, str):
         raise ConstraintError(f"{what} must be a string, not {source!r:.80}")
-    if len(source) > MOST_SOURCE_CHARACTERS:
+    if len(source) > MAX_SOURCE_CHARACTERS:
         raise ConstraintError(
-            f"{what} has {len(source):,} characters, and the limit is {MOST_SOURCE_CHARACTERS:,}"
+            f"{what} has {len(source):,} characters, and the limit is {MAX_SOURCE_CHARACTERS:,}"
         )
     return source
 
@@ -129,9 +129,9 @@ class _Combination(Constraint):
 
     def __post_init__(self) -> None:
         check_constraint(self.right)
-        if self._depth > MOST_COMBINED:
+        if self._depth > MAX_COMBINED:
             raise ConstraintError(
-                f"constraints are combined more than {MOST_COMBINED} deep; "
+                f"constraints are combined more than {MAX_COMBINED} deep; "
                 "one Choices, Regex or Grammar can hold many alternatives"
             )
 

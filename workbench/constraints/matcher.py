@@ -15,8 +15,8 @@ from workbench.text.vocabulary import Vocabulary
 S = TypeVar("S", bound=Hashable)
 
 MASK_CACHE_BYTES = 16 << 20
-MOST_FORCED_BYTES = 4096
-_MOST_CACHED_STATES = 4096
+MAX_FORCED_BYTES = 4096
+_MAX_CACHED_STATES = 4096
 
 
 class Fault(NamedTuple):
@@ -42,7 +42,7 @@ class Matcher(ABC, Generic[S]):
 
     def __init__(self, vocab: Vocabulary) -> None:
         self.vocab, self.trie = vocab, token_trie(vocab)
-        size = max(1, min(MASK_CACHE_BYTES // len(vocab), _MOST_CACHED_STATES))
+        size = max(1, min(MASK_CACHE_BYTES // len(vocab), _MAX_CACHED_STATES))
         self.mask: Callable[[S], Mask] = lru_cache(size)(self._text_mask)
         """The text tokens that are allowed, cached by state. The array is shared: do not write."""
         self.mask_and_end = lru_cache(size)(lambda state: (self.mask(state), self.accepts(state)))
@@ -76,7 +76,7 @@ class Matcher(ABC, Generic[S]):
     def forced_bytes(self, state: S) -> bytes:
         """The bytes that every complete text has next."""
         forced = bytearray()
-        while len(forced) < MOST_FORCED_BYTES:
+        while len(forced) < MAX_FORCED_BYTES:
             options = self.next_bytes(state)
             if len(options) != 1 or self.accepts(state):
                 break

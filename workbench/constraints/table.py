@@ -26,7 +26,7 @@ S = TypeVar("S", bound=Hashable)
 
 TABLE_BYTES = 32 << 20
 _PYTHON_BYTES_A_STATE = 600
-_MOST_CLASSES = 4096
+_MAX_CLASSES = 4096
 _SHARED_MASKS = 32
 _TOKENS_WORTH_A_WALK = 250
 
@@ -191,7 +191,7 @@ class RowTable(Table[S]):
     @cached_property
     def _merged_trie(self) -> TokenTrie:
         trie = self._trie
-        classes, firsts = np.empty(len(trie.ids), np.intp), np.empty(_MOST_CLASSES, np.intp)
+        classes, firsts = np.empty(len(trie.ids), np.intp), np.empty(_MAX_CLASSES, np.intp)
         count = self._kernels.classify(trie.arrays, self._alphabet.arrays[0], classes, firsts)
         return trie.merged(classes, firsts[:count]) if count else trie
 

@@ -11,7 +11,7 @@ from workbench.experiments.strategy import Strategy
 from workbench.lm import LM
 from workbench.text.prompt import Prompt
 
-_LEAST_EXPECTED = 5
+_MIN_EXPECTED = 5
 """Rarer texts are pooled, since the test's approximation does not hold for them."""
 _ROWS_SHOWN = 5
 _SUM_TOLERANCE = 1e-3
@@ -76,10 +76,10 @@ def _pooled(cells: list[tuple[float, int]]) -> list[tuple[float, int]]:
     """Pairs of an expected and a seen count, with the rarest joined until none is too rare."""
     pooled: list[tuple[float, int]] = []
     for due, seen in sorted(cells, key=lambda cell: cell[0]):
-        if pooled and pooled[-1][0] < _LEAST_EXPECTED:
+        if pooled and pooled[-1][0] < _MIN_EXPECTED:
             due, seen = due + pooled[-1][0], seen + pooled.pop()[1]
         pooled.append((due, seen))
-    if len(pooled) > 1 and pooled[-1][0] < _LEAST_EXPECTED:
+    if len(pooled) > 1 and pooled[-1][0] < _MIN_EXPECTED:
         (due, seen), (last_due, last_seen) = pooled[-2:]
         pooled[-2:] = [(due + last_due, seen + last_seen)]
     return pooled

@@ -16,7 +16,7 @@ from workbench.text.prompt import Prompt
 from workbench.trace.records import Output
 
 _LOGITS_AT_ONCE = 400_000
-_MOST_AT_ONCE = 250
+_MAX_AT_ONCE = 250
 
 
 @dataclass
@@ -38,7 +38,7 @@ def take_samples(
             f"a strategy cannot set {' or '.join(sorted(fixed))}: pass samples= and seed="
         )
     program, samples = given.pop("program", None), Samples()
-    at_once = max(1, min(_MOST_AT_ONCE, _LOGITS_AT_ONCE // len(lm.vocab)))
+    at_once = max(1, min(_MAX_AT_ONCE, _LOGITS_AT_ONCE // len(lm.vocab)))
     for first in range(0, count, at_once):
         n = min(at_once, count - first)
         own: Any = {"limits": Limits(branches=n * Limits.branches), **given}

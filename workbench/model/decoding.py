@@ -19,7 +19,7 @@ from workbench.model.pool import KVPool
 from workbench.model.runner import Batch, Indices
 
 _ROWS_A_SPAN = 8
-_MOST_WORK = 24_000_000
+_MAX_WORK = 24_000_000
 """The rows' positions summed, times the queries' width and torch's threads. The loops use one."""
 _LONG_PATH, _FEW_ROWS = 512, 4
 """Each row reads its path anew, which for a long one is from memory; torch reads a prefix once."""
@@ -40,7 +40,7 @@ def suits(batch: Batch, block: Block) -> bool:
     keys = int(batch.positions.sum())
     if rows > _FEW_ROWS and keys > rows * _LONG_PATH:
         return False
-    return bool(keys * block.heads * block.dim * max(2, torch.get_num_threads()) <= _MOST_WORK)
+    return bool(keys * block.heads * block.dim * max(2, torch.get_num_threads()) <= _MAX_WORK)
 
 
 def _visible_slots(batch: Batch, window: int | None) -> tuple[Indices, Indices]:

@@ -6,8 +6,8 @@ import sys
 import psutil
 import torch
 
-_MOST_DEFAULT_TOKENS = 1 << 18
-_MOST_DEFAULT_HOST_BYTES = 4 << 30
+_MAX_DEFAULT_TOKENS = 1 << 18
+_MAX_DEFAULT_HOST_BYTES = 4 << 30
 
 
 class KVPool:
@@ -64,5 +64,5 @@ def default_capacity(bytes_per_token: int, device: torch.device) -> int:
     if device.type == "cuda":
         budget = torch.cuda.mem_get_info(device)[0] // 2
     else:
-        budget = min(psutil.virtual_memory().available // 4, _MOST_DEFAULT_HOST_BYTES)
-    return max(1, min(budget // max(1, bytes_per_token), _MOST_DEFAULT_TOKENS))
+        budget = min(psutil.virtual_memory().available // 4, _MAX_DEFAULT_HOST_BYTES)
+    return max(1, min(budget // max(1, bytes_per_token), _MAX_DEFAULT_TOKENS))

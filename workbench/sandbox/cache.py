@@ -18,8 +18,8 @@ from filelock import FileLock
 from workbench.errors import FileError
 from workbench.sandbox.process import require, worker_command
 
-_MOST_BYTES = 2 << 30
-_MOST_SECONDS = 600
+_MAX_BYTES = 2 << 30
+_MAX_SECONDS = 600
 _COMPONENT, _MODULE = b"\0asm\x0d\0\x01\0", b"\0asm\x01\0\0\0"
 
 
@@ -56,7 +56,7 @@ def _trim(path: Path) -> None:
     with contextlib.suppress(FileNotFoundError):  # another process is trimming it too
         total = 0
         for file in sorted(path.glob("*wasm"), key=lambda file: -file.stat().st_mtime):
-            if (total := total + file.stat().st_size) > _MOST_BYTES:
+            if (total := total + file.stat().st_size) > _MAX_BYTES:
                 file.unlink()
 
 
@@ -66,7 +66,7 @@ def run_slowly(command: list[str], doing: str, **options: Any) -> str | None:
     pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, **pipes, **options) as process:
         try:
-            while (seconds := time.monotonic() - started) < _MOST_SECONDS:
+            while (seconds := time.monotonic() - started) < _MAX_SECONDS:
                 try:
                     said = process.communicate(timeout=1)[0].decode(errors="replace").strip()
                 except subprocess.TimeoutExpired:
@@ -75,7 +75,7 @@ def run_slowly(command: list[str], doing: str, **options: Any) -> str | None:
                 else:
                     failure = said[-2000:] or f"it ended with status {process.returncode}"
                     return failure if process.returncode else None
-            return f"it took more than {_MOST_SECONDS} seconds"
+            return f"it took more than {_MAX_SECONDS} seconds"
         finally:
             process.kill()
             print(end="\n" * shown, file=sys.stderr)

@@ -13,7 +13,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from workbench.errors import InputError, describe
 from workbench.text.images import EncodedImage, Part
 
-MOST_PIXELS = 64_000_000
+MAX_PIXELS = 64_000_000
 _THUMBNAIL_SIDE = 192
 _FORMATS = ("AVIF", "BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
 """Not all that Pillow has: for EPS it would run Ghostscript."""
@@ -45,7 +45,7 @@ def read_image(source: Any) -> Image.Image:
     except InputError:
         raise
     except Image.DecompressionBombError as error:
-        raise InputError(f"{name} has more than {MOST_PIXELS:,} pixels; scale it down") from error
+        raise InputError(f"{name} has more than {MAX_PIXELS:,} pixels; scale it down") from error
     except UnidentifiedImageError as error:
         raise InputError(f"{name} is in none of the formats {', '.join(_FORMATS)}") from error
     except Exception as error:  # each of Pillow's readers fails in its own way
@@ -67,10 +67,10 @@ def _file(source: Any) -> Any:
 
 
 def _pixels(image: Image.Image, name: str) -> Image.Image:
-    if not 0 < image.width * image.height <= MOST_PIXELS:  # known before any pixel is decoded
+    if not 0 < image.width * image.height <= MAX_PIXELS:  # known before any pixel is decoded
         raise InputError(
             f"{name} is {image.width:,} by {image.height:,}, and an image has from 1 to "
-            f"{MOST_PIXELS:,} pixels"
+            f"{MAX_PIXELS:,} pixels"
         )
     if image.mode.startswith(("I", "F")):
         raise InputError(

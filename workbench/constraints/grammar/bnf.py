@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from workbench.constraints.regex.syntax import Node
 
-MOST_SYMBOLS = 200_000
+MAX_SYMBOLS = 200_000
 
 
 class Terminal(NamedTuple):

@@ -11,7 +11,7 @@ from typing import Any
 
 import lark
 
-from workbench.constraints.grammar.bnf import MOST_SYMBOLS, Bnf, Rule, Terminal
+from workbench.constraints.grammar.bnf import MAX_SYMBOLS, Bnf, Rule, Terminal
 from workbench.constraints.grammar.gbnf_syntax import Expression, read_rules
 from workbench.constraints.grammar.machine import Machine
 from workbench.constraints.grammar.parsing import GivenTokens, cut
@@ -150,10 +150,10 @@ class _Lowering:
     def _repeat(self, item: str, expression: Expression) -> tuple[str, ...]:
         least, most = expression.counts
         self._size += least + 4 * ((most or least) - least)
-        if self._size > MOST_SYMBOLS:
+        if self._size > MAX_SYMBOLS:
             raise ConstraintError(
                 f"bad GBNF at line {expression.line}: with {expression.source:.60}, the grammar "
-                f"expands to more than {MOST_SYMBOLS:,} symbols"
+                f"expands to more than {MAX_SYMBOLS:,} symbols"
             )
         optional: tuple[str, ...] = ()
         if most is None:

@@ -81,8 +81,8 @@ def _expression(tree: Any, head: lark.Token, depth: int) -> Expression:
     if isinstance(tree, lark.Token):
         kind, node = ("name", syntax.EMPTY) if tree.type == "NAME" else ("text", _node(tree))
         return Expression(kind, tree.value, tree.line or 0, node=node)
-    if depth > syntax.MOST_DEPTH:
-        raise _error(head, f"the rule is nested more than {syntax.MOST_DEPTH} levels deep")
+    if depth > syntax.MAX_DEPTH:
+        raise _error(head, f"the rule is nested more than {syntax.MAX_DEPTH} levels deep")
     if tree.data == "group":
         inner = _expression(tree.children[1], head, depth)
         return Expression("sequence", f"({inner.source})", inner.line, (inner,))

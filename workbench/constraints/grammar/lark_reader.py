@@ -15,7 +15,7 @@ from workbench.constraints.regex.reader import PatternReader
 from workbench.constraints.regex.syntax import NOTHING
 from workbench.errors import ConstraintError, describe
 
-MOST_WAYS = 10_000
+MAX_ALTERNATIVES = 10_000
 
 _HELPER_RULE = re.compile(r"__(.+?)_(?:star|plus|repeat)\w*")
 
@@ -67,9 +67,9 @@ def _count_ways(tree: Any, rule: str) -> int:
             ways = sum(ways**count for count in range(int(bounds[0]), int(bounds[-1]) + 1))
         else:
             ways = ways**5  # a long repeat is built from rules of up to five copies
-    if ways > MOST_WAYS:
+    if ways > MAX_ALTERNATIVES:
         raise ConstraintError(
-            f"Lark would write the rule {rule} out as more than {MOST_WAYS:,} alternatives; "
+            f"Lark would write the rule {rule} out as more than {MAX_ALTERNATIVES:,} alternatives; "
             "give its groups and optional parts rules or terminals of their own"
         )
     return ways

@@ -8,16 +8,16 @@ is a *guess*: it lets a terminal follow another if it can do so anywhere in the 
 that even the guesses refuse is refused whatever the stack holds.
 """
 
-from workbench.constraints.grammar.bnf import MOST_SYMBOLS, Bnf, derivable
+from workbench.constraints.grammar.bnf import MAX_SYMBOLS, Bnf, derivable
 from workbench.constraints.grammar.earley import CUT, Arrival, EarleySet, Parser
 from workbench.constraints.grammar.lexer import Lexer, LexState
 from workbench.constraints.memo import Memo
 from workbench.constraints.regex.language import Point
 from workbench.errors import ConstraintError
 
-MOST_CACHED = 300_000
+MAX_CACHED = 300_000
 """Earley items and automaton states, of about 200 bytes each."""
-MOST_LEXER_STATES = 10_000
+MAX_LEXER_STATES = 10_000
 
 Scan = tuple[LexState, EarleySet]
 Scans = frozenset[Scan]
@@ -33,8 +33,8 @@ class Machine:
     """A grammar's automaton. It knows no vocabulary, so the matchers of all share it."""
 
     def __init__(self, bnf: Bnf) -> None:
-        if sum(len(rule.symbols) + 1 for rule in bnf.rules) > MOST_SYMBOLS:
-            raise ConstraintError(f"the grammar expands to more than {MOST_SYMBOLS:,} symbols")
+        if sum(len(rule.symbols) + 1 for rule in bnf.rules) > MAX_SYMBOLS:
+            raise ConstraintError(f"the grammar expands to more than {MAX_SYMBOLS:,} symbols")
         self.bnf, self.lexer = bnf, Lexer(bnf.terminals, bnf.ignored)
         finite = derivable(bnf.rules, filter(self.lexer.can_match, bnf.terminals))
         if bnf.start not in finite:
@@ -82,8 +82,8 @@ class Machine:
 
     def trim(self) -> None:
         """Drop the caches that have grown past their bounds."""
-        lexer_full = len(self.lexer.states) > MOST_LEXER_STATES
-        if lexer_full or self.parser.cached_items + 4 * len(self.opened) > MOST_CACHED:
+        lexer_full = len(self.lexer.states) > MAX_LEXER_STATES
+        if lexer_full or self.parser.cached_items + 4 * len(self.opened) > MAX_CACHED:
             self.epoch += 1
             self.parser.forget()
             self.opened.clear()

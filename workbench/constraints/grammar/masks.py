@@ -18,7 +18,7 @@ import numpy as np
 from workbench.constraints.char_matcher import CharMatcher
 from workbench.constraints.grammar.earley import EarleySet
 from workbench.constraints.grammar.lexer import LexState
-from workbench.constraints.grammar.machine import MOST_LEXER_STATES, Machine, Scans, is_guess
+from workbench.constraints.grammar.machine import MAX_LEXER_STATES, Machine, Scans, is_guess
 from workbench.constraints.matcher import MASK_CACHE_BYTES
 from workbench.constraints.table import RowTable, StepTable
 from workbench.text.token_set import Mask
@@ -85,7 +85,7 @@ class _Masks:
     def __init__(self, matcher: GrammarMatcher, machine: Machine) -> None:
         self._trie, self._alphabet, self._machine = matcher.trie, matcher.alphabet, machine
         lexemes = RowTable(self._trie, self._alphabet, machine.lexer.moves, lambda q: bool(q.ends))
-        kept = min(2 * MASK_CACHE_BYTES // len(matcher.vocab), MOST_LEXER_STATES)
+        kept = min(2 * MASK_CACHE_BYTES // len(matcher.vocab), MAX_LEXER_STATES)
         self._inside = lru_cache(kept)(lexemes.mask_and_exits)
         self.assemble = lru_cache(kept // 4)(self._assemble)
         self._forget_stacks()

@@ -13,9 +13,9 @@ from workbench.constraints.alphabet import char_alphabet
 from workbench.constraints.charset import EVERYTHING
 from workbench.constraints.regex.derivatives import Derivatives, Held
 from workbench.constraints.regex.syntax import Chars, Look, Node, descendants, repeat
-from workbench.constraints.regex.terms import END, MOST_TERMS, NEVER, Term, alternatives, too_large
+from workbench.constraints.regex.terms import END, MAX_TERMS, NEVER, Term, alternatives, too_large
 
-MOST_SEARCHED = 20_000
+MAX_SEARCHED = 20_000
 
 _ANY_TEXT = repeat(Chars(EVERYTHING), 0, None)
 
@@ -70,7 +70,7 @@ class Language(Derivatives):
     def live_moves(self, term: Term, past: Past) -> dict[int, Point]:
         """The moves after which the term can still be satisfied."""
         self.work = 0
-        if len(self.known) + len(self._live) > MOST_TERMS // 4:
+        if len(self.known) + len(self._live) > MAX_TERMS // 4:
             self.forget()
         pasts = self.next_pasts(past)
         return {
@@ -99,8 +99,8 @@ class Language(Derivatives):
                 while on_path:
                     self._live[on_path], on_path = True, came_from[on_path]
                 return True
-            if len(came_from) > MOST_SEARCHED:
-                raise too_large(f"{MOST_SEARCHED:,} states to show that it has a match")
+            if len(came_from) > MAX_SEARCHED:
+                raise too_large(f"{MAX_SEARCHED:,} states to show that it has a match")
             for following in self._successors(term, past):
                 if following not in came_from and self._live.get(following, True):
                     came_from[following] = point

@@ -54,7 +54,7 @@ class PatternReader:
         except re.error as error:
             raise self._error(error.msg, error.pos) from None
         except RecursionError:
-            limit = syntax.MOST_DEPTH
+            limit = syntax.MAX_DEPTH
             raise ConstraintError(f"the pattern is nested more than {limit} levels deep") from None
         except (OverflowError, ValueError) as error:
             raise self._error(str(error), None) from None

@@ -7,7 +7,7 @@ from functools import lru_cache
 from workbench.constraints.charset import CharSet
 from workbench.errors import ConstraintError
 
-MOST_DEPTH = 100
+MAX_DEPTH = 100
 
 
 class Node:
@@ -26,8 +26,8 @@ class Node:
         for child in self.children:
             self.plain &= child.plain
             self.depth = max(self.depth, 1 + child.depth)
-        if self.depth > MOST_DEPTH:
-            raise ConstraintError(f"the pattern is nested more than {MOST_DEPTH} levels deep")
+        if self.depth > MAX_DEPTH:
+            raise ConstraintError(f"the pattern is nested more than {MAX_DEPTH} levels deep")
 
 
 class Chars(Node):

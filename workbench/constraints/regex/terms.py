@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 from workbench.constraints.regex.syntax import EMPTY, Node
 from workbench.errors import ConstraintError
 
-MOST_TERMS = 400_000
-MOST_WORK = 1_000_000
+MAX_TERMS = 400_000
+MAX_WORK = 1_000_000
 
 
 class Term:
@@ -99,15 +99,15 @@ class Terms:
 
     def spend(self, work: int) -> None:
         self.work += work
-        if self.work > MOST_WORK:
+        if self.work > MAX_WORK:
             self.work = 0
-            raise too_large(f"{MOST_WORK:,} operations for one step")
+            raise too_large(f"{MAX_WORK:,} operations for one step")
 
     def _unique(self, kind: Callable[..., T], *parts: Any) -> T:
         term: T | None = self.known.get((kind, *parts))
         if term is None:
-            if len(self.known) > MOST_TERMS:
-                raise too_large(f"{MOST_TERMS:,} terms for one step")
+            if len(self.known) > MAX_TERMS:
+                raise too_large(f"{MAX_TERMS:,} terms for one step")
             term = self.known[kind, *parts] = kind(*parts)
         return term
 

@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 import llguidance
 import numpy as np
 
-from workbench.constraints.matcher import MOST_FORCED_BYTES, Fault, Matcher
+from workbench.constraints.matcher import MAX_FORCED_BYTES, Fault, Matcher
 from workbench.constraints.schema.judge import Judge
 from workbench.constraints.schema.locate import JsonSpans, write_path
 from workbench.errors import ConstraintError
@@ -139,7 +139,7 @@ class SchemaMatcher(Matcher[bytes]):
         return not self._is_whole(state) or bool(self.next_bytes(state))
 
     def forced_bytes(self, state: bytes) -> bytes:
-        return bytes(self._ask(state, "compute_ff_bytes")[:MOST_FORCED_BYTES])
+        return bytes(self._ask(state, "compute_ff_bytes")[:MAX_FORCED_BYTES])
 
     def place(self, state: bytes) -> str:
         return f"at {write_path(JsonSpans(state).path)}"

@@ -11,14 +11,14 @@ from workbench.constraints.schema.masks import reason, start_matcher
 from workbench.constraints.schema.references import References
 from workbench.errors import ConstraintError
 
-MOST_DEPTH = 100
-MOST_WHITESPACE = 20
-SHORT_WHITESPACE = rf'(?a)("(\\.|[^"\\])*"|[^"\s]|\s{{1,{MOST_WHITESPACE}}}(?!\s))*'
+MAX_DEPTH = 100
+MAX_WHITESPACE = 20
+SHORT_WHITESPACE = rf'(?a)("(\\.|[^"\\])*"|[^"\s]|\s{{1,{MAX_WHITESPACE}}}(?!\s))*'
 
 _SPACINGS: dict[str, dict[str, Any]] = {
     "default": {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False},
     "compact": {"item_separator": ",", "key_separator": ":", "whitespace_flexible": False},
-    "flexible": {"whitespace_pattern": rf"[ \t\n\r]{{1,{MOST_WHITESPACE}}}"},
+    "flexible": {"whitespace_pattern": rf"[ \t\n\r]{{1,{MAX_WHITESPACE}}}"},
 }
 _ENFORCED = {
     *("type", "const", "enum", "$ref", "allOf", "anyOf", "minLength", "maxLength"),
@@ -37,8 +37,8 @@ class Prepared(NamedTuple):
 
 def prepare(source: str, spacing: str) -> Prepared:
     schema = json.loads(source)
-    if _depth(schema) > MOST_DEPTH:
-        raise ConstraintError(f"the schema's JSON is nested more than {MOST_DEPTH} levels deep")
+    if _depth(schema) > MAX_DEPTH:
+        raise ConstraintError(f"the schema's JSON is nested more than {MAX_DEPTH} levels deep")
     if schema is False:
         raise ConstraintError("the schema is false, so no value satisfies it")
     judge = Judge(json.loads(source))
@@ -68,7 +68,7 @@ def prepare(source: str, spacing: str) -> Prepared:
 def bounds_whitespace() -> bool:
     """llguidance 1.7 lets one run of white space follow another, so that there is no bound."""
     tokens, matcher = start_matcher(byte_vocabulary(), {"x-guidance": _SPACINGS["flexible"]})
-    return not matcher.consume_tokens(tokens(b"[" + b" " * (MOST_WHITESPACE + 1)))
+    return not matcher.consume_tokens(tokens(b"[" + b" " * (MAX_WHITESPACE + 1)))
 
 
 def _refuse_contradictions(schema: dict[str, Any], references: References) -> None:

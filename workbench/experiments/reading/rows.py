@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from workbench.errors import FileError
 
-_MOST_TITLE_ROWS = 20
+_MAX_TITLE_ROWS = 20
 _LONGEST_NAME = 80
 _SAY_WHERE = "say where the header is with header_line="
 
@@ -42,7 +42,7 @@ def find_header(rows: Sequence[Row], header_line: int | None) -> int:
         if header_line not in lines:
             raise FileError(f"no row starts on line {header_line}, which header_line names")
         return lines.index(header_line)
-    top = rows[:_MOST_TITLE_ROWS]
+    top = rows[:_MAX_TITLE_ROWS]
     first = next((index for index, row in enumerate(top) if row.filled > 1), 0)
     # A title can have a comma or a second cell, and is then set off by a blank line.
     for index in range(first + 1, len(top)):

@@ -38,7 +38,7 @@ _SCHEMA = pa.schema(
     [*((name, pa.string()) for name in ("key", *TEXTS)), *((n, pa.float64()) for n in MEASURES)]
 )
 _CELL = "__cell__"
-_LEAST_WAIT, _MOST_WAIT, _MOST_PENDING = 0.25, 30.0, 2000
+_MIN_WAIT, _MAX_WAIT, _MAX_PENDING = 0.25, 30.0, 2000
 
 
 class Folder(Store):
@@ -142,8 +142,8 @@ class Folder(Store):
             self._pending.append({"key": key, **values})
         # A kill costs about a hundredth of the time so far, and a long sweep leaves few files.
         now = time.monotonic()
-        wait = min(max(_LEAST_WAIT, (now - self._opened) / 100), _MOST_WAIT)
-        if now - self._flushed > wait or len(self._pending) >= _MOST_PENDING:
+        wait = min(max(_MIN_WAIT, (now - self._opened) / 100), _MAX_WAIT)
+        if now - self._flushed > wait or len(self._pending) >= _MAX_PENDING:
             self.flush()
 
     def flush(self) -> None:

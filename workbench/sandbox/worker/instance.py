@@ -33,7 +33,7 @@ _EXPORTS = {
     "[method]controller.fork": ["self"],
 }
 _MASKS = ("token-set", "constraint")
-_MOST_MEMORIES, _MOST_TABLES, _TABLE_ELEMENTS = 2, 16, 1_000_000
+_MAX_MEMORIES, _MAX_TABLES, _TABLE_ELEMENTS = 2, 16, 1_000_000
 
 
 class GuestError(Exception):
@@ -67,7 +67,7 @@ class Instance:
         self._controllers: dict[int, Any] = {}
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._linker, self._store = self._link(), Store(engine)
-        self._store.set_limits(memory, _TABLE_ELEMENTS, -1, _MOST_TABLES, _MOST_MEMORIES)
+        self._store.set_limits(memory, _TABLE_ELEMENTS, -1, _MAX_TABLES, _MAX_MEMORIES)
 
     def _link(self) -> Linker:
         linker, system = Linker(self._engine), wasi.functions(self._own, self._write)

@@ -12,7 +12,7 @@ from typing import Any
 from wasmtime.component import Variant
 
 _TICK_NANOSECONDS = 100_000_000
-_MOST_BYTES = 4096
+_MAX_BYTES = 4096
 
 Own = Callable[[str, int], Any]
 """Makes a handle of the named resource, which stands for the number."""
@@ -82,7 +82,7 @@ def functions(own: Own, write: Callable[[bytes], None]) -> dict[str, Callable[..
         "io/streams#[method]input-stream.blocking-read": closed,
         "io/streams#[method]input-stream.subscribe": lambda _: ready_at(0),
         f"{stream}subscribe": lambda _: ready_at(0),
-        f"{stream}check-write": lambda _: _MOST_BYTES,
+        f"{stream}check-write": lambda _: _MAX_BYTES,
         f"{stream}write": written,
         f"{stream}blocking-write-and-flush": written,
         f"{stream}flush": written,

@@ -21,8 +21,8 @@ from workbench.widgets.labs.lab import (
 )
 from workbench.widgets.labs.layout import lay_out
 
-_MOST_STATES = 40
-_MOST_EDGES = 80
+_MAX_STATES = 40
+_MAX_EDGES = 80
 
 
 class ConstraintLab(Lab):
@@ -154,7 +154,7 @@ def _automaton(state: ConstraintState) -> Json | None:
     """As much of a regex's automaton as can still be read."""
     if not isinstance(state, RegexState):
         return None
-    most = _MOST_STATES
-    while len((automaton := state.automaton(most)).edges) > _MOST_EDGES and most > 1:
+    most = _MAX_STATES
+    while len((automaton := state.automaton(most)).edges) > _MAX_EDGES and most > 1:
         most //= 2
     return lay_out(automaton)

@@ -2,7 +2,7 @@
 import { button, html, panel, refill, svg } from "./dom.js";
 
 const PLOT = { left: 52, right: 36, title: 20, height: 44, gap: 10, axis: 8 };
-const LEAST_STEPS = 8;
+const MIN_STEPS = 8;
 const OVERFLOW_LABELS = 4;
 const TALLEST_IN_MEDIANS = 3;
 const BAND = PLOT.title + PLOT.height + PLOT.gap;
@@ -12,7 +12,7 @@ class StepAxis {
   constructor(width, steps, tokens, path) {
     this.steps = steps;
     this.right = width - PLOT.right;
-    this.unit = (this.right - PLOT.left) / Math.max(LEAST_STEPS, steps.length);
+    this.unit = (this.right - PLOT.left) / Math.max(MIN_STEPS, steps.length);
     const byStep = new Map();
     for (const id of path.filter((id) => tokens.kind[id] !== "prompt")) {
       if (!byStep.has(tokens.step[id])) byStep.set(tokens.step[id], []);

@@ -1,7 +1,7 @@
 // Asks the kernel for new pictures: one question at a time, and only while somebody can see them.
 
-const LEAST_PAUSE_MS = 250;
-const MOST_PAUSE_MS = 3000;
+const MIN_PAUSE_MS = 250;
+const MAX_PAUSE_MS = 3000;
 // A picture holds the engine up, so a slow answer is followed by a longer pause.
 const PAUSE_IN_ANSWERS = 5;
 
@@ -19,12 +19,12 @@ export function followEngine(model, element) {
 
   function hear({ to }) {
     if (to !== name) return;
-    const pause = Math.min(MOST_PAUSE_MS, PAUSE_IN_ANSWERS * (performance.now() - asked));
+    const pause = Math.min(MAX_PAUSE_MS, PAUSE_IN_ANSWERS * (performance.now() - asked));
     const again = () => {
       asked = null;
       poll();
     };
-    timer = setTimeout(again, Math.max(LEAST_PAUSE_MS, pause));
+    timer = setTimeout(again, Math.max(MIN_PAUSE_MS, pause));
   }
 
   const observer = new IntersectionObserver((entries) => {

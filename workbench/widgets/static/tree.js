@@ -6,8 +6,8 @@ import { Trie } from "./trie.js";
 import { MARGIN, Viewport } from "./viewport.js";
 
 const KINDS = ["prompt", "sampled", "forced", "healed", "chosen", "backtracked"];
-const MOST_ENDS_WRAPPED = 8;
-const [LEAST_HEIGHT, MOST_HEIGHT] = [3 * LINE, 13 * LINE];
+const MAX_ENDS_WRAPPED = 8;
+const [MIN_HEIGHT, MAX_HEIGHT] = [3 * LINE, 13 * LINE];
 const ZOOM_STEP = 1.4;
 
 function kindLegend(tokens) {
@@ -70,7 +70,7 @@ class Tree {
   }
 
   get #wraps() {
-    return this.#wrapChosen ?? this.trie.ends.size <= MOST_ENDS_WRAPPED;
+    return this.#wrapChosen ?? this.trie.ends.size <= MAX_ENDS_WRAPPED;
   }
 
   #layOut() {
@@ -84,7 +84,7 @@ class Tree {
     this.layout = new TreeLayout(this.trie, this.measure, limit, this.#folds);
     const height = this.layout.lines.length * LINE;
     this.viewport.resize(this.layout.width, height);
-    box.style.minHeight = `${Math.min(MOST_HEIGHT, Math.max(LEAST_HEIGHT, height)) + 22}px`;
+    box.style.minHeight = `${Math.min(MAX_HEIGHT, Math.max(MIN_HEIGHT, height)) + 22}px`;
     this.wrapButton.setAttribute("aria-pressed", this.#wraps);
     refill(this.legend, kindLegend(this.store.tokens));
     this.drawing.reset(this.layout, this.view.colouring);

@@ -1,7 +1,7 @@
 // A scrolling box whose content can be dragged and zoomed.
 import { html } from "./dom.js";
 
-const [LEAST_ZOOM, MOST_ZOOM] = [0.02, 2.5];
+const [MIN_ZOOM, MAX_ZOOM] = [0.02, 2.5];
 const DRAG_PIXELS = 4;
 export const MARGIN = 14;
 
@@ -43,7 +43,7 @@ export class Viewport {
     const [x, y] = this.pointOf(pointer);
     const before = this.zoom;
     const { scrollLeft, scrollTop } = this.element;
-    this.zoom = Math.min(MOST_ZOOM, Math.max(LEAST_ZOOM, zoom));
+    this.zoom = Math.min(MAX_ZOOM, Math.max(MIN_ZOOM, zoom));
     this.resize();
     const growth = this.zoom - before;
     this.element.scrollTo(scrollLeft + x * growth, scrollTop + y * growth);

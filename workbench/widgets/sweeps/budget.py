@@ -13,7 +13,7 @@ from workbench.widgets.sweeps.checks import check_metric, check_results
 from workbench.widgets.sweeps.drawing import Entry, label
 from workbench.widgets.sweeps.looks import looks_of
 
-_MOST_MARKERS = 16
+_MAX_MARKERS = 16
 
 
 def budget_figure(results: Results, metric: str, **options: Any) -> Figure:
@@ -34,7 +34,7 @@ def budget_figure(results: Results, metric: str, **options: Any) -> Figure:
             colour, marker = looks[str(family)]
             x, y = curve["budget"].to_numpy(), finite(curve["score"])
             drawing.draw_band(axes, x, curve["low"], curve["high"], colour)
-            every = 1 + most // _MOST_MARKERS
+            every = 1 + most // _MAX_MARKERS
             (line,) = axes.plot(x, y, marker=marker, markevery=every, color=colour, ms=4, lw=1.4)
             if x[-1] < most and not math.isnan(y[-1]):
                 dotted = True

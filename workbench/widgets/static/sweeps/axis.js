@@ -1,12 +1,12 @@
 // One axis of the scatter: where each cell lies along it, and its ticks.
 
-const MOST_LEVELS = 60;
+const MAX_LEVELS = 60;
 
 /** The least distance between two values, if there are so few that points would pile up. */
 function levelGap(values) {
   const finite = values.filter(Number.isFinite);
   const seen = new Set(finite);
-  if (seen.size > MOST_LEVELS || seen.size === finite.length) return 0;
+  if (seen.size > MAX_LEVELS || seen.size === finite.length) return 0;
   const levels = [...seen].sort((a, b) => a - b);
   return levels.length < 2 ? 1 : Math.min(...levels.slice(1).map((v, i) => v - levels[i]));
 }
