@@ -63,7 +63,7 @@ def test_cells_share_passes_and_a_preamble_is_computed_once(llama, monkeypatch):
     _, lm = llama
     batches, forward = [], lm.engine.runner.forward
     monkeypatch.setattr(lm.engine.runner, "forward", lambda b: batches.append(b) or forward(b))
-    monkeypatch.setattr(running, "_SPENT_TOKENS", 4)
+    monkeypatch.setattr(running, "_MAX_FINISHED_TOKENS", 4)
     prompts = [[*range(10, 40), last] for last in (50, 51, 52)] + [[9, 8, 7]]
     prompts = [prompts[i] for i in (0, 3, 1, 2)]
     given = {"plain": None, "cold": [wb.Temperature(0.3)]}
@@ -179,7 +179,7 @@ def test_a_run_can_be_branched(tmp_path):
 
 
 def test_the_bar_counts_cells_and_failures_and_estimates_the_time(capsys, monkeypatch):
-    monkeypatch.setattr("workbench.experiments.sweeps.progress._SECONDS_BETWEEN_DRAWINGS", 0)
+    monkeypatch.setattr("workbench.experiments.sweeps.progress._SECONDS_BETWEEN_UPDATES", 0)
     toys.sweep(None, ["a", "!!!"], {"plain": None}, progress=True)
     assert re.search(r"6 of 6 cells, 3 failed; 100%, .* \d\d:\d\d left", capsys.readouterr().err)
     toys.sweep(None, ["a"], {"plain": {"ignore_eos": True}}, progress=True)

@@ -9,10 +9,10 @@ import torch
 import workbench as wb
 from workbench.sampling import catalogue
 from workbench.sampling.stage import stage_name
-from workbench.widgets.labs import knobs
+from workbench.widgets.labs import sliders
 
 STAGES = [
-    *(stage for stage, _ in knobs.OFFERED),
+    *(stage for stage, _ in sliders.MENU),
     wb.XTC(0.5, 0.05),
     wb.Mirostat2(2, 1, renormalize=True),
     wb.Temperature(np.float32(0.7)),
@@ -33,7 +33,7 @@ def toy():
 def test_every_stage_is_exported_stored_and_on_the_labs_menu():
     classes = {own for name in catalogue.__all__ if isinstance(own := getattr(wb, name), type)}
     assert classes - set(catalogue.STORED) == {wb.ProcessorStage}
-    offered = {type(stage) for stage, _ in knobs.OFFERED}
+    offered = {type(stage) for stage, _ in sliders.MENU}
     assert classes - offered == {wb.ProcessorStage, wb.Detection, wb.LogitBias}
 
 

@@ -226,7 +226,7 @@ def test_odd_values_lose_nothing_without_a_word(tmp_path):
 
 
 def test_a_saved_branch_keeps_the_runs_that_it_came_from_in_one_tree(tmp_path):
-    from workbench.widgets.loom import Loom
+    from workbench.widgets.run_tree import RunTree
 
     lm = wb.toy("abc", lambda text: {"a": 3, "b": 2, "c": 1})
     first = lm.generate("a", max_tokens=5, sampler=[wb.Greedy()])
@@ -239,5 +239,5 @@ def test_a_saved_branch_keeps_the_runs_that_it_came_from_in_one_tree(tmp_path):
         "aaaaa",
     ]
     assert loaded.origin.origin.origin is None
-    assert len(Loom(loaded).nodes) == len(Loom(last).nodes) == 12
+    assert len(RunTree(loaded).nodes) == len(RunTree(last).nodes) == 12
     assert loaded.attach(lm).origin.origin.branch(1, "c").text == "caaaa"

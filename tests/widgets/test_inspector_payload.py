@@ -10,8 +10,8 @@ import tiny
 import workbench as wb
 from workbench.widgets import Inspector, inspector
 from workbench.widgets.details import Details
-from workbench.widgets.feed import Feed
-from workbench.widgets.loom import Loom
+from workbench.widgets.feed import DeltaFeed
+from workbench.widgets.run_tree import RunTree
 
 
 @pytest.fixture
@@ -24,7 +24,7 @@ def scripted(main):
 
 
 def whole(run):
-    return Feed(Loom(run)).delta()
+    return DeltaFeed(RunTree(run)).delta()
 
 
 def sent_by(widget):
@@ -192,7 +192,10 @@ def test_a_branch_adds_only_its_own_tokens_to_the_tree(lm):
     assert (widget.runs, widget.run, widget.record.text) == ([run, branched], branched, "d")
     widget._place = {"run": 0, "node": 5, "end": 7}
     assert (widget.run, widget.selected) == (run, 5)
-    assert json.loads(branched.inspect()._first)["tokens"] == Feed(widget._loom).delta()["tokens"]
+    assert (
+        json.loads(branched.inspect()._first)["tokens"]
+        == DeltaFeed(widget._run_tree).delta()["tokens"]
+    )
 
 
 def test_a_typed_text_is_read_as_a_token_or_as_its_first():

@@ -14,7 +14,7 @@ import tiny
 import torch
 
 import workbench as wb
-from workbench.widgets.labs import knobs
+from workbench.widgets.labs import sliders
 from workbench.widgets.labs.layout import RADIUS, lay_out
 
 PIECES = ["a", "b", "ab", "ba", "abb", " ", "\n", "1", "é", b"\xc3", b"\xa9"]
@@ -358,8 +358,8 @@ class TestSamplerLab:
         assert scene["menu"][-4:] == ["Boost", "Cooling", "Forgetful", "<lambda>"]
 
     def test_every_offered_stage_works_at_both_ends_of_its_sliders(self, lm):
-        for stage, _ in knobs.OFFERED:
-            for field, span in knobs.ranges(stage).items():
+        for stage, _ in sliders.MENU:
+            for field, span in sliders.ranges(stage).items():
                 for end in (span.low, span.high):
                     scene = send(
                         wb.SamplerLab(lm, "a", stage), "turn", slot=0, field=field, value=end

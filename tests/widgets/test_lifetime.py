@@ -11,7 +11,7 @@ from ipywidgets.widgets.widget import _instances as registry
 from jupyter_client.manager import start_new_kernel
 
 import workbench as wb
-from workbench.widgets import Inspector, on_screen
+from workbench.widgets import Inspector, display_tracker
 
 
 def with_panels(lm, run):
@@ -250,12 +250,12 @@ class TestInAKernel:
             "clicks = iter(range(99)); button = ipywidgets.Button()\n"
             "button.on_click(lambda _: display(view(f'click {next(clicks)}')))"
         )
-        for _ in range(on_screen.CALLBACKS_KEPT + 1):
+        for _ in range(display_tracker.CALLBACKS_KEPT + 1):
             kernel.tell("button", {"method": "custom", "content": {"event": "click"}})
         assert kernel.lives("click 0", "click 1") == ["click 1"]
 
     def test_unnamed_cells_keep_a_bounded_number(self, kernel):
-        for index in range(on_screen.SOURCES_KEPT + 1):
+        for index in range(display_tracker.SOURCES_KEPT + 1):
             kernel.run(f"display(view('source {index}'))")
         assert kernel.lives("source 0", "source 1") == ["source 1"]
 

@@ -14,8 +14,8 @@ from playwright.sync_api import expect
 import workbench as wb
 from workbench.text.images import ImageNote
 from workbench.widgets import assets
-from workbench.widgets.feed import Feed
-from workbench.widgets.loom import Loom
+from workbench.widgets.feed import DeltaFeed
+from workbench.widgets.run_tree import RunTree
 
 pytestmark = pytest.mark.browser
 
@@ -176,7 +176,7 @@ LAY_OUT = """async ([sources, delta, limit]) => {
 def lay_out(chromium, run, limit):
     page = chromium.new_page()
     sources = [assets.script(name) for name in ("store.js", "trie.js", "tree_layout.js")]
-    layout = page.evaluate(LAY_OUT, [sources, Feed(Loom(run)).delta(), limit])
+    layout = page.evaluate(LAY_OUT, [sources, DeltaFeed(RunTree(run)).delta(), limit])
     page.close()
     return layout
 

@@ -54,7 +54,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _connect(address: str) -> Any:
-    from workbench.experiments.sweeps.conduct import cluster_module
+    from workbench.experiments.sweeps.execute import cluster_module
 
     try:
         return cluster_module().distributed.Client(address)

@@ -45,14 +45,14 @@ def sweep(
     options       `generate`'s, for every strategy that does not give its own
     """
     # These bring pandas and pyarrow, which `import workbench` does without.
-    from workbench.experiments.sweeps import conduct, plan
+    from workbench.experiments.sweeps import execute, plan
     from workbench.experiments.sweeps.prompts import read_items
 
     models, variants = plan.read_models(lm), plan.read_variants(strategies, options)
     vocab = next(iter(models.values())).vocab
     items = read_items(prompts, template, vocab, chat=check_flag("chat", chat))
     parameters = {name for variant in variants for name in variant.parameters}
-    return conduct.conduct(
+    return execute.execute_plan(
         plan.Plan(models, variants, items, plan.read_seeds(seeds), keyed=folder is not None),
         read_metrics(metrics, parameters, [item.row for item in items]),
         folder=folder,

@@ -79,9 +79,9 @@ class DynamicTemperature(Parameters):
         possible = int((logits > -math.inf).sum())
         if possible < 2:
             return logits
-        doubt = min(1.0, entropy(logits.softmax(-1)) / math.log(possible))
+        normalised_entropy = min(1.0, entropy(logits.softmax(-1)) / math.log(possible))
         low, high = max(0, self.t - self.delta), self.t + self.delta
-        return Temperature(low + (high - low) * doubt**self.exponent)(logits, context)
+        return Temperature(low + (high - low) * normalised_entropy**self.exponent)(logits, context)
 
 
 @dataclass(frozen=True, repr=False)

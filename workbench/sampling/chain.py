@@ -64,7 +64,7 @@ class SamplerChain:
         for stage in stages:
             if self.is_empty:
                 return
-            with _blaming(stage):
+            with _errors_naming(stage):
                 stage_key = address(key, len(self.stages))
                 context = StageContext(tokens, start, vocab, stage_key, _state_of(stage, memory))
                 result = stage(torch.from_numpy(self.final.logits.copy()), context)
@@ -93,7 +93,7 @@ class SamplerChain:
         before = memory
         for stage, shaped in self.stages:
             if isinstance(stage, StatefulStage):
-                with _blaming(stage):
+                with _errors_naming(stage):
                     logits = torch.from_numpy(shaped.logits.copy())
                     state = stage.advance(_state_of(stage, before), token, logits)
                 memory = (*(entry for entry in memory if entry[0] != stage), (stage, state))
@@ -110,7 +110,7 @@ def _state_of(stage: Stage, memory: StageStates) -> Any:
 
 
 @contextmanager
-def _blaming(stage: Stage) -> Iterator[None]:
+def _errors_naming(stage: Stage) -> Iterator[None]:
     try:
         yield
     except Exception as error:

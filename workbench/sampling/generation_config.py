@@ -31,7 +31,7 @@ _WHEN_SAMPLING: dict[str, Callable[[Any], Stage]] = {
 _DEFAULT_TOP_K = 50
 _DEFAULT_NEW_TOKENS = 20
 
-_OFF: dict[str, object] = {
+_NEUTRAL_VALUES: dict[str, object] = {
     **dict.fromkeys(("temperature", "top_p", "typical_p", "guidance_scale"), 1),
     **dict.fromkeys(("repetition_penalty", "encoder_repetition_penalty", "length_penalty"), 1),
     **dict.fromkeys(("num_beams", "num_beam_groups", "num_return_sequences"), 1),
@@ -42,7 +42,7 @@ _OFF: dict[str, object] = {
 }
 """The value at which a setting does nothing, as None does for all."""
 
-_HARMLESS = (
+_IGNORED_PREFIXES = (
     *("_", "transformers_version", "output_", "return_dict_in_generate", "renormalize_logits"),
     *("bos_token_id", "pad_token_id", "decoder_start_token_id"),
     *("use_cache", "cache_", "max_cache_len", "low_memory", "prefill_chunk_size"),
@@ -52,7 +52,7 @@ _HARMLESS = (
 )
 """The beginnings of the settings that say how to compute or report, and change no draw."""
 
-_INSTEAD = {
+_ALTERNATIVES = {
     **dict.fromkeys(("max_new_tokens", "max_length"), "use max_tokens="),
     "stop_strings": "use stop= with keep_stop=True",
     "num_return_sequences": "use n=",
@@ -83,7 +83,9 @@ def stages_from_config(config: Any, *, ignore: Iterable[str] = ()) -> list[Stage
     settings = {
         name: value
         for name, value in given.items()
-        if not name.startswith(_HARMLESS) and value is not None and value != _OFF.get(name)
+        if not name.startswith(_IGNORED_PREFIXES)
+        and value is not None
+        and value != _NEUTRAL_VALUES.get(name)
     }
     try:
         stages = list(_take_stages(settings))
@@ -94,7 +96,8 @@ def stages_from_config(config: Any, *, ignore: Iterable[str] = ()) -> list[Stage
     ignored = {ignore} if isinstance(ignore, str) else set(ignore)
     if left := [name for name in settings if name not in ignored | _WHEN_SAMPLING.keys()]:
         reasons = [
-            f"{name}={settings[name]!r:.40}" + (f" ({_INSTEAD[name]})" if name in _INSTEAD else "")
+            f"{name}={settings[name]!r:.40}"
+            + (f" ({_ALTERNATIVES[name]})" if name in _ALTERNATIVES else "")
             for name in left
         ]
         raise InputError(
@@ -112,27 +115,27 @@ def _take_stages(settings: dict[str, Any]) -> Iterator[Stage]:
     """Each setting that is used is removed, so that what remains can be reported."""
     eos = _ids("eos_token_id", settings.pop("eos_token_id", ()))
 
-    def borrowed(*names: str) -> list[Stage]:
+    def config_stages(*names: str) -> list[Stage]:
         return [ConfigStage(name, settings.pop(name), eos) for name in names if name in settings]
 
     if biases := settings.pop("sequence_bias", None):
         pairs = biases.items() if isinstance(biases, Mapping) else biases
         yield LogitBias({tuple(ids): amount for ids, amount in pairs})
-    yield from borrowed("encoder_repetition_penalty")
+    yield from config_stages("encoder_repetition_penalty")
     if "repetition_penalty" in settings:
         yield RepetitionPenalty(settings.pop("repetition_penalty"))
     if "no_repeat_ngram_size" in settings:
         yield NoRepeatNGram(settings.pop("no_repeat_ngram_size"))
-    yield from borrowed("encoder_no_repeat_ngram_size")
+    yield from config_stages("encoder_no_repeat_ngram_size")
     if words := settings.pop("bad_words_ids", None):
         # transformers does not let a bad word be EOS alone.
         banned = [tuple(ids) for ids in words if not (len(ids) == 1 and ids[0] in eos)]
         yield LogitBias(dict.fromkeys(banned, -math.inf))
     if "min_new_tokens" in settings:  # it takes precedence
         settings.pop("min_length", None)
-    yield from borrowed("min_length", "min_new_tokens")
+    yield from config_stages("min_length", "min_new_tokens")
     forces_bos = "forced_bos_token_id" in settings
-    yield from borrowed("forced_bos_token_id")
+    yield from config_stages("forced_bos_token_id")
     if "forced_eos_token_id" in settings:
         forced = _ids("forced_eos_token_id", settings.pop("forced_eos_token_id"))
         if "max_length" in settings and "max_new_tokens" not in settings:
@@ -140,7 +143,7 @@ def _take_stages(settings: dict[str, Any]) -> Iterator[Stage]:
         else:
             count = settings.get("max_new_tokens", _DEFAULT_NEW_TOKENS)
             yield ConfigStage("eos_at_new_tokens", count, forced)
-    yield from borrowed("remove_invalid_values", "exponential_decay_length_penalty")
+    yield from config_stages("remove_invalid_values", "exponential_decay_length_penalty")
     if tokens := settings.pop("suppress_tokens", None):
         yield LogitBias(dict.fromkeys(tokens, -math.inf))
     if tokens := settings.pop("begin_suppress_tokens", None):

@@ -15,7 +15,7 @@ from workbench.sampling.basic import TopK, keep_from
 from workbench.sampling.parameters import Parameters
 from workbench.sampling.stage import StageContext, StatefulStage
 
-_NATS_A_BIT = math.log(2)
+_NATS_PER_BIT = math.log(2)
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,7 +41,7 @@ class _Mirostat(Parameters, StatefulStage[float]):
         return kept.log_softmax(-1) if self.renormalize else kept
 
     def advance(self, state: float, token: int, logits: torch.Tensor) -> float:
-        surprise = -float(logits[token]) / _NATS_A_BIT
+        surprise = -float(logits[token]) / _NATS_PER_BIT
         if surprise == math.inf:  # `run.branch` chose a removed token: no draw to learn from
             return state
         return state - self.learning_rate * (surprise - self.target)
@@ -73,7 +73,7 @@ class Mirostat1(_Mirostat):
         # k ** s = 2 ** mu * e / (1 - N ** -e), where e = s - 1. In logs, since mu has no bound.
         excess, log_size = exponent - 1, math.log(size)
         scale = excess / -math.expm1(-excess * log_size) if excess else 1 / log_size
-        log_k = (context.state * _NATS_A_BIT + math.log(scale)) / exponent
+        log_k = (context.state * _NATS_PER_BIT + math.log(scale)) / exponent
         return TopK(round(math.exp(min(log_k, log_size))) + 1)(logprobs, context)
 
 
@@ -94,5 +94,5 @@ class Mirostat2(_Mirostat):
     """
 
     def _truncate(self, logprobs: torch.Tensor, context: StageContext) -> torch.Tensor:
-        lowest = torch.tensor(-context.state * _NATS_A_BIT)
+        lowest = torch.tensor(-context.state * _NATS_PER_BIT)
         return keep_from(logprobs, torch.minimum(lowest, logprobs.max()))

@@ -18,7 +18,7 @@ from workbench.sampling.prediction import Logits
 
 Bits = NDArray[np.uint64]
 
-_WORTH_SIFTING = 16_384
+_PREFILTER_ABOVE = 16_384
 
 
 def address(*parts: int | str | Sequence[int]) -> int:
@@ -36,7 +36,7 @@ def _all_counters(count: int) -> Bits:
     return _counters(np.arange(count))
 
 
-def _mixed(key: int, counters: Bits) -> Bits:
+def _splitmix(key: int, counters: Bits) -> Bits:
     """The outputs of SplitMix64 seeded with `key`, but for a last step that keeps the top bits."""
     bits = counters + np.uint64(key)
     shifted = bits >> 30
@@ -49,7 +49,7 @@ def _mixed(key: int, counters: Bits) -> Bits:
 
 def gumbel(key: int, tokens: NDArray[np.intp]) -> NDArray[np.float64]:
     """Standard Gumbel noise for each token, from output `token` of the generator."""
-    bits = _mixed(key, _counters(tokens))
+    bits = _splitmix(key, _counters(tokens))
     bits ^= bits >> 31
     bits >>= 12
     uniform = (bits.view(np.int64) + 0.5) * 2.0**-52  # exact, and never 0 or 1
@@ -60,7 +60,7 @@ def draw(logits: Logits, key: int) -> int:
     """A token distributed as softmax(logits), of which at least one must be finite."""
     best, possible = np.array([logits.argmax()]), logits > -np.inf
     peak = np.float64(logits[best[0]])
-    if np.count_nonzero(possible) > _WORTH_SIFTING:
+    if np.count_nonzero(possible) > _PREFILTER_ABOVE:
         possible &= _may_win(logits, peak + gumbel(key, best)[0], key)
     tokens = possible.nonzero()[0]
     return int(tokens[(logits[tokens] - peak + gumbel(key, tokens)).argmax()])
@@ -72,6 +72,6 @@ def _may_win(logits: Logits, score: float, key: int) -> NDArray[np.bool_]:
     `score` is one token's logit plus noise. Unless a token's top eight bits are all set, its noise
     is below 5.55, so it has lost if its logit is further than that under the score.
     """
-    lucky = _mixed(key, _all_counters(len(logits))) >= np.uint64(0xFF << 56)
+    high_noise = _splitmix(key, _all_counters(len(logits))) >= np.uint64(0xFF << 56)
     near: NDArray[np.bool_] = logits >= np.nextafter(np.float32(score - 5.6), np.float32(-np.inf))
-    return lucky | near
+    return high_noise | near

@@ -20,7 +20,7 @@ _FLOOR = np.float32(-80)
 """Keeps 0 * -inf out of a sum, and is too low to add anything to it."""
 
 
-def _few(kept: NDArray[np.bool_]) -> TokenIds | None:
+def _sparse_ids(kept: NDArray[np.bool_]) -> TokenIds | None:
     """The ids, if picking them out is quicker than going over the whole row."""
     worthwhile = len(kept) > _SHORT_ROW and np.count_nonzero(kept) < len(kept) // 4
     return kept.nonzero()[0] if worthwhile else None
@@ -42,7 +42,7 @@ class Prediction:
     @cached_property
     def survivors(self) -> TokenIds | None:
         """The possible tokens, if they are few in a long row."""
-        return _few(self.possible)
+        return _sparse_ids(self.possible)
 
     @property
     def _possible_logits(self) -> Logits:
@@ -75,7 +75,7 @@ class Prediction:
 
     def mass(self, kept: NDArray[np.bool_]) -> float:
         """The probability of the tokens in `kept`."""
-        if (tokens := _few(kept)) is not None:
+        if (tokens := _sparse_ids(kept)) is not None:
             return min(1.0, float(np.exp(self.logprobs_of(tokens)).sum()))
         weights = np.exp(self.logits - np.float32(self.peak))
         return float((weights * kept).sum() / weights.sum())
@@ -83,12 +83,12 @@ class Prediction:
     @cached_property
     def top(self) -> TokenIds:
         """The likeliest possible tokens, TOP_CANDIDATES at most, in no order."""
-        tokens = self.survivors if self.survivors is not None else self._contenders()
+        tokens = self.survivors if self.survivors is not None else self._top_candidates()
         if len(tokens) <= TOP_CANDIDATES:
             return tokens
         return tokens[np.argpartition(self.logits[tokens], -TOP_CANDIDATES)[-TOP_CANDIDATES:]]
 
-    def _contenders(self) -> TokenIds:
+    def _top_candidates(self) -> TokenIds:
         """Eight tokens reach the eighth highest of the blocks' peaks, so none below it matters."""
         if len(self.logits) <= _SHORT_ROW:
             return self.possible.nonzero()[0]

@@ -18,7 +18,7 @@ from workbench.text.vocabulary import Vocabulary
 
 Breaker = str | int | Sequence[int]
 
-_LOG_OF_LARGEST_PENALTY = math.log(1e30)
+_MAX_LOG_PENALTY = math.log(1e30)
 
 
 @dataclass(frozen=True, repr=False)
@@ -159,17 +159,17 @@ class DRY(_LookingBack):
         for token, length in _repeats(tokens):
             if length >= max(self.allowed_length, longest.get(token, 0)):
                 longest[token] = length
-        reach = self._unbroken(tokens, context.vocab) if longest else 0
+        reach = self._tokens_since_breaker(tokens, context.vocab) if longest else 0
         if reach < self.allowed_length:
             return logits
         for token, length in longest.items():
-            if self._unbroken([token], context.vocab):
+            if self._tokens_since_breaker([token], context.vocab):
                 growth = (min(length, reach) - self.allowed_length) * math.log(self.base)
-                exponent = min(math.log(self.multiplier) + growth, _LOG_OF_LARGEST_PENALTY)
+                exponent = min(math.log(self.multiplier) + growth, _MAX_LOG_PENALTY)
                 logits[token] -= math.exp(exponent)
         return logits
 
-    def _unbroken(self, tokens: list[int], vocab: Vocabulary | None) -> int:
+    def _tokens_since_breaker(self, tokens: list[int], vocab: Vocabulary | None) -> int:
         """How many tokens come after the one in which the last breaker ends."""
         counts, texts = [len(tokens)], []
         for breaker in self.breakers:

@@ -12,11 +12,11 @@ from workbench.sampling.basic import entropy, keep_from, keep_only
 from workbench.sampling.parameters import Parameters
 from workbench.sampling.stage import StageContext
 
-_BINS_A_NAT = 32
+_BINS_PER_NAT = 32
 _LAST_BIN = 2048
 
 
-def _reaching(logits: torch.Tensor, probability: float) -> torch.Tensor:
+def _logit_threshold(logits: torch.Tensor, probability: float) -> torch.Tensor:
     """The lowest logit that has this probability; one that misses it by rounding alone counts."""
     if probability <= 0:
         return torch.tensor(torch.finfo(logits.dtype).min)
@@ -28,7 +28,7 @@ def _reaching(logits: torch.Tensor, probability: float) -> torch.Tensor:
 
 def _keep_likely(logits: torch.Tensor, probability: float) -> torch.Tensor:
     """Keep the tokens of at least this probability or, if there is none, the likeliest."""
-    return keep_from(logits, torch.minimum(_reaching(logits, probability), logits.max()))
+    return keep_from(logits, torch.minimum(_logit_threshold(logits, probability), logits.max()))
 
 
 @dataclass(frozen=True, repr=False)
@@ -60,7 +60,7 @@ def _radius(distances: torch.Tensor, weights: torch.Tensor, share: float) -> tor
     The plain way is to sort all tokens by distance and add up their weights. A histogram shows
     in which bin that sum would reach the share, so only the tokens of that bin need sorting.
     """
-    bins = (distances * _BINS_A_NAT).clamp(max=_LAST_BIN).long()
+    bins = (distances * _BINS_PER_NAT).clamp(max=_LAST_BIN).long()
     totals = bins.bincount(weights).cumsum(0)
     wanted = max(share, 1e-300) * totals[-1]  # above 0, or an empty bin would reach it
     last = int((totals < wanted).sum())
@@ -170,5 +170,5 @@ class XTC(Parameters):
     def __call__(self, logits: torch.Tensor, context: StageContext) -> torch.Tensor:
         if context.rng.random() >= self.probability:
             return logits
-        choices = logits[logits >= _reaching(logits, self.threshold)]
+        choices = logits[logits >= _logit_threshold(logits, self.threshold)]
         return logits.masked_fill(logits > choices.min(), -math.inf) if len(choices) else logits

@@ -15,9 +15,9 @@ from workbench.trace.run import Run
 from workbench.trace.summary import printable
 from workbench.widgets.formats import Json, shorten
 from workbench.widgets.inspector import Inspector
-from workbench.widgets.live import Pace
-from workbench.widgets.loom import Loom
-from workbench.widgets.questions import Answers
+from workbench.widgets.live import Throttle
+from workbench.widgets.queries import QueryHandler
+from workbench.widgets.run_tree import RunTree
 from workbench.widgets.watchdog import Watchdog
 
 Predicate = Callable[[TokenRecord], object]
@@ -76,7 +76,7 @@ class Debugger(Inspector):
 
     def resume(self) -> None:
         """Run in the background, to the breakpoint or the end."""
-        self._submit(self._run_on)
+        self._submit(self._run_to_breakpoint)
 
     def pause(self) -> None:
         """Hold the run once the round under way has ended."""
@@ -84,7 +84,7 @@ class Debugger(Inspector):
 
     def stop(self) -> None:
         """End the run with what it has. A round that takes over a second is interrupted."""
-        self._insist(self._stop)
+        self._submit_interrupting(self._stop)
         self.wait()
 
     def wait(self) -> Run:
@@ -99,7 +99,7 @@ class Debugger(Inspector):
 
     def close(self) -> None:
         if self._worker:
-            self._insist(lambda: self._watchdog.finish(self._stepper.close))
+            self._submit_interrupting(lambda: self._watchdog.finish(self._stepper.close))
         else:
             self._stepper.close()
         super().close()
@@ -108,7 +108,7 @@ class Debugger(Inspector):
         super()._collected()
         self._stepper.close()
 
-    def _insist(self, command: Callable[[], None]) -> None:
+    def _submit_interrupting(self, command: Callable[[], None]) -> None:
         """Submit a command, and interrupt whatever holds it up."""
         done = threading.Event()
 
@@ -171,24 +171,24 @@ class Debugger(Inspector):
         self._show(None)
         self._report("Stopped.")
 
-    def _run_on(self) -> None:
+    def _run_to_breakpoint(self) -> None:
         """Any further command pauses it."""
-        pace, written = Pace(), None
+        throttle, written = Throttle(), None
         self._report(running=True)
         while not self._stepper.ended and not self._commands:
             written = self._watchdog.call(self._stepper.step)
-            if hit := next(filter(self._breaks, written), None):
+            if hit := next(filter(self._hits_breakpoint, written), None):
                 self._show([hit])
                 self._report(f"At the breakpoint, on {hit.text!r}.")
                 return
-            if pace.due():
-                with pace.timing():
+            if throttle.due():
+                with throttle.timing():
                     self._show(written)
                     self._report(running=True)
         self._show(written)
         self._report()
 
-    def _breaks(self, record: TokenRecord) -> bool:
+    def _hits_breakpoint(self, record: TokenRecord) -> bool:
         if (predicate := self._predicate) is None or record.kind == TokenKind.PROMPT:
             return False
         try:
@@ -203,11 +203,11 @@ class Debugger(Inspector):
         run = self._stepper.snapshot()
         with self._lock:
             branch = record.branch if (record := self.record) else ()
-            if self._loom.continues(run):
-                self._loom.grow(run)
+            if self._run_tree.continues(run):
+                self._run_tree.grow(run)
             else:
-                self._loom = Loom(run)
-                self._answers = Answers(self._loom)
+                self._run_tree = RunTree(run)
+                self._queries = QueryHandler(self._run_tree)
             self._publish()
             newest = written or [r for r in run.records if r.step == run.records[-1].step]
             own = [r for r in newest if r.branch[: len(branch)] == branch] or newest
@@ -235,16 +235,16 @@ class Debugger(Inspector):
         self._do_and_wait(choose)
         return self.run
 
-    def _respond(self, question: Json) -> Json:
-        if question["kind"] == "breakpoint":
-            self.breakpoint = question["text"]
-        elif question["kind"] == "command" and question["name"] == "stop":
-            self._insist(self._stop)
-        elif question["kind"] == "command":
+    def _respond(self, query: Json) -> Json:
+        if query["kind"] == "breakpoint":
+            self.breakpoint = query["text"]
+        elif query["kind"] == "command" and query["name"] == "stop":
+            self._submit_interrupting(self._stop)
+        elif query["kind"] == "command":
             names = {"step": self._step, "back": self._back, "pause": self._pause}
-            self._submit({**names, "run": self._run_on}[question["name"]])
+            self._submit({**names, "run": self._run_to_breakpoint}[query["name"]])
         else:
-            return super()._respond(question)
+            return super()._respond(query)
         return {}
 
 

@@ -31,7 +31,7 @@ class Details:
     def __init__(self, run: Run, *, explained: bool = False) -> None:
         """If `explained`, each candidate comes with its verdict, for a page that cannot ask."""
         self.run = run
-        self._judge = Verdicts(run.records) if explained else None
+        self._verdicts = Verdicts(run.records) if explained else None
         self._printed = events_by_token(run.records, run.printed)
         self._actions = events_by_token(run.records, run.actions)
 
@@ -43,7 +43,7 @@ class Details:
             "drawn": record.draw is not None,
             "facts": _token_facts(record),
             "note": _note(record),
-            "candidates": candidate_rows(record, self._judge),
+            "candidates": candidate_rows(record, self._verdicts),
             "options": _options(record),
             "funnel": funnel_levels(record),
             "actions": [shorten(action, 300) for action in actions[:_ACTIONS_SHOWN]] + hidden,
@@ -129,7 +129,7 @@ def _options(record: TokenRecord) -> list[Json]:
     ]
 
 
-def candidate_rows(record: TokenRecord, judge: Verdicts | None = None) -> list[Json]:
+def candidate_rows(record: TokenRecord, verdicts: Verdicts | None = None) -> list[Json]:
     """The token and those that had a chance, the model's likeliest first.
 
     A forced token met no mask and no draw, so its candidates have the model's probability alone.
@@ -146,15 +146,15 @@ def candidate_rows(record: TokenRecord, judge: Verdicts | None = None) -> list[J
                 "label": printable(candidate.text),
                 "chosen": chosen,
                 "probabilities": [share(math.exp(logprob)) for logprob in logprobs],
-                "fate": _fate(candidate) if drawn else None,
+                "fate": _removal_reason(candidate) if drawn else None,
             }
-            if judge:
-                row["why"] = printable(judge.of(record, candidate).sentence)
+            if verdicts:
+                row["why"] = printable(verdicts.of(record, candidate).sentence)
             rows.append(row)
     return rows
 
 
-def _fate(candidate: Candidate) -> str | None:
+def _removal_reason(candidate: Candidate) -> str | None:
     if candidate.sampled_logprob > -math.inf:
         return None
     return "masked" if candidate.masked_logprob == -math.inf else "removed"

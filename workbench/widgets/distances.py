@@ -29,8 +29,8 @@ def distance_figure(distances: Distances) -> Figure:
     shown = shares.loc[shares.max(axis=1).nlargest(_TEXTS_SHOWN).index]
     rows = np.arange(len(shown))
     handles: list[Any] = [texts.barh(rows, shown["truth"], 0.8, color="#dddddd")]
-    looks = zip(names, itertools.cycle(_COLOURS), itertools.cycle(_MARKERS), strict=False)
-    for index, (name, colour, marker) in enumerate(looks):
+    styles = zip(names, itertools.cycle(_COLOURS), itertools.cycle(_MARKERS), strict=False)
+    for index, (name, colour, marker) in enumerate(styles):
         offset = 0.6 * ((index + 0.5) / len(names) - 0.5)
         handles += texts.plot(shown[name], rows + offset, marker, color=colour, ms=4, clip_on=False)
         row = distances.table.loc[name]

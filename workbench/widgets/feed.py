@@ -9,8 +9,8 @@ from workbench.trace.run import Run
 from workbench.trace.summary import branch_name, preview, printable
 from workbench.widgets import formats
 from workbench.widgets.formats import Json, number, shorten
-from workbench.widgets.loom import Loom
 from workbench.widgets.pieces import Piece, next_piece
+from workbench.widgets.run_tree import RunTree
 
 _VARIABLES_SHOWN = 50
 
@@ -34,34 +34,34 @@ _COLUMNS: dict[str, Callable[[TokenRecord], Any]] = {
 }
 
 
-class Feed:
+class DeltaFeed:
     """Remembers what one widget has been sent. A `brief` feed has the text alone."""
 
-    def __init__(self, loom: Loom, *, brief: bool = False) -> None:
-        self.loom, self._brief = loom, brief
+    def __init__(self, run_tree: RunTree, *, brief: bool = False) -> None:
+        self.run_tree, self._brief = run_tree, brief
         self._pieces: list[Piece] = []
         self._states: list[tuple[object, ...]] = []
         self._runs: dict[int, Run] = {}
 
     def delta(self) -> Json:
-        loom, reset = self.loom, not self._runs
-        for parent, _, record in loom.nodes[len(self._pieces) :]:
+        run_tree, reset = self.run_tree, not self._runs
+        for parent, _, record in run_tree.nodes[len(self._pieces) :]:
             self._pieces.append(
                 next_piece(None if parent is None else self._pieces[parent], record)
             )
-        states = [_changeable(node.record) for node in loom.nodes]
-        for node in loom.rescued:
+        states = [_mutable_fields(node.record) for node in run_tree.nodes]
+        for node in run_tree.kept_by_later_run:
             states[node] = (False, *states[node][1:])
         old, self._states = self._states, states
         changed = [node for node, state in enumerate(old) if state != states[node]]
         nodes = [*changed, *range(len(old), len(states))]
         runs = [
-            self._run(i, run) for i, run in enumerate(loom.runs) if self._runs.get(i) is not run
+            self._run(i, run) for i, run in enumerate(run_tree.runs) if self._runs.get(i) is not run
         ]
         return {"reset": reset, "nodes": nodes, "tokens": self._tokens(nodes), "runs": runs}
 
     def _tokens(self, ids: Sequence[int]) -> Json:
-        nodes = [self.loom.nodes[i] for i in ids]
+        nodes = [self.run_tree.nodes[i] for i in ids]
         columns = {
             "parent": [node.parent for node in nodes],
             "run": [node.run for node in nodes],
@@ -77,7 +77,7 @@ class Feed:
     def _run(self, index: int, run: Run) -> Json:
         # The last step that was sent is sent again, since the end of a run adds to it.
         first = max(0, len(self._runs[index].step_records) - 1) if index in self._runs else 0
-        self._runs[index], node_of = run, self.loom.node_of[index]
+        self._runs[index], node_of = run, self.run_tree.node_of[index]
         found = {
             "index": index,
             "model": printable(run.model),
@@ -108,7 +108,7 @@ class Feed:
         }
 
 
-def _changeable(record: TokenRecord) -> tuple[object, ...]:
+def _mutable_fields(record: TokenRecord) -> tuple[object, ...]:
     return record.backtracked, math.isnan(record.logprob), record.kind, record.annotations
 
 

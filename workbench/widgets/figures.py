@@ -71,11 +71,11 @@ def _mask(axes: Axes, run: Run, tokens: _Tokens) -> None:
     kept.set(ylim=(0, 1.05), ylabel="probability kept")
     kept.yaxis.set_major_formatter(PercentFormatter(1))
     kept.spines["top"].set_visible(False)
-    _name_costliest(kept, tokens)
+    _label_least_kept(kept, tokens)
     _legend(axes, kept)
 
 
-def _name_costliest(axes: Axes, tokens: _Tokens) -> None:
+def _label_least_kept(axes: Axes, tokens: _Tokens) -> None:
     """Label the token at which the mask kept the least probability, if it took any."""
     kept = tokens.column("mask_kept")
     if not (kept < _ALL_KEPT).any():
@@ -85,7 +85,7 @@ def _name_costliest(axes: Axes, tokens: _Tokens) -> None:
     leftwards, downwards = x > (tokens.steps - 1) / 2, y > 0.5
     font = FontProperties(family=["monospace"], size=8)
     axes.annotate(
-        _legible(shorten(repr(tokens.records[index].text), 24), font),
+        _escape_missing_glyphs(shorten(repr(tokens.records[index].text), 24), font),
         (x, y),
         (-14 if leftwards else 14, -16 if downwards else 16),
         textcoords="offset points",
@@ -98,7 +98,7 @@ def _name_costliest(axes: Axes, tokens: _Tokens) -> None:
     )
 
 
-def _legible(text: str, font: FontProperties) -> str:
+def _escape_missing_glyphs(text: str, font: FontProperties) -> str:
     """A character that the font lacks is spelled out, or it would be an empty box."""
     face = get_font(findfont(font))
     return "".join(c if face.get_char_index(ord(c)) else ascii(c)[1:-1] for c in text)

@@ -13,7 +13,7 @@ from workbench.trace.summary import printable
 
 Json = dict[str, Any]
 
-DEEPEST_LOGPROB = -8.0
+MIN_LOGPROB = -8.0
 """The end of the colour scale."""
 APPROXIMATE = "The prompt's KV was shifted, so its tokens alone would give other probabilities."
 
@@ -46,7 +46,7 @@ def logprob_colour(logprob: float) -> str | None:
     """One hue, stronger the less likely, which suits any colour vision and either theme."""
     if math.isnan(logprob):
         return None
-    strength = min(1.0, abs(logprob / DEEPEST_LOGPROB))
+    strength = min(1.0, abs(logprob / MIN_LOGPROB))
     return f"rgba(240,130,20,{0.7 * strength:.2f})"
 
 

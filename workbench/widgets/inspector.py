@@ -13,10 +13,10 @@ from workbench.files import FilePath, write_atomically
 from workbench.trace.records import TokenRecord
 from workbench.trace.run import Run
 from workbench.widgets.formats import Json
-from workbench.widgets.loom import Loom, first_selection
 from workbench.widgets.notebook import show_with_snapshot
-from workbench.widgets.page import loom_html
-from workbench.widgets.questions import Answers
+from workbench.widgets.page import run_tree_html
+from workbench.widgets.queries import QueryHandler
+from workbench.widgets.run_tree import RunTree, first_selection
 from workbench.widgets.run_widget import RunWidget
 
 DETAILS_SENT_AHEAD = 500
@@ -39,14 +39,14 @@ class Inspector(RunWidget):
     def __init__(self, run: Run, *, colour_by: str = "logprob") -> None:
         if not isinstance(run, Run):
             raise InputError(f"an Inspector shows a Run, not {run!r:.80}")
-        self._loom = Loom(run)
-        self._answers = Answers(self._loom)
-        self._shown = len(self._loom.runs) - 1
-        self._followers: list[RunWidget] = []
+        self._run_tree = RunTree(run)
+        self._queries = QueryHandler(self._run_tree)
+        self._shown = len(self._run_tree.runs) - 1
+        self._panels: list[RunWidget] = []
         self._lock = threading.RLock()
         self._check_colouring(colour_by)
-        details = self._answers.details(DETAILS_SENT_AHEAD)
-        super().__init__(self._loom, "all", details, self._respond, colour_by=colour_by)
+        details = self._queries.details(DETAILS_SENT_AHEAD)
+        super().__init__(self._run_tree, "all", details, self._respond, colour_by=colour_by)
         self._snapshot_class = f"wb-snapshot-{secrets.token_hex(8)}"
         self._go_to(self._shown, first_selection(run))
 
@@ -59,12 +59,12 @@ class Inspector(RunWidget):
     @property
     def run(self) -> Run:
         """The run that the selection is in."""
-        return self._loom.runs[self._shown]
+        return self._run_tree.runs[self._shown]
 
     @property
     def runs(self) -> list[Run]:
         """The runs in the tree, in the order in which they were made."""
-        return list(self._loom.runs)
+        return list(self._run_tree.runs)
 
     @property
     def record(self) -> TokenRecord | None:
@@ -81,44 +81,44 @@ class Inspector(RunWidget):
     def _branch(self, run: Run, record: TokenRecord, token: int | str) -> Run:
         branched = run.branch(record, token)
         with self._lock:
-            self._loom.add(branched)
+            self._run_tree.add(branched)
             self._publish()
-            self._go_to(len(self._loom.runs) - 1, first_selection(branched))
+            self._go_to(len(self._run_tree.runs) - 1, first_selection(branched))
         return branched
 
     def to_html(self, path: FilePath) -> None:
         """`Run.to_html`, with every run in the tree, and the selection and colours as they are."""
         with self._lock:
-            page = loom_html(self._loom, self._place, self.colour_by)
+            page = run_tree_html(self._run_tree, self._place, self.colour_by)
         write_atomically(path, page.encode())
 
     @cached_property
     def tree(self) -> RunWidget:
-        return self._follower("tree")
+        return self._make_panel("tree")
 
     @cached_property
     def text(self) -> RunWidget:
-        return self._follower("text")
+        return self._make_panel("text")
 
     @cached_property
     def step_panel(self) -> RunWidget:
-        return self._follower("step")
+        return self._make_panel("step")
 
     @cached_property
     def charts(self) -> RunWidget:
-        return self._follower("charts")
+        return self._make_panel("charts")
 
     @cached_property
     def kv(self) -> RunWidget:
-        return self._follower("kv")
+        return self._make_panel("kv")
 
-    def _follower(self, name: str) -> RunWidget:
+    def _make_panel(self, name: str) -> RunWidget:
         with self._lock:
-            details = self._answers.details(DETAILS_SENT_AHEAD if name == "step" else 0)
-            panel = RunWidget(self._loom, name, details, self._respond)
+            details = self._queries.details(DETAILS_SENT_AHEAD if name == "step" else 0)
+            panel = RunWidget(self._run_tree, name, details, self._respond)
             for trait in ("_place", "colour_by"):
                 traitlets.link((self, trait), (panel, trait))
-            self._followers.append(panel)
+            self._panels.append(panel)
         return panel
 
     def close(self) -> None:
@@ -127,26 +127,26 @@ class Inspector(RunWidget):
         super().close()
 
     def _publish(self) -> None:
-        for widget in (self, *self._followers):
-            widget._update(self._loom)
+        for widget in (self, *self._panels):
+            widget._update(self._run_tree)
 
-    def _respond(self, question: Json) -> Json:
+    def _respond(self, query: Json) -> Json:
         with self._lock:
-            answers, loom, kind = self._answers, self._loom, question["kind"]
+            queries, run_tree, kind = self._queries, self._run_tree, query["kind"]
             if kind == "detail":
-                return answers.detail(question["node"])
+                return queries.detail(query["node"])
             if kind == "kv":
-                return answers.kv(question["run"])
+                return queries.kv(query["run"])
             if kind == "why":
-                return answers.why(question["run"], question["node"], question["token"])
-            index, record = loom.locate(question["run"], question["node"])
-        option = question.get("option")
-        token = question["token"] if option is None else record.options[option][0]
-        self._branch(loom.runs[index], record, token)
+                return queries.why(query["run"], query["node"], query["token"])
+            index, record = run_tree.locate(query["run"], query["node"])
+        option = query.get("option")
+        token = query["token"] if option is None else record.options[option][0]
+        self._branch(run_tree.runs[index], record, token)
         return {}
 
     def _go_to(self, run: int, record: int | None) -> None:
-        node = None if record is None else self._loom.node_of[run][record]
+        node = None if record is None else self._run_tree.node_of[run][record]
         self._place = {"run": run, "node": node, "end": None}
         self._follow_place()
 
@@ -154,10 +154,10 @@ class Inspector(RunWidget):
     def _follow_place(self, _change: object = None) -> None:
         with self._lock:
             node = self._place["node"]
-            if node is None or node >= len(self._loom.nodes):  # or a click that came too late
+            if node is None or node >= len(self._run_tree.nodes):  # or a click that came too late
                 self.selected = None
                 return
-            self._shown, record = self._loom.locate(self._place["run"], node)
+            self._shown, record = self._run_tree.locate(self._place["run"], node)
             self.selected = record.id
 
     @traitlets.validate("selected")
@@ -170,7 +170,7 @@ class Inspector(RunWidget):
     @traitlets.observe("selected")
     def _move_place(self, change: Any) -> None:
         with self._lock:
-            node = None if change.new is None else self._loom.node_of[self._shown][change.new]
+            node = None if change.new is None else self._run_tree.node_of[self._shown][change.new]
             if node != self._place["node"]:
                 self._go_to(self._shown, change.new)
 
@@ -180,7 +180,7 @@ class Inspector(RunWidget):
 
     def _check_colouring(self, name: str) -> str:
         if name not in COLOURINGS:
-            annotated = (node.record.annotations or {} for node in self._loom.nodes)
+            annotated = (node.record.annotations or {} for node in self._run_tree.nodes)
             numbers = {k for found in annotated for k, v in found.items() if not isinstance(v, str)}
             check_choice("colour_by", name, [*COLOURINGS, *sorted(numbers)])
         return name

@@ -16,8 +16,8 @@ import anywidget
 import ipywidgets  # type: ignore[import-untyped]
 from ipywidgets.widgets.widget import _instances as registry  # type: ignore[import-untyped]
 
+from workbench.widgets.display_tracker import tracker
 from workbench.widgets.notebook import on_event
-from workbench.widgets.on_screen import screen
 
 _DO_NOT_DISTURB = {
     # ipywidgets and ipykernel loop over all widgets, or all comms.
@@ -60,12 +60,12 @@ class Collectable(ipywidgets.DOMWidget):  # type: ignore[misc]
         self.comm.on_msg(self._stand_in.receive)
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
-        screen.keep(self)
+        tracker.keep(self)
         return super()._repr_mimebundle_(**options)
 
     def close(self) -> None:
         if self.comm is not None:
-            screen.forget(self.model_id)
+            tracker.forget(self.model_id)
         self._disconnect()
 
     def _disconnect(self) -> None:

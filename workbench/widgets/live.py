@@ -16,21 +16,21 @@ from workbench.widgets.notebook import kernel_shell
 QUIET_SECONDS = 0.5
 """A run that ends sooner than this shows nothing."""
 SECONDS_BETWEEN_UPDATES = 0.1
-SECONDS_BETWEEN_CROWDED_UPDATES = 0.5
+SECONDS_BETWEEN_BUSY_UPDATES = 0.5
 """Where the model has every core, it waits for as long as the browser takes to draw."""
-SHARE_OF_TIME = 0.02
+MAX_SHARE_OF_TIME = 0.02
 """Updates of a large run take longer, so they are spaced further apart."""
 
 _in_use = threading.Lock()
 
 
-class Pace:
+class Throttle:
     """Says when the next update is due."""
 
     def __init__(self, quiet: float = 0.0) -> None:
         self._due = monotonic() + quiet
-        crowded = torch.get_num_threads() >= (os.cpu_count() or 1)
-        self._interval = SECONDS_BETWEEN_CROWDED_UPDATES if crowded else SECONDS_BETWEEN_UPDATES
+        all_cores_busy = torch.get_num_threads() >= (os.cpu_count() or 1)
+        self._interval = SECONDS_BETWEEN_BUSY_UPDATES if all_cores_busy else SECONDS_BETWEEN_UPDATES
 
     def due(self) -> bool:
         return monotonic() >= self._due
@@ -40,7 +40,7 @@ class Pace:
         started = monotonic()
         yield
         now = monotonic()
-        self._due = now + max(self._interval, (now - started) / SHARE_OF_TIME)
+        self._due = now + max(self._interval, (now - started) / MAX_SHARE_OF_TIME)
 
 
 class _CellOutput:
@@ -85,19 +85,19 @@ def progress(driver: Driver) -> Iterator[Callable[[], None]]:
     if cell is None or _in_use.locked():
         yield lambda: None
         return
-    pace = Pace(QUIET_SECONDS)
+    throttle = Throttle(QUIET_SECONDS)
     widget: Any = None
 
     def update() -> None:
         nonlocal widget
-        if not pace.due() or driver.run is not None:
+        if not throttle.due() or driver.run is not None:
             return
         if widget is None:
             from workbench.widgets.live_widget import Live
 
             widget = Live(driver)
             _output.show(cell, widget)
-        with pace.timing():
+        with throttle.timing():
             widget.update()
 
     with _in_use:

@@ -7,25 +7,29 @@ from string import Template
 
 from workbench.trace.run import Run
 from workbench.widgets import assets
-from workbench.widgets.feed import Feed
+from workbench.widgets.feed import DeltaFeed
 from workbench.widgets.formats import Json, shorten, to_json
-from workbench.widgets.loom import Loom, first_selection
-from workbench.widgets.questions import Answers
+from workbench.widgets.queries import QueryHandler
+from workbench.widgets.run_tree import RunTree, first_selection
 from workbench.widgets.snapshot import snapshot_html
 
 
 def page_html(run: Run) -> str:
-    loom, record = Loom(run), first_selection(run)
-    node = None if record is None else loom.node_of[-1][record]
-    return loom_html(loom, {"run": len(loom.runs) - 1, "node": node, "end": None}, "logprob")
+    run_tree, record = RunTree(run), first_selection(run)
+    node = None if record is None else run_tree.node_of[-1][record]
+    return run_tree_html(
+        run_tree, {"run": len(run_tree.runs) - 1, "node": node, "end": None}, "logprob"
+    )
 
 
-def loom_html(loom: Loom, place: Json, colour_by: str) -> str:
+def run_tree_html(run_tree: RunTree, place: Json, colour_by: str) -> str:
     """The data is compressed and in base64, so no text in it can end its element."""
-    first = Feed(loom).delta() | {"details": Answers(loom, explained=True).details()}
+    first = DeltaFeed(run_tree).delta() | {
+        "details": QueryHandler(run_tree, explained=True).details()
+    }
     state = {"_first": first, "_panel": "all", "_place": place, "colour_by": colour_by}
     data = gzip.compress(to_json(state).encode(), compresslevel=6, mtime=0)
-    run = loom.runs[place["run"]]
+    run = run_tree.runs[place["run"]]
     return Template(assets.read("page.html")).substitute(
         title=escape(shorten(run.model, 200)),
         styles=assets.inspector_styles(),

@@ -9,10 +9,10 @@ import traitlets
 from workbench.errors import problem_of
 from workbench.trace.summary import printable
 from workbench.widgets import assets
-from workbench.widgets.feed import Feed
+from workbench.widgets.feed import DeltaFeed
 from workbench.widgets.formats import Json, to_json
 from workbench.widgets.lifetime import Widget
-from workbench.widgets.loom import Loom
+from workbench.widgets.run_tree import RunTree
 
 
 class RunWidget(Widget):
@@ -30,23 +30,23 @@ class RunWidget(Widget):
 
     def __init__(
         self,
-        loom: Loom,
+        run_tree: RunTree,
         panel: str,
         details: Json,
-        answer: Callable[[Json], Json],
+        respond: Callable[[Json], Json],
         **traits: Any,
     ) -> None:
-        self._feed, self._version, self._answer = Feed(loom), 0, answer
+        self._feed, self._version, self._respond_to = DeltaFeed(run_tree), 0, respond
         self._sending = threading.Lock()
         first = self._feed.delta() | {"version": 0, "details": details}
         super().__init__(_panel=panel, _first=to_json(first), **traits)
         self.on_msg(self._on_message)
 
-    def _update(self, loom: Loom | None = None) -> None:
+    def _update(self, run_tree: RunTree | None = None) -> None:
         """Send what is new in the loom; or all of another; or with None, all of this one again."""
         with self._sending:
-            if loom is not self._feed.loom:
-                self._feed = Feed(loom or self._feed.loom)
+            if run_tree is not self._feed.run_tree:
+                self._feed = DeltaFeed(run_tree or self._feed.run_tree)
             self._version += 1
             self.send({"delta": self._feed.delta() | {"version": self._version}})
 
@@ -56,7 +56,7 @@ class RunWidget(Widget):
                 self._update()
             return
         try:
-            reply: Json = {"answer": self._answer(message)}
+            reply: Json = {"answer": self._respond_to(message)}
         except Exception as error:  # the kernel would log it where nobody looks
             reply = {"error": printable(problem_of(error))}
         self.send({"to": message["id"], **reply})

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from workbench.control.interrupting import interrupt
 
-PATIENCE_SECONDS = 1.0
+GRACE_SECONDS = 1.0
 _WATCH_SECONDS = 0.05
 
 T = TypeVar("T")
@@ -48,7 +48,7 @@ class Watchdog:
     def _watch(self, done: threading.Event) -> None:
         while not done.wait(_WATCH_SECONDS):
             with self._lock:
-                if (caller := self._caller) and monotonic() - self._since > PATIENCE_SECONDS:
+                if (caller := self._caller) and monotonic() - self._since > GRACE_SECONDS:
                     self._since = monotonic()  # its clean-up gets as long
                     self.has_interrupted = True
                     interrupt(caller)

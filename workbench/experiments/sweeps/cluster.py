@@ -16,14 +16,14 @@ from cachetools import LRUCache
 from workbench.errors import InputError, ModelError, WorkbenchError, describe
 from workbench.experiments.sweeps.measuring import Outcome, failure
 from workbench.experiments.sweeps.plan import PlannedCell
-from workbench.experiments.sweeps.running import Tick, run_cells
+from workbench.experiments.sweeps.running import StepReport, run_cells
 from workbench.fingerprint import fingerprint, is_users
 from workbench.lm import LM
 from workbench.text.vocabulary import Vocabulary
 from workbench.trace.run import Run
 from workbench.trace.storage import file
 
-_CHUNKS_A_WORKER = 4
+_CHUNKS_PER_WORKER = 4
 """More even out the load; fewer make larger batches."""
 
 _models: LRUCache[str, LM] = LRUCache(maxsize=4)
@@ -37,10 +37,10 @@ def check_client(client: object) -> None:
 
 def run_on_cluster(
     client: Any, lm: LM, planned: Iterable[PlannedCell], count: int, batch_size: int
-) -> Generator[Tick, None, None]:
+) -> Generator[StepReport, None, None]:
     """Neighbouring cells, of which there are about `count`, go to a worker together."""
     queue, digests = iter(planned), dict[LM, str]()
-    size = max(1, min(batch_size, -(-count // (_CHUNKS_A_WORKER * _workers(client)))))
+    size = max(1, min(batch_size, -(-count // (_CHUNKS_PER_WORKER * _workers(client)))))
     sent: dict[Any, list[PlannedCell]] = {}
     suspects: list[PlannedCell] = []
 
@@ -60,7 +60,7 @@ def run_on_cluster(
             if not sent:
                 return
             alone, ended = len(sent) == 1, []
-            for future in _some_done(list(sent)):
+            for future in _wait_for_any(list(sent)):
                 chunk = sent.pop(future)
                 try:
                     ended += future.result()
@@ -69,7 +69,7 @@ def run_on_cluster(
                         ended.append(failure(chunk[0].key, "every worker that ran this cell died"))
                     else:
                         suspects += chunk
-            yield Tick(ended, running=sum(map(len, sent.values())), under_way=0)
+            yield StepReport(ended, running=sum(map(len, sent.values())), partial_progress=0)
     finally:
         if sent and client.status == "running":
             client.cancel(list(sent))
@@ -79,7 +79,7 @@ def _workers(client: Any) -> int:
     return max(1, len(client.nthreads()))
 
 
-def _some_done(futures: list[Any]) -> list[Any]:
+def _wait_for_any(futures: list[Any]) -> list[Any]:
     """It gives up after a second, so that rows get written and new workers get work."""
     try:
         return list(distributed.wait(futures, timeout=1, return_when="FIRST_COMPLETED").done)
@@ -153,6 +153,6 @@ def _run_chunk(work: bytes, batch_size: int) -> list[Outcome]:
         outcome._replace(run=file.to_bytes(outcome.run))
         if isinstance(outcome.run, Run)
         else outcome
-        for tick in run_cells(lm, planned, batch_size)
-        for outcome in tick.ended
+        for report in run_cells(lm, planned, batch_size)
+        for outcome in report.ended
     ]

@@ -38,7 +38,7 @@ _SCHEMA = pa.schema(
     [*((name, pa.string()) for name in ("key", *TEXTS)), *((n, pa.float64()) for n in MEASURES)]
 )
 _CELL = "__cell__"
-_MIN_WAIT, _MAX_WAIT, _MAX_PENDING = 0.25, 30.0, 2000
+_MIN_FLUSH_SECONDS, _MAX_FLUSH_SECONDS, _MAX_PENDING = 0.25, 30.0, 2000
 
 
 class Folder(Store):
@@ -66,7 +66,7 @@ class Folder(Store):
             for draft in folder.path.glob("*/.*.part"):  # left by a kill
                 draft.unlink()
             folder._parts = max(map(_number, folder._numbered("cells", "parquet")), default=0)
-            folder._begin(outline)
+            folder._record_outline(outline)
             yield folder
         finally:
             lock.release()
@@ -91,10 +91,10 @@ class Folder(Store):
         found = (self.path / folder).glob(f"*.{suffix}")
         return sorted((path for path in found if path.stem.isdecimal()), key=_number)
 
-    def _begin(self, outline: Outline) -> None:
+    def _record_outline(self, outline: Outline) -> None:
         """Record the outline, unless it is the latest already."""
         encode = Encoder()
-        data = json.dumps(encode(_flatten(outline))).encode()
+        data = json.dumps(encode(_outline_to_data(outline))).encode()
         earlier = self._numbered("sweeps", "json")
         if earlier and earlier[-1].read_bytes() == data:
             self._revision = earlier[-1]
@@ -131,7 +131,7 @@ class Folder(Store):
             raise InputError(f"{self.path} holds {len(paths)} sweeps, so none is {revision!r}")
         self._revision = paths[revision]
         with _reading(self._revision) as data:
-            return _build(json.loads(data, object_hook=decode))
+            return _outline_from_data(json.loads(data, object_hook=decode))
 
     def add(self, outcomes: list[Outcome]) -> None:
         for key, values, run in outcomes:
@@ -142,7 +142,7 @@ class Folder(Store):
             self._pending.append({"key": key, **values})
         # A kill costs about a hundredth of the time so far, and a long sweep leaves few files.
         now = time.monotonic()
-        wait = min(max(_MIN_WAIT, (now - self._opened) / 100), _MAX_WAIT)
+        wait = min(max(_MIN_FLUSH_SECONDS, (now - self._opened) / 100), _MAX_FLUSH_SECONDS)
         if now - self._flushed > wait or len(self._pending) >= _MAX_PENDING:
             self.flush()
 
@@ -224,7 +224,7 @@ def _reading(path: Path, advice: str = "") -> Iterator[bytes]:
         ) from error
 
 
-def _flatten(outline: Outline) -> dict[str, Any]:
+def _outline_to_data(outline: Outline) -> dict[str, Any]:
     return {
         "models": [model._asdict() for model in outline.models],
         "strategies": [strategy._asdict() for strategy in outline.strategies],
@@ -237,7 +237,7 @@ def _flatten(outline: Outline) -> dict[str, Any]:
     }
 
 
-def _build(plain: dict[str, Any]) -> Outline:
+def _outline_from_data(plain: dict[str, Any]) -> Outline:
     models = [ModelEntry(**model) for model in plain["models"]]
     strategies = [StrategyEntry(**strategy) for strategy in plain["strategies"]]
     items, seeds, keys = [Item(**item) for item in plain["prompts"]], plain["seeds"], plain["keys"]

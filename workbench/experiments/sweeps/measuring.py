@@ -35,19 +35,19 @@ def failure(key: str, error: BaseException | str, run: Run | None = None) -> Out
 
 def outcomes(ended: Sequence[tuple[str, Driver]]) -> list[Outcome]:
     """Forced tokens that end a text have had no pass yet. All of those are scored in one."""
-    owed = [_unscored(driver) for _, driver in ended]
-    for engine, request in filter(None, owed):
+    pending = [_scoring_request(driver) for _, driver in ended]
+    for engine, request in filter(None, pending):
         engine.submit(request)
-    for engine, request in filter(None, owed):
+    for engine, request in filter(None, pending):
         with contextlib.suppress(ModelError):  # its own cell reports it
             engine.wait_for([request])
     return [
-        _outcome(key, driver, debt[1] if debt else None)
-        for (key, driver), debt in zip(ended, owed, strict=True)
+        _outcome(key, driver, scoring[1] if scoring else None)
+        for (key, driver), scoring in zip(ended, pending, strict=True)
     ]
 
 
-def _unscored(driver: Driver) -> tuple[Engine, Request] | None:
+def _scoring_request(driver: Driver) -> tuple[Engine, Request] | None:
     if driver.run is None or driver.run.error or not driver.run.outputs:
         return None
     path = driver.run.outputs[0].branch
@@ -57,7 +57,7 @@ def _unscored(driver: Driver) -> tuple[Engine, Request] | None:
     return (branch.engine, Request(score=nodes)) if nodes else None
 
 
-def _outcome(key: str, driver: Driver, late: Request | None) -> Outcome:
+def _outcome(key: str, driver: Driver, scoring: Request | None) -> Outcome:
     run = driver.run
     assert run is not None
     if run.error is not None:
@@ -74,12 +74,12 @@ def _outcome(key: str, driver: Driver, late: Request | None) -> Outcome:
         "seconds": run.usage.seconds,
     }
     try:
-        return Outcome(key, values | _of_answer(run, late) if run.outputs else values, run)
+        return Outcome(key, values | _output_measures(run, scoring) if run.outputs else values, run)
     except Exception as error:  # the model, or a recognizer of the user's
         return failure(key, error, run)
 
 
-def _of_answer(run: Run, late: Request | None) -> dict[str, Any]:
+def _output_measures(run: Run, scoring: Request | None) -> dict[str, Any]:
     output = run.outputs[0]
     if output.finish_reason == FinishReason.DEAD_END:  # giving up early must not score well
         return {
@@ -89,7 +89,7 @@ def _of_answer(run: Run, late: Request | None) -> dict[str, Any]:
             "valid": 0.0,
         }
     logprobs = [logprob for logprob in output.logprobs if not math.isnan(logprob)]
-    logprobs += [score.logprob for score in late.scores()] if late else []
+    logprobs += [score.logprob for score in scoring.scores()] if scoring else []
     logprob, complete = math.fsum(logprobs), output.complete
     if complete is None and (constraint := run.settings["constraint"]) is not None:
         complete = constraint.matches(output.data)

@@ -20,7 +20,7 @@ class StrategyEntry(NamedTuple):
     fingerprint: str
 
 
-class Place(NamedTuple):
+class CellIndex(NamedTuple):
     """A cell's index along each axis."""
 
     model: int
@@ -45,10 +45,10 @@ class Outline:
         """Of all the grids, in the order in which they first come."""
         return list(dict.fromkeys(name for one in self.strategies for name in one.parameters))
 
-    def place(self, cell: int) -> Place:
+    def place(self, cell: int) -> CellIndex:
         rest, seed = divmod(cell, len(self.seeds))
         rest, prompt = divmod(rest, len(self.items))
-        return Place(*divmod(rest, len(self.strategies)), prompt, seed)
+        return CellIndex(*divmod(rest, len(self.strategies)), prompt, seed)
 
     def cell(self, model: str, strategy: str, prompt: int, seed: int) -> int:
         models, strategies, seeds = self._indices

@@ -22,15 +22,15 @@ from workbench.lm import LM
 from workbench.text.prompt import EncodedPrompt
 from workbench.trace.storage.values import describe_value
 
-_SET_BY_THE_SWEEP = {"n": "for more samples, give more seeds", "seed": "pass seeds=[...]"}
+_RESERVED_OPTIONS = {"n": "for more samples, give more seeds", "seed": "pass seeds=[...]"}
 
-_drifted: LRUCache[str, str] = LRUCache(maxsize=100_000)
+_fingerprint_before_run: LRUCache[str, str] = LRUCache(maxsize=100_000)
 """Code that keeps a count or a cache has another fingerprint once it has run. This has the old."""
 
 
-def _steady(value: object) -> str:
+def _stable_fingerprint(value: object) -> str:
     digest = fingerprint(value)
-    return _drifted.get(digest, digest)
+    return _fingerprint_before_run.get(digest, digest)
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,8 @@ class Variant:
         own = self.strategy
         strategy = own.make(dict(row)) if isinstance(own, PerPrompt) else own
         options = {**self.defaults, **options_of(strategy)}
-        for name in options.keys() & _SET_BY_THE_SWEEP.keys():
-            raise InputError(f"a sweep has no option {name}: {_SET_BY_THE_SWEEP[name]}")
+        for name in options.keys() & _RESERVED_OPTIONS.keys():
+            raise InputError(f"a sweep has no option {name}: {_RESERVED_OPTIONS[name]}")
         if (program := options.pop("program", None)) is not None:
             check_program(program)
         return Job.of(prompt, program, options | {"seed": seed})
@@ -59,7 +59,9 @@ class Variant:
             job = self.job(EncodedPrompt([]), row, 0)
         except Exception as error:  # its cells will fail in the same way
             return fingerprint(describe(error))
-        return _steady((job.program, job.settings, job.trace, job.limits, self.parameters))
+        return _stable_fingerprint(
+            (job.program, job.settings, job.trace, job.limits, self.parameters)
+        )
 
 
 class PlannedCell(NamedTuple):
@@ -93,10 +95,15 @@ class Plan:
             for other in self.models[1:]:
                 self.models[0].vocab.check_same(other.vocab)
         self._prompts = [_encode_all(items, lm) for lm in self.models]
-        entries = [ModelEntry(name, _steady(lm) if keyed else "") for name, lm in models.items()]
+        entries = [
+            ModelEntry(name, _stable_fingerprint(lm) if keyed else "")
+            for name, lm in models.items()
+        ]
         by_row = [_digests(variant, items) if keyed else [] for variant in variants]
         strategies = [
-            StrategyEntry(v.name, v.family, v.parameters, _overall(v, digests) if keyed else "")
+            StrategyEntry(
+                v.name, v.family, v.parameters, _strategy_digest(v, digests) if keyed else ""
+            )
             for v, digests in zip(variants, by_row, strict=True)
         ]
         count = len(entries) * len(variants) * len(items) * len(seeds)
@@ -105,20 +112,20 @@ class Plan:
         self._digests = self._all_digests() if keyed else []
 
     def _all_digests(self) -> list[str]:
-        digests = [_steady(lm) for lm in self.models]
+        digests = [_stable_fingerprint(lm) for lm in self.models]
         for variant in self.variants:
             by_row = _digests(variant, self.outline.items)
-            digests += [_overall(variant, by_row), *by_row]
+            digests += [_strategy_digest(variant, by_row), *by_row]
         return digests
 
-    def excuse_drift(self) -> None:
+    def alias_changed_fingerprints(self) -> None:
         """What has changed by being run is to count as it did before."""
         with contextlib.suppress(WorkbenchError):  # then the next sweep says what is wrong
             for before, now in zip(
                 self._digests, self._digests and self._all_digests(), strict=True
             ):
                 if now != before:
-                    _drifted[now] = before
+                    _fingerprint_before_run[now] = before
 
     def _keys(
         self, models: list[ModelEntry], by_row: list[list[str]], seeds: list[int]
@@ -172,9 +179,9 @@ def _digests(variant: Variant, items: Sequence[Item]) -> list[str]:
     return [variant.digest({})] * len(items)
 
 
-def _overall(variant: Variant, digests: list[str]) -> str:
+def _strategy_digest(variant: Variant, digests: list[str]) -> str:
     if isinstance(variant.strategy, PerPrompt):
-        return _steady((variant.strategy, sorted(variant.defaults.items())))
+        return _stable_fingerprint((variant.strategy, sorted(variant.defaults.items())))
     return digests[0]
 
 

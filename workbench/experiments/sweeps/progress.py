@@ -7,10 +7,10 @@ from time import monotonic
 
 from tqdm import tqdm
 
-from workbench.experiments.sweeps.running import Tick
+from workbench.experiments.sweeps.running import StepReport
 from workbench.trace import display
 
-_SECONDS_BETWEEN_DRAWINGS = 0.5
+_SECONDS_BETWEEN_UPDATES = 0.5
 _TIMES = "{percentage:3.0f}%, {elapsed} gone, {remaining} left"
 
 Draw = Callable[[float, str], None]
@@ -18,7 +18,7 @@ Draw = Callable[[float, str], None]
 
 
 @contextmanager
-def progress_bar(to_run: int, kept: int, *, shown: bool) -> Iterator[Callable[[Tick], None]]:
+def progress_bar(to_run: int, kept: int, *, shown: bool) -> Iterator[Callable[[StepReport], None]]:
     """Running cells count in part, since a batch of them ends all at once."""
     if not shown or not to_run:
         yield lambda _: None
@@ -26,15 +26,15 @@ def progress_bar(to_run: int, kept: int, *, shown: bool) -> Iterator[Callable[[T
     ended = failed = 0
     started = drawn = monotonic()
 
-    def update(tick: Tick) -> None:
+    def update(report: StepReport) -> None:
         nonlocal ended, failed, drawn
-        ended += len(tick.ended)
-        failed += sum(outcome.values["error"] is not None for outcome in tick.ended)
-        if monotonic() - drawn >= _SECONDS_BETWEEN_DRAWINGS:
-            drawn, done = monotonic(), ended + tick.under_way
+        ended += len(report.ended)
+        failed += sum(outcome.values["error"] is not None for outcome in report.ended)
+        if monotonic() - drawn >= _SECONDS_BETWEEN_UPDATES:
+            drawn, done = monotonic(), ended + report.partial_progress
             times = tqdm.format_meter(done, to_run, drawn - started, bar_format=_TIMES)
             count = f"{kept + ended:,} of {kept + to_run:,} cells"
-            count += f", {tick.running:,} running" if tick.running else ""
+            count += f", {report.running:,} running" if report.running else ""
             count += f", {failed:,} failed" if failed else ""
             draw(done / to_run, f"{count}; {times}")
 

@@ -88,24 +88,24 @@ def _is_messages(value: object) -> bool:
     return isinstance(value, list | tuple) and bool(value) and isinstance(value[0], Mapping)
 
 
-def _listed(value: Any) -> Any:
+def _storable(value: Any) -> Any:
     """A folder can store neither a Path nor the array of objects that pandas makes of a list."""
     if isinstance(value, Mapping):
-        return {name: _listed(part) for name, part in value.items()}
+        return {name: _storable(part) for name, part in value.items()}
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, list):
-        return [_listed(part) for part in value]
+        return [_storable(part) for part in value]
     if isinstance(value, np.ndarray) and value.ndim:
-        return [_listed(part) for part in value.tolist()]
+        return [_storable(part) for part in value.tolist()]
     return None if value is pd.NA or value is pd.NaT else value
 
 
 def _fill(entry: Any, template: Template | None) -> tuple[Any, Row, Spans]:
     if isinstance(entry, pd.DataFrame):
         raise InputError("it is a table; a Hugging Face dataset needs .with_format(None)")
-    entry = _listed(entry) if _is_messages(entry) else entry
-    row: Row = _listed(entry) if isinstance(entry, Mapping) else {"prompt": entry}
+    entry = _storable(entry) if _is_messages(entry) else entry
+    row: Row = _storable(entry) if isinstance(entry, Mapping) else {"prompt": entry}
     if template is None and not isinstance(entry, Mapping):
         return entry, row, ()
     if template is None:

@@ -12,63 +12,63 @@ from workbench.experiments.sweeps.measuring import Outcome, failure, outcomes
 from workbench.experiments.sweeps.plan import PlannedCell
 from workbench.lm import LM
 
-_SPENT_TOKENS = 1024
+_MAX_FINISHED_TOKENS = 1024
 """How much KV of ended cells is let lie. Until then, a cell that writes the same text finds it."""
 
 
-class Tick(NamedTuple):
+class StepReport(NamedTuple):
     ended: list[Outcome]
     running: int
-    under_way: float
+    partial_progress: float
     """The cells that are running, each counted by how far it has come."""
 
 
 def run_cells(
     lm: LM, planned: Iterable[PlannedCell], batch_size: int
-) -> Generator[Tick, None, None]:
+) -> Generator[StepReport, None, None]:
     """A tick for every step. Closing the generator cancels the cells that are running."""
     cohort, queue = Cohort(), iter(planned)
     running: dict[Driver, str] = {}
-    spent: dict[Engine, set[Node]] = {}
+    finished_nodes: dict[Engine, set[Node]] = {}
     upcoming = next(queue, None)
     try:
         while upcoming or running:
             ended: list[Outcome] = []
-            room = _Room(lm, cohort, batch_size)
-            while upcoming and room.admits(upcoming) and len(ended) < batch_size:
+            budget = _SchedulingBudget(lm, cohort, batch_size)
+            while upcoming and budget.can_schedule(upcoming) and len(ended) < batch_size:
                 try:
                     driver = Replays(lm, upcoming.job()).driver()
                 except Exception as error:
                     ended.append(failure(upcoming.key, error))
                 else:
-                    room.take(driver)
+                    budget.add(driver)
                     running[driver] = upcoming.key
                     cohort.drivers.append(driver)
                 upcoming = next(queue, None)
-            _release(spent, cohort)
+            _release(finished_nodes, cohort)
             done = [(running.pop(driver), driver) for driver in cohort.step()]
             ended += outcomes(done)
             for _, driver in done:
                 for engine, nodes in driver.accounts.met.items():
-                    spent.setdefault(engine, set()).update(nodes)
+                    finished_nodes.setdefault(engine, set()).update(nodes)
                 driver.let_go()
-            yield Tick(
+            yield StepReport(
                 ended, len(running), sum(min(0.99, driver.progress or 0.0) for driver in running)
             )
     finally:
         cohort.cancel()
 
 
-class _Room:
+class _SchedulingBudget:
     """Keeps the running cells within the batch size, and within what the KV pool can hold."""
 
     def __init__(self, lm: LM, cohort: Cohort, batch_size: int) -> None:
         self._requests, self._tokens = batch_size, lm.engine.tree.capacity
         self._prompts: set[int] = set()
         for driver in cohort.drivers:
-            self.take(driver)
+            self.add(driver)
 
-    def take(self, driver: Driver) -> None:
+    def add(self, driver: Driver) -> None:
         width, job = max(1, driver.width), driver.job
         self._requests -= width
         self._tokens -= width * job.settings.max_tokens + self._cost(job.prompt.tokens)
@@ -77,15 +77,15 @@ class _Room:
     def _cost(self, prompt: list[int]) -> int:
         return 0 if id(prompt) in self._prompts else len(prompt)
 
-    def admits(self, cell: PlannedCell) -> bool:
+    def can_schedule(self, cell: PlannedCell) -> bool:
         fits = self._requests > 0 and self._tokens > self._cost(cell.prompt.tokens)
         return fits or not self._prompts
 
 
-def _release(spent: dict[Engine, set[Node]], cohort: Cohort) -> None:
+def _release(finished_nodes: dict[Engine, set[Node]], cohort: Cohort) -> None:
     """Free what ended cells alone have used, or the pool would grow to its full size."""
-    for engine, nodes in spent.items():
-        if len(nodes) > _SPENT_TOKENS:
+    for engine, nodes in finished_nodes.items():
+        if len(nodes) > _MAX_FINISHED_TOKENS:
             branches = (b for driver in cohort.drivers for b in driver.shared.branches)
             engine.release(nodes, keep=[b.tip for b in branches if b.engine is engine])
-            spent[engine] = {node for node in nodes if node.slot is not None}
+            finished_nodes[engine] = {node for node in nodes if node.slot is not None}

@@ -26,19 +26,19 @@ def probabilities(prediction: Prediction) -> NDArray[np.float64]:
     return np.exp(prediction.logprobs_of(slice(None)), dtype=np.float64)
 
 
-class Chart:
+class SamplerChart:
     """Level 0 is the model, level 1 the mask, and each stage is one more."""
 
-    def __init__(self, draw: Draw, funnel: SamplerChain) -> None:
+    def __init__(self, draw: Draw, chain: SamplerChain) -> None:
         self._vocab = draw.vocab
-        self._levels = [funnel.model, funnel.masked, *(shaped for _, shaped in funnel.stages)]
-        self._model, self._drawn = probabilities(funnel.model), probabilities(funnel.final)
+        self._levels = [chain.model, chain.masked, *(shaped for _, shaped in chain.stages)]
+        self._model, self._drawn = probabilities(chain.model), probabilities(chain.final)
         self._alive = np.stack([level.logits > -np.inf for level in self._levels])
         # A stage may bring back what an earlier one removed, so the last removal is what counts.
-        self._lasted = len(self._levels) - self._alive[::-1].argmax(axis=0)
-        self._lasted[~self._alive.any(axis=0)] = 0
-        self._order = np.argsort(-funnel.model.logits, kind="stable")
-        self.winner = None if funnel.is_empty else noise.draw(funnel.final.logits, draw.key)
+        self._levels_survived = len(self._levels) - self._alive[::-1].argmax(axis=0)
+        self._levels_survived[~self._alive.any(axis=0)] = 0
+        self._order = np.argsort(-chain.model.logits, kind="stable")
+        self.winner = None if chain.is_empty else noise.draw(chain.final.logits, draw.key)
 
     def levels(self) -> list[Json]:
         """The tokens that each left, their share of the probability before it, and the entropy."""
@@ -80,23 +80,27 @@ class Chart:
             **token_json(self._vocab, token),
             "model": share(self._model[token]),
             "drawn": share(self._drawn[token]),
-            "removed_at": self._removal(self._lasted[token]),
+            "removed_at": self._removal(self._levels_survived[token]),
         }
 
     def curve(self) -> list[Json]:
         """All that the mask allows, by rank, in ever wider bins. Each shows its best token."""
         order = self._order[self._alive[1][self._order]]
         edges = np.unique(np.geomspace(1, len(order) + 1, _BINS).round().astype(np.intp))
-        model, drawn, lasted = self._model[order], self._drawn[order], self._lasted[order]
+        model, drawn, survived = (
+            self._model[order],
+            self._drawn[order],
+            self._levels_survived[order],
+        )
         return [
             {
                 "ranks": [first, end],
                 "model": number(model[first - 1 : end - 1].max()),
                 "drawn": number(drawn[first - 1 : end - 1].max()),
-                "removed_at": self._removal(lasted[first - 1 : end - 1].max()),
+                "removed_at": self._removal(survived[first - 1 : end - 1].max()),
             }
             for first, end in itertools.pairwise(edges.tolist())
         ]
 
-    def _removal(self, lasted: int) -> int | None:
-        return None if lasted == len(self._levels) else int(lasted)
+    def _removal(self, survived: int) -> int | None:
+        return None if survived == len(self._levels) else int(survived)

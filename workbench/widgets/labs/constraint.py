@@ -10,7 +10,7 @@ from workbench.errors import WorkbenchError
 from workbench.trace.summary import printable
 from workbench.widgets import assets
 from workbench.widgets.formats import Json
-from workbench.widgets.labs import reading, sheets
+from workbench.widgets.labs import prefix_match, tabs
 from workbench.widgets.labs.lab import (
     DEFAULT_MODEL,
     Lab,
@@ -41,10 +41,10 @@ class ConstraintLab(Lab):
         constraint: Constraint | None = None,
         text: str = "",
     ) -> None:
-        self._sheets, self._kind, self._query = sheets.example_sheets(), "regex", ""
+        self._tabs, self._kind, self._query = tabs.example_tabs(), "regex", ""
         if constraint is not None:
             self._open(constraint)
-        self._sheet.text = check_text(text)
+        self._tab.text = check_text(text)
         self.vocab, self._name = vocabulary_of(vocab)
         super().__init__()
 
@@ -61,7 +61,7 @@ class ConstraintLab(Lab):
 
     @property
     def text(self) -> str:
-        return self._sheet.text
+        return self._tab.text
 
     @text.setter
     def text(self, text: str) -> None:
@@ -71,26 +71,26 @@ class ConstraintLab(Lab):
     @property
     def state(self) -> ConstraintState | None:
         """The state after the text; None if the text is refused, or the source has an error."""
-        return self._reading.state if self._reading and not self._reading.refusal else None
+        return self._match.state if self._match and not self._match.refusal else None
 
     def __repr__(self) -> str:
         return f"<ConstraintLab of {self._constraint!r:.80}>"
 
     @property
-    def _sheet(self) -> sheets.Sheet:
-        return self._sheets[self._kind]
+    def _tab(self) -> tabs.Tab:
+        return self._tabs[self._kind]
 
     def _open(self, constraint: Constraint) -> None:
-        self._kind, sheet = sheets.sheet_for(check_constraint(constraint))
-        self._sheets[self._kind] = sheet
+        self._kind, tab = tabs.tab_for(check_constraint(constraint))
+        self._tabs[self._kind] = tab
 
     # An edit names its tab, since the browser may have been showing another than the kernel's.
 
     def _do_source(self, kind: str, source: str) -> None:
-        self._sheets[kind].source = source
+        self._tabs[kind].source = source
 
     def _do_text(self, kind: str, text: str) -> None:
-        self._sheets[kind].text, self._sheets[kind].partial = text, b""
+        self._tabs[kind].text, self._tabs[kind].partial = text, b""
 
     def _do_kind(self, kind: str) -> None:
         self._kind = kind
@@ -102,51 +102,51 @@ class ConstraintLab(Lab):
 
     def _do_append(self, token: int) -> None:
         with suppress(WorkbenchError):
-            here = self._read()
-            here.state.advance(token)
-            self._write(here.accepted + self.vocab.text_bytes[token])
+            match = self._match_text()
+            match.state.advance(token)
+            self._write(match.accepted + self.vocab.text_bytes[token])
             self._query = ""
 
     def _do_force(self) -> None:
         with suppress(WorkbenchError):
-            here = self._read()
-            self._write(here.accepted + here.state.forced())
+            match = self._match_text()
+            self._write(match.accepted + match.state.forced())
 
     def _write(self, data: bytes) -> None:
-        self._sheet.text, used = codecs.utf_8_decode(data, "replace", False)
-        self._sheet.partial = data[used:]
+        self._tab.text, used = codecs.utf_8_decode(data, "replace", False)
+        self._tab.partial = data[used:]
 
-    def _read(self) -> reading.Reading:
-        sheet = self._sheet
-        start = sheet.build(sheet.source).start(self.vocab)
-        return reading.read(start, sheet.text.encode() + sheet.partial)
+    def _match_text(self) -> prefix_match.PrefixMatch:
+        tab = self._tab
+        start = tab.build(tab.source).start(self.vocab)
+        return prefix_match.match_prefix(start, tab.text.encode() + tab.partial)
 
     def _describe(self) -> Json:
-        sheet = self._sheet
+        tab = self._tab
         scene: Json = {
             "facts": [printable(self._name), f"{len(self.vocab):,} tokens"],
-            "kinds": [[kind, sheets.TITLES[kind]] for kind in self._sheets],
+            "kinds": [[kind, tabs.TITLES[kind]] for kind in self._tabs],
             "kind": self._kind,
-            "source": sheet.source,
-            "text": sheet.text,
-            "partial": label(sheet.partial),
+            "source": tab.source,
+            "text": tab.text,
+            "partial": label(tab.partial),
             "query": self._query,
         }
         self._constraint: Constraint | None = None
-        self._reading: reading.Reading | None = None
+        self._match: prefix_match.PrefixMatch | None = None
         try:  # automata are built as they are used, so any of these steps can find a fault
-            constraint, here = sheet.build(sheet.source), self._read()
+            constraint, match = tab.build(tab.source), self._match_text()
             found = {
-                "verdict": reading.describe_text(here, sheet.text),
-                "next": reading.describe_next(here.state),
-                "tokens": reading.describe_tokens(here.state, self._query),
-                "automaton": _automaton(here.state),
+                "verdict": prefix_match.describe_text(match, tab.text),
+                "next": prefix_match.describe_next(match.state),
+                "tokens": prefix_match.describe_tokens(match.state, self._query),
+                "automaton": _automaton(match.state),
             }
         except WorkbenchError as error:
-            problem = printable(sheets.without_pointer(str(error)))
-            span = None if self._kind == "given" else sheets.error_span(sheet.source, str(error))
+            problem = printable(tabs.without_pointer(str(error)))
+            span = None if self._kind == "given" else tabs.error_span(tab.source, str(error))
             return {**scene, "error": {"problem": problem, "span": span}}
-        self._constraint, self._reading = constraint, here
+        self._constraint, self._match = constraint, match
         return {**scene, **found}
 
 
@@ -154,7 +154,7 @@ def _automaton(state: ConstraintState) -> Json | None:
     """As much of a regex's automaton as can still be read."""
     if not isinstance(state, RegexState):
         return None
-    most = _MAX_STATES
-    while len((automaton := state.automaton(most)).edges) > _MAX_EDGES and most > 1:
-        most //= 2
+    max_states = _MAX_STATES
+    while len((automaton := state.automaton(max_states)).edges) > _MAX_EDGES and max_states > 1:
+        max_states //= 2
     return lay_out(automaton)

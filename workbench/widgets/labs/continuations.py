@@ -11,7 +11,7 @@ from workbench.text import healing
 from workbench.text.token_set import TokenSet
 
 
-class Way(NamedTuple):
+class HealingPath(NamedTuple):
     """One way for a passage to begin: some of the tail is written again, and then a new token."""
 
     repeated: int
@@ -29,16 +29,19 @@ def next_token(lm: LM, tokens: Sequence[int], allowed: TokenSet | None) -> NDArr
     return probabilities
 
 
-def healed(lm: LM, tokens: Sequence[int], tail: Sequence[int]) -> list[Way]:
+def healed(lm: LM, tokens: Sequence[int], tail: Sequence[int]) -> list[HealingPath]:
     """The exact outcome of `generate(heal=True)`, up to the first token that is not the tail's.
 
     Healing draws where the tail began. If it draws the tail's own token, it does the same with the
     rest, and after the whole tail it draws freely. So the last way is the one that changes nothing.
     """
-    ways, reached, start = [], 1.0, len(tokens) - len(tail)
+    paths, reached, start = [], 1.0, len(tokens) - len(tail)
     for count, own in enumerate(tail):
         allowed = healing.rewrites(lm.vocab, tail[count:])
         probabilities = reached * next_token(lm, tokens[: start + count], allowed)
         reached, probabilities[own] = probabilities[own], 0
-        ways.append(Way(count, probabilities))
-    return [*ways, Way(len(tail), reached * next_token(lm, tokens, lm.vocab.table.drawable))]
+        paths.append(HealingPath(count, probabilities))
+    return [
+        *paths,
+        HealingPath(len(tail), reached * next_token(lm, tokens, lm.vocab.table.drawable)),
+    ]

@@ -18,10 +18,10 @@ from workbench.trace.run import Run
 from workbench.trace.summary import printable
 from workbench.widgets import assets
 from workbench.widgets.formats import Json, shorten
-from workbench.widgets.labs.chart import Chart, probabilities
+from workbench.widgets.labs.chart import SamplerChart, probabilities
 from workbench.widgets.labs.lab import Lab
 from workbench.widgets.labs.lookup import named_tokens
-from workbench.widgets.labs.rack import Rack
+from workbench.widgets.labs.stage_list import StageList
 
 _STARTING_STAGES = (Temperature(0.8), TopK(40), TopP(0.9))
 _CONTEXT_CHARACTERS = 160
@@ -51,15 +51,15 @@ class SamplerLab(Lab):
             self._facts = [source.model, f"record {record}", f"seed {source.seed}"]
         else:
             raise InputError(f"a SamplerLab takes an LM or a Run, not {source!r:.80}")
-        self._rack, self._query = Rack(), ""
+        self._stages, self._query = StageList(), ""
         self._starting = self._draw.stages if sampler is None else as_stages(sampler)
-        self._rack.fill(self._starting)
+        self._stages.fill(self._starting)
         super().__init__()
 
     @property
     def sampler(self) -> list[Stage]:
         """The stages that are switched on, in order, ready for `generate`. It can be set."""
-        return [slot.stage for slot in self._rack.active]
+        return [slot.stage for slot in self._stages.active]
 
     @sampler.setter
     def sampler(self, sampler: Sampler | None) -> None:
@@ -70,45 +70,47 @@ class SamplerLab(Lab):
     @property
     def probabilities(self) -> torch.Tensor:
         """What the draw would use: float32, [vocabulary]; all zero if no token is left."""
-        return torch.from_numpy(probabilities(self._funnel(self.sampler).final)).float()
+        return torch.from_numpy(probabilities(self._chain(self.sampler).final)).float()
 
     def __repr__(self) -> str:
         return f"<SamplerLab of {self.sampler!r:.200}>"
 
     def _do_turn(self, slot: int, field: str, value: float) -> None:
-        if found := self._rack.find(slot):
-            found.turn(field, value)
+        if found := self._stages.find(slot):
+            found.set_parameter(field, value)
 
     def _do_switch(self, slot: int, on: bool) -> None:
-        if found := self._rack.find(slot):
+        if found := self._stages.find(slot):
             found.on = on
 
     def _do_move(self, slot: int, by: int) -> None:
-        if found := self._rack.find(slot):
-            self._rack.move(found, by)
+        if found := self._stages.find(slot):
+            self._stages.move(found, by)
 
     def _do_remove(self, slot: int) -> None:
-        if found := self._rack.find(slot):
-            self._rack.slots.remove(found)
+        if found := self._stages.find(slot):
+            self._stages.slots.remove(found)
 
     def _do_add(self, entry: int) -> None:
-        self._rack.add(entry)
+        self._stages.add(entry)
 
     def _do_reset(self) -> None:
-        self._rack.fill(self._starting)
+        self._stages.fill(self._starting)
 
     def _do_query(self, query: str) -> None:
         self._query = query
 
-    def _funnel(self, stages: list[Stage]) -> SamplerChain:
-        return replace(self._draw, memory=self._rack.carried(self._draw.memory)).funnel(stages)
+    def _chain(self, stages: list[Stage]) -> SamplerChain:
+        return replace(self._draw, memory=self._stages.carry_states(self._draw.memory)).funnel(
+            stages
+        )
 
-    def _working_funnel(self) -> tuple[SamplerChain, Json | None]:
+    def _chain_until_failure(self) -> tuple[SamplerChain, Json | None]:
         """The funnel as far as the first stage that fails, and that stage's error."""
-        slots, failure = self._rack.active, None
+        slots, failure = self._stages.active, None
         while True:
             try:
-                return self._funnel([slot.stage for slot in slots]), failure
+                return self._chain([slot.stage for slot in slots]), failure
             except SamplerError as error:
                 failure = {"slot": slots.pop().id, "problem": shorten(str(error), 400)}
 
@@ -120,12 +122,12 @@ class SamplerLab(Lab):
         return tokens[:1], f"That is {len(tokens)} tokens; the first is marked." * (len(tokens) > 1)
 
     def _describe(self) -> Json:
-        funnel, failure = self._working_funnel()
-        chart, (asked, remark) = Chart(self._draw, funnel), self._asked()
-        names = ["model", "mask", *(slot.name for slot in self._rack.active)]
+        chain, failure = self._chain_until_failure()
+        chart, (asked, remark) = SamplerChart(self._draw, chain), self._asked()
+        names = ["model", "mask", *(slot.name for slot in self._stages.active)]
         context = self._draw.vocab.decode(self._draw.history, control=True)
         return {
-            **self._rack.describe(),
+            **self._stages.describe(),
             "facts": [printable(fact) for fact in self._facts],
             "context": "…" * (len(context) > _CONTEXT_CHARACTERS)
             + printable(context[-_CONTEXT_CHARACTERS:]),

@@ -13,8 +13,8 @@ from workbench.text.prompt import encode_prompt
 from workbench.trace.summary import printable
 from workbench.widgets import assets
 from workbench.widgets.formats import Json, share, shorten
-from workbench.widgets.labs import continuations, spelling
-from workbench.widgets.labs.continuations import Way
+from workbench.widgets.labs import alignment, continuations
+from workbench.widgets.labs.continuations import HealingPath
 from workbench.widgets.labs.lab import (
     DEFAULT_MODEL,
     Lab,
@@ -84,7 +84,7 @@ class TokenLab(Lab):
         try:  # if the model fails, as on a text that is too long for it, the tokens still show
             tokens = self.tokens
             tail = healing.open_tail(self.vocab, tokens)
-            scene["spelling"] = self._spelling(tokens, len(tail))
+            scene["spelling"] = self._alignment(tokens, len(tail))
             scene["healing"] = self._healing(tokens, tail)
             if self._lm and tokens:
                 scene["model"] = self._model(self._lm, tokens, tail)
@@ -92,14 +92,16 @@ class TokenLab(Lab):
             scene["error"] = printable(str(error))
         return scene
 
-    def _spelling(self, tokens: list[int], taken_back: int) -> Json:
-        seen = spelling.spelled(self.vocab, tokens)
-        changes = list(spelling.changes(self.vocab, self._text, seen))
-        groups = list(itertools.islice(spelling.groups(self.vocab, tokens, changes), _TOKENS_SHOWN))
+    def _alignment(self, tokens: list[int], taken_back: int) -> Json:
+        seen = alignment.decode_tokens(self.vocab, tokens)
+        changes = list(alignment.changes(self.vocab, self._text, seen))
+        groups = list(
+            itertools.islice(alignment.groups(self.vocab, tokens, changes), _TOKENS_SHOWN)
+        )
 
         def listed(parts: list[str]) -> list[str]:
             distinct = list(dict.fromkeys(filter(None, parts)))[:_CHANGES_LISTED]
-            return [shorten(label(spelling.raw(part)), 40) for part in distinct]
+            return [shorten(label(alignment.raw(part)), 40) for part in distinct]
 
         return {
             "counts": {
@@ -120,44 +122,48 @@ class TokenLab(Lab):
         for count, own in enumerate(tail):
             others = np.flatnonzero(healing.rewrites(self.vocab, tail[count:]).mask)
             others = others[others != own]
-            shown = self._chips(others[:_REPLACEMENTS_SHOWN].tolist())
-            rows.append({"old": self._chips(tail[count:]), "count": len(others), "new": shown})
+            shown = self._tokens_json(others[:_REPLACEMENTS_SHOWN].tolist())
+            rows.append(
+                {"old": self._tokens_json(tail[count:]), "count": len(others), "new": shown}
+            )
         kept = tokens[: len(tokens) - len(tail)]
         return {
             "cut": len(kept) > _CONTEXT_SHOWN,
-            "kept": self._chips(kept[-_CONTEXT_SHOWN:]),
-            "tail": self._chips(tail),
+            "kept": self._tokens_json(kept[-_CONTEXT_SHOWN:]),
+            "tail": self._tokens_json(tail),
             "rows": [row for row in rows if row["count"]],
         }
 
     def _model(self, lm: LM, tokens: list[int], tail: list[int]) -> Json:
-        plain = Way(len(tail), continuations.next_token(lm, tokens, self.vocab.table.drawable))
-        ways = continuations.healed(lm, tokens, tail)
+        plain = HealingPath(
+            len(tail), continuations.next_token(lm, tokens, self.vocab.table.drawable)
+        )
+        paths = continuations.healed(lm, tokens, tail)
         return {
             "plain": self._likeliest([plain], tail),
-            "healed": self._likeliest(ways, tail),
-            "unchanged": share(ways[-1].probabilities.sum()),
+            "healed": self._likeliest(paths, tail),
+            "unchanged": share(paths[-1].probabilities.sum()),
         }
 
-    def _likeliest(self, ways: list[Way], tail: list[int]) -> list[Json]:
-        table = np.stack([way.probabilities for way in ways])
+    def _likeliest(self, paths: list[HealingPath], tail: list[int]) -> list[Json]:
+        table = np.stack([path.probabilities for path in paths])
         rows = []
         for index in np.argsort(-table, axis=None, kind="stable")[:_CONTINUATIONS_SHOWN].tolist():
-            way, token = divmod(index, len(self.vocab))
-            repeated = tail[: ways[way].repeated]
+            path, token = divmod(index, len(self.vocab))
+            repeated = tail[: paths[path].repeated]
             new = self.vocab.table.join([*repeated, token])[len(self.vocab.table.join(tail)) :]
             text = new.decode(errors="ignore")
-            if table[way, token] > 0:
+            if table[path, token] > 0:
                 rows.append(
                     {
-                        "repeated": self._chips(repeated),
+                        "repeated": self._tokens_json(repeated),
                         "token": token_json(self.vocab, token),
                         "replaces": len(repeated) < len(tail),
-                        "probability": share(table[way, token]),
+                        "probability": share(table[path, token]),
                         "adds": text if text.encode() == new else "",
                     }
                 )
         return rows
 
-    def _chips(self, tokens: Sequence[int]) -> list[Json]:
+    def _tokens_json(self, tokens: Sequence[int]) -> list[Json]:
         return [token_json(self.vocab, token) for token in tokens]

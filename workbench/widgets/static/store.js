@@ -1,4 +1,4 @@
-// The browser's copy of a loom. It is built from the deltas that feed.py sends.
+// The browser's copy of a run tree. It is built from the deltas that feed.py sends.
 
 export class Store {
   #listeners = new Set();

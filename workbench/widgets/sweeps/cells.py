@@ -11,11 +11,11 @@ import pandas as pd
 
 from workbench.experiments.results import Results
 from workbench.widgets.formats import Json, shorten
-from workbench.widgets.sweeps.looks import looks_of
+from workbench.widgets.sweeps.styles import styles_of
 
-_CHARACTERS = 120
+_MAX_CHARACTERS = 120
 """Of a text. The inspector has the rest."""
-_LONGEST_PREAMBLE = 12
+_MAX_COMMON_PREFIX = 12
 
 
 def axis_names(results: Results) -> list[str]:
@@ -27,23 +27,23 @@ def axis_names(results: Results) -> list[str]:
 
 def pack(results: Results) -> Json:
     table = results.table
-    words = {name: _words(table[name]) for name in ("model", "strategy", "family", "error")}
-    words |= {name: _words(table[name], sort=True) for name in ("seed", "text")}
-    words["prompt"] = _words(_without_preamble(table["prompt"]))
+    words = {name: _categorical(table[name]) for name in ("model", "strategy", "family", "error")}
+    words |= {name: _categorical(table[name], sort=True) for name in ("seed", "text")}
+    words["prompt"] = _categorical(_without_common_prefix(table["prompt"]))
     return {
         "size": len(table),
         "words": words,
         "numbers": [[name, _numbers(table[name])] for name in axis_names(results)],
-        "colours": [look.colour for look in looks_of(table["family"]).values()],
+        "colours": [style.colour for style in styles_of(table["family"]).values()],
     }
 
 
-def _without_preamble(prompts: "pd.Series[str]") -> "pd.Series[str]":
+def _without_common_prefix(prompts: "pd.Series[str]") -> "pd.Series[str]":
     """Prompts from one template would all look the same in a narrow column."""
     first, last = prompts.min(), prompts.max()  # what these two share, all share
     differs = next((i for i, (a, b) in enumerate(zip(first, last, strict=False)) if a != b), 0)
     start = max(first.rfind(space, 0, differs) for space in " \n") + 1
-    return "…" + prompts.str[start:] if start > _LONGEST_PREAMBLE else prompts
+    return "…" + prompts.str[start:] if start > _MAX_COMMON_PREFIX else prompts
 
 
 def _numeric(column: "pd.Series[Any]") -> bool:
@@ -54,12 +54,12 @@ def _numbers(column: "pd.Series[Any]") -> bytes:
     return column.to_numpy("<f8", na_value=np.nan).tobytes()
 
 
-def _words(column: "pd.Series[Any]", *, sort: bool = False) -> Json:
+def _categorical(column: "pd.Series[Any]", *, sort: bool = False) -> Json:
     """Each distinct value once, and a code for each row: -1 where it has none."""
     values = [None if pd.isna(value) else value for value in column.tolist()]
     distinct: Iterable[Any] = [value for value in dict.fromkeys(values) if value is not None]
     codes = {value: code for code, value in enumerate(sorted(distinct) if sort else distinct)}
     return {
-        "labels": [shorten(str(value), _CHARACTERS) for value in codes],
+        "labels": [shorten(str(value), _MAX_CHARACTERS) for value in codes],
         "codes": np.array([codes.get(value, -1) for value in values], dtype="<i4").tobytes(),
     }

@@ -19,10 +19,10 @@ from workbench.widgets.plotting import NotebookFigure, finite
 from workbench.widgets.sweeps import drawing
 from workbench.widgets.sweeps.checks import check_metric, check_results
 from workbench.widgets.sweeps.drawing import Entry, label
-from workbench.widgets.sweeps.looks import MARKERS, Look, looks_of
+from workbench.widgets.sweeps.styles import MARKERS, Style, styles_of
 
 _DASHES = ((0, (4, 2)), (0, (1, 1.5)), (0, (5, 1.5, 1, 1.5)))
-_CLOSEST_TICKS = 0.08
+_MIN_TICK_GAP = 0.08
 """As a share of the axis."""
 
 
@@ -58,7 +58,7 @@ def curves_figure(
         parameters = [check_choice("parameter", parameter, parameters)]
     summary = results.summary(metric, **summary_options)
     strategies = list(_strategies(results, summary, metric))
-    looks = looks_of(one.family for one in strategies)
+    styles = styles_of(one.family for one in strategies)
     models = list(dict.fromkeys(one.model for one in strategies))
     rows = [axis for name in parameters for axis in _axes_of(name, strategies)]
 
@@ -73,8 +73,8 @@ def curves_figure(
         for model, axes in zip(models, panels, strict=True):
             places = _set_axis(axes, axis, curved)
             own = [one for one in curved if one.model == model]
-            entries |= _draw_curves(axes, name, own, looks, places)
-            entries |= _draw_references(axes, [one for one in level if one.model == model], looks)
+            entries |= _draw_curves(axes, name, own, styles, places)
+            entries |= _draw_references(axes, [one for one in level if one.model == model], styles)
             drawing.frame(axes)
         panels[0].set_ylabel(label(metric))
         drawing.legend(panels[-1], list(entries.values()))
@@ -88,7 +88,7 @@ def curves_figure(
         figure,
         f"Means, with {drawing.confidence_of(summary)} intervals over prompts.",
         "Broken lines are the strategies that are not on that axis."
-        * any(len(axis.families) < len(looks) for axis in rows),
+        * any(len(axis.families) < len(styles) for axis in rows),
         drawing.failures(results, summary_options),
         drawing.not_drawn([one.name for one in strategies if np.isnan(one.scores[0])]),
     )
@@ -96,7 +96,7 @@ def curves_figure(
 
 
 def _strategies(results: Results, summary: pd.DataFrame, metric: str) -> Iterator[_Strategy]:
-    cells = drawing.described(results, summary).reset_index(drop=True)
+    cells = drawing.first_cells(results, summary).reset_index(drop=True)
     scores = finite(summary[[metric, f"{metric}_low", f"{metric}_high"]])
     given = cells[list(results.parameters)].notna()
     # Where the rest of its family has a value, a strategy that has none was given None.
@@ -112,7 +112,7 @@ def _axes_of(parameter: str, strategies: list[_Strategy]) -> list[_Axis]:
     values: dict[str, set[str]] = {}
     for one in strategies:
         if parameter in one.settings:
-            values.setdefault(one.family, set()).add(_words(one.settings[parameter]))
+            values.setdefault(one.family, set()).add(_format_value(one.settings[parameter]))
     alike: dict[frozenset[str], list[str]] = {}
     for family, own in values.items():
         alike.setdefault(frozenset(own), []).append(family)
@@ -128,7 +128,7 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
 
 
-def _words(value: Any) -> str:
+def _format_value(value: Any) -> str:
     """A column with gaps holds integers as floats, which should not read as 40.0."""
     return f"{value:.12g}" if isinstance(value, float) else str(value)
 
@@ -138,7 +138,9 @@ def _set_axis(axes: Axes, axis: _Axis, strategies: list[_Strategy]) -> dict[str,
     values = [one.settings[axis.parameter] for one in strategies]
     axes.set_xlabel(axis.title)
     if not all(map(_is_number, values)):
-        places = {words: float(i) for i, words in enumerate(dict.fromkeys(map(_words, values)))}
+        places = {
+            words: float(i) for i, words in enumerate(dict.fromkeys(map(_format_value, values)))
+        }
         long = len(places) * max(map(len, places)) > 36
         slant: dict[str, Any] = {"rotation": 25, "ha": "right", "rotation_mode": "anchor"}
         names = [label(words, 24) for words in places]
@@ -146,17 +148,17 @@ def _set_axis(axes: Axes, axis: _Axis, strategies: list[_Strategy]) -> dict[str,
         axes.set_xlim(-0.4, len(places) - 0.6)
         return places
     ticks = np.unique(np.array(values, dtype=float))
-    evenness = _closest(ticks)
-    if len(ticks) > 2 and ticks[0] > 0 and _closest(np.log(ticks)) > 1.5 * evenness:
+    evenness = _smallest_gap(ticks)
+    if len(ticks) > 2 and ticks[0] > 0 and _smallest_gap(np.log(ticks)) > 1.5 * evenness:
         axes.set_xscale("log")
-        evenness = _closest(np.log(ticks))
-    if evenness >= _CLOSEST_TICKS:
+        evenness = _smallest_gap(np.log(ticks))
+    if evenness >= _MIN_TICK_GAP:
         axes.set_xticks(ticks, [f"{tick:.4g}" for tick in ticks])
         axes.minorticks_off()
-    return {_words(value): float(value) for value in values}
+    return {_format_value(value): float(value) for value in values}
 
 
-def _closest(ticks: np.ndarray) -> float:
+def _smallest_gap(ticks: np.ndarray) -> float:
     return float(np.diff(ticks).min() / np.ptp(ticks)) if len(ticks) > 1 else 1.0
 
 
@@ -164,22 +166,22 @@ def _draw_curves(
     axes: Axes,
     parameter: str,
     strategies: list[_Strategy],
-    looks: dict[str, Look],
+    styles: dict[str, Style],
     places: dict[str, float],
 ) -> dict[str, Entry]:
     families: dict[str, dict[str, list[_Strategy]]] = {}
     for one in strategies:
-        rest = [f"{k}={_words(v)}" for k, v in one.settings.items() if k != parameter]
+        rest = [f"{k}={_format_value(v)}" for k, v in one.settings.items() if k != parameter]
         families.setdefault(one.family, {}).setdefault(", ".join(rest), []).append(one)
     entries = {}
     for family, lines in families.items():
         for index, (others, members) in enumerate(lines.items()):
-            x = np.array([places[_words(one.settings[parameter])] for one in members])
+            x = np.array([places[_format_value(one.settings[parameter])] for one in members])
             order = np.argsort(x)
             mean, low, high = np.array([one.scores for one in members])[order].T
             lightness = 0.9 * index / (len(lines) - 1) - 0.5 if len(lines) > 1 else 0
-            colour = drawing.shade(looks[family].colour, lightness)
-            marker = MARKERS[(MARKERS.index(looks[family].marker) + index) % len(MARKERS)]
+            colour = drawing.shade(styles[family].colour, lightness)
+            marker = MARKERS[(MARKERS.index(styles[family].marker) + index) % len(MARKERS)]
             drawing.draw_band(axes, x[order], low, high, colour)
             (line,) = axes.plot(x[order], mean, marker=marker, color=colour, ms=4, lw=1.4, zorder=3)
             name = f"{family} ({others})" if others else family
@@ -188,7 +190,7 @@ def _draw_curves(
 
 
 def _draw_references(
-    axes: Axes, strategies: list[_Strategy], looks: dict[str, Look]
+    axes: Axes, strategies: list[_Strategy], styles: dict[str, Style]
 ) -> dict[str, Entry]:
     """Of another grid only the two extremes, since all its settings would drown the curves."""
     families: dict[str, list[_Strategy]] = {}
@@ -197,7 +199,7 @@ def _draw_references(
             families.setdefault(one.family, []).append(one)
     entries = {}
     for (family, members), dashes in zip(families.items(), itertools.cycle(_DASHES), strict=False):
-        colour, alone = looks[family].colour, len(members) == 1
+        colour, alone = styles[family].colour, len(members) == 1
         members.sort(key=lambda one: one.scores[0])
         name = label(members[0].name, 32) if alone else f"{label(family, 20)}, least and most"
         for one in members if alone else (members[0], members[-1]):

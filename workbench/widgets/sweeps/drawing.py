@@ -21,11 +21,11 @@ WIDTH = 6.5
 Entry = tuple[Any, str]
 """Of a legend: a handle and its words."""
 
-_NOTE_CHARACTERS_AN_INCH = 17
-_FAILURES_NAMED = 3
+_NOTE_CHARACTERS_PER_INCH = 17
+_NAMES_LISTED = 3
 
 
-def described(results: Results, scores: pd.DataFrame) -> pd.DataFrame:
+def first_cells(results: Results, scores: pd.DataFrame) -> pd.DataFrame:
     """For each row of a summary or a comparison, in its order, the first cell that it covers."""
     labels = list(scores.index.names)
     return results.table.drop_duplicates(labels).set_index(labels, drop=False).loc[scores.index]
@@ -54,7 +54,7 @@ def shade(colour: str, amount: float) -> tuple[float, ...]:
     return tuple((1 - abs(amount)) * part + max(amount, 0) for part in to_rgb(colour))
 
 
-def directed(metric: str, *, lower_is_better: bool) -> str:
+def axis_label(metric: str, *, lower_is_better: bool) -> str:
     return f"{label(metric)} ({'lower' if lower_is_better else 'higher'} is better)"
 
 
@@ -92,9 +92,9 @@ def confidence_of(scores: pd.DataFrame) -> str:
     return f"{100 * scores.attrs['confidence']:g}%"
 
 
-def some_of(names: Sequence[str]) -> str:
-    more = len(names) - _FAILURES_NAMED
-    return ", ".join(names[:_FAILURES_NAMED]) + (f" and {more} more" if more > 0 else "")
+def abbreviated_list(names: Sequence[str]) -> str:
+    more = len(names) - _NAMES_LISTED
+    return ", ".join(names[:_NAMES_LISTED]) + (f" and {more} more" if more > 0 else "")
 
 
 def failures(results: Results, options: dict[str, Any]) -> str:
@@ -104,18 +104,18 @@ def failures(results: Results, options: dict[str, Any]) -> str:
     if not (counts := counts[counts > 0]).any():
         return ""
     fate = "left out" if score is None else f"scored as {score:g}"
-    where = some_of([f"{count:,} in {clipped(name)}" for name, count in counts.items()])
+    where = abbreviated_list([f"{count:,} in {clipped(name)}" for name, count in counts.items()])
     return f"{counts.sum():,} of {len(table):,} cells failed, {fate}: {where}."
 
 
 def not_drawn(names: Sequence[str]) -> str:
-    shown = some_of([clipped(name) for name in dict.fromkeys(names)])
+    shown = abbreviated_list([clipped(name) for name in dict.fromkeys(names)])
     return shown and f"Not drawn, for want of a finite value: {shown}."
 
 
 def footnote(figure: Figure, *sentences: str) -> None:
     """Part of the figure, so that it cannot be lost on the way to a paper."""
-    width = int(_NOTE_CHARACTERS_AN_INCH * figure.get_figwidth())
+    width = int(_NOTE_CHARACTERS_PER_INCH * figure.get_figwidth())
     lines = textwrap.wrap(" ".join(filter(None, sentences)), width, break_on_hyphens=False)
     figure.set_figheight(figure.get_figheight() + 0.13 * len(lines))
     figure.supxlabel(plain("\n".join(lines)), x=0.01, ha="left", size=7.5, color=MUTED)

@@ -16,9 +16,9 @@ from workbench.widgets.plotting import NotebookFigure, finite
 from workbench.widgets.sweeps import drawing
 from workbench.widgets.sweeps.checks import check_metric, check_results
 from workbench.widgets.sweeps.drawing import label
-from workbench.widgets.sweeps.looks import looks_of
+from workbench.widgets.sweeps.styles import styles_of
 
-_POINTS_A_CHARACTER = 4.6
+_POINTS_PER_CHARACTER = 4.6
 
 
 def forest_figure(
@@ -34,7 +34,7 @@ def forest_figure(
     check_metric("metric", metric, results)
     compare = results.compare_tuned if check_flag("tuned", tuned) else results.compare
     compared = compare(metric, baseline, **compare_options)
-    cells, looks = drawing.described(results, compared), looks_of(results.table["family"])
+    cells, styles = drawing.first_cells(results, compared), styles_of(results.table["family"])
     rows, headings = _rows(cells["model"].tolist(), compared.index.nlevels > 1)
 
     height = 0.8 + 0.24 * (rows.max() + 2)
@@ -45,7 +45,7 @@ def forest_figure(
     for row, family, significant, (difference, low, high) in zip(
         rows, cells["family"], compared["significant"], scores, strict=True
     ):
-        colour, marker = looks[family]
+        colour, marker = styles[family]
         face = colour if significant else "white"
         axes.plot([low, high], [row, row], color=colour, linewidth=1.4)
         axes.plot(difference, row, marker, color=colour, mfc=face, ms=5.5, mew=1.2)
@@ -61,7 +61,7 @@ def forest_figure(
     axes.set_xlabel(f"difference in {label(metric)}\nfrom {label(against)}")
     axes.set_ylim(rows.max() + 0.6, -0.6)
     confidence = drawing.confidence_of(compared)
-    _write_figures(axes, rows, compared, confidence)
+    _write_numbers(axes, rows, compared, confidence)
     drawing.footnote(
         figure,
         _tuning(compared["budget"].iloc[0]) if tuned else "",
@@ -105,7 +105,7 @@ def _rows(models: list[str], several: bool) -> tuple[np.ndarray, dict[int, str]]
     return rows, headings
 
 
-def _write_figures(axes: Axes, rows: np.ndarray, compared: pd.DataFrame, confidence: str) -> None:
+def _write_numbers(axes: Axes, rows: np.ndarray, compared: pd.DataFrame, confidence: str) -> None:
     sizes = np.abs(finite(compared[["difference", "low", "high"]]))
     power = math.floor(math.log10(np.nanmax(sizes, initial=0) or 1))
     form = f"z.{max(0, 2 - power)}f" if -3 <= power < 5 else "z.2g"
@@ -117,7 +117,7 @@ def _write_figures(axes: Axes, rows: np.ndarray, compared: pd.DataFrame, confide
         p = one["p_adjusted"]
         p_words = "" if math.isnan(p) else "<0.001" if p < 0.001 else f"{p:.3f}"
         lines.append((row, words.replace("-", "\N{MINUS SIGN}"), p_words))
-    width = 8 + _POINTS_A_CHARACTER * max(len(words) for _, words, _ in lines)
+    width = 8 + _POINTS_PER_CHARACTER * max(len(words) for _, words, _ in lines)
     place: dict[str, Any] = {
         "xycoords": axes.get_yaxis_transform(),
         "textcoords": "offset points",

@@ -17,8 +17,8 @@ from workbench.widgets.plotting import NotebookFigure, finite
 from workbench.widgets.sweeps import drawing
 from workbench.widgets.sweeps.checks import check_metric, check_results
 from workbench.widgets.sweeps.drawing import Entry, label
-from workbench.widgets.sweeps.looks import Look, looks_of
-from workbench.widgets.sweeps.placing import place_labels
+from workbench.widgets.sweeps.label_placement import place_labels
+from workbench.widgets.sweeps.styles import Style, styles_of
 
 _FRONT: dict[str, Any] = {"color": INK, "linewidth": 0.9, "linestyle": (0, (4, 2)), "zorder": 2}
 
@@ -37,7 +37,7 @@ def pareto_figure(
         raise InputError(f"x and y are both {x!r}; a Pareto front needs two different metrics")
     lower = _minimized(results, minimize)
     summary = results.summary(x, y, **summary_options)
-    cells, front = drawing.described(results, summary), pareto_front(summary, x, y, lower)
+    cells, front = drawing.first_cells(results, summary), pareto_front(summary, x, y, lower)
     points, failures = finite(summary[[x, y]]), drawing.failures(results, summary_options)
     if not (shown := ~np.isnan(points).any(axis=1)).any():
         raise InputError(f"no strategy has a finite mean of {x!r} and of {y!r}. {failures}".strip())
@@ -45,7 +45,7 @@ def pareto_figure(
     height = min(6, 3.8 + 0.04 * len(points))
     figure = NotebookFigure(figsize=(drawing.WIDTH, height), layout="constrained")
     axes = figure.subplots()
-    families, models = looks_of(cells["family"]), looks_of(cells["model"])
+    families, models = styles_of(cells["family"]), styles_of(cells["model"])
     order = [row for row in np.argsort(~front.to_numpy(), kind="stable") if shown[row]]
     bounds = finite(summary[[f"{x}_low", f"{x}_high", f"{y}_low", f"{y}_high"]])
     lines, labels = _draw_front(axes, points[shown & front.to_numpy()], x in lower), []
@@ -59,8 +59,8 @@ def pareto_figure(
         name = _setting(cell) if len(families) == 1 else cell["strategy"]
         labels.append((label(name, 32), drawing.shade(colour, -0.35)))
 
-    axes.set_xlabel(drawing.directed(x, lower_is_better=x in lower))
-    axes.set_ylabel(drawing.directed(y, lower_is_better=y in lower))
+    axes.set_xlabel(drawing.axis_label(x, lower_is_better=x in lower))
+    axes.set_ylabel(drawing.axis_label(y, lower_is_better=y in lower))
     axes.margins(0.08)
     drawing.frame(axes)
     _legend(figure, results, families, models)
@@ -74,8 +74,8 @@ def pareto_figure(
     figure.draw_without_rendering()
     if left_out := place_labels(figure, axes, points[order], labels, np.reshape(lines, (-1, 4))):
         words = f"no room for {left_out} of {len(labels)} labels"
-        look: dict[str, Any] = {"ha": "right", "va": "bottom", "size": 7, "color": MUTED}
-        axes.text(1, 1, words, transform=axes.transAxes, in_layout=False, **look)
+        style: dict[str, Any] = {"ha": "right", "va": "bottom", "size": 7, "color": MUTED}
+        axes.text(1, 1, words, transform=axes.transAxes, in_layout=False, **style)
     return figure
 
 
@@ -89,7 +89,7 @@ def _minimized(results: Results, minimize: object) -> Collection[str]:
 
 
 def _legend(
-    figure: Figure, results: Results, families: dict[str, Look], models: dict[str, Look]
+    figure: Figure, results: Results, families: dict[str, Style], models: dict[str, Style]
 ) -> None:
     """Above the axes, which leaves the labels all the width. Several models take the markers."""
     several = len(models) > 1
@@ -97,8 +97,8 @@ def _legend(
         (_key(colour, "o" if several else marker), label(family, 28))
         for family, (colour, marker) in families.items()
     ]
-    for model, look in models.items() if several else ():
-        entries.append((_key(INK, look.marker, "white"), drawing.model_label(model, results)))
+    for model, style in models.items() if several else ():
+        entries.append((_key(INK, style.marker, "white"), drawing.model_label(model, results)))
     entries.append((Line2D([], [], **_FRONT), "Pareto front"))
     widest = 0.55 + 0.065 * max(len(words) for _, words in entries)
     rows = math.ceil(len(entries) / max(1, drawing.WIDTH // widest))

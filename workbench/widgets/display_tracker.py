@@ -25,21 +25,21 @@ _VIEW = "application/vnd.jupyter.widget-view+json"
 
 
 @dataclass
-class _Shown:
+class _RequestWidgets:
     """The widgets that one request displayed, by model id."""
 
     request: str | None
     widgets: dict[str, Any] = field(default_factory=dict)
 
 
-class Screen:
+class DisplayTracker:
     def __init__(self) -> None:
-        self._cells: dict[str, _Shown] = {}
-        self._sources: dict[str, _Shown] = {}
-        self._callbacks: dict[str, _Shown] = {}
+        self._cells: dict[str, _RequestWidgets] = {}
+        self._sources: dict[str, _RequestWidgets] = {}
+        self._callbacks: dict[str, _RequestWidgets] = {}
         self._in_outputs: dict[str, Any] = {}
         self._displayed: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
-        self._model_let_go = False
+        self._model_released = False
         self._lock = threading.RLock()
 
     def keep(self, widget: Any) -> None:
@@ -50,22 +50,22 @@ class Screen:
         on_event("post_execute", self._after_request)
         request = shell.get_parent()
         with self._lock:
-            places, key = self._place_of(request)
-            shown = places.setdefault(key, _Shown(_id_of(request)))
+            group, key = self._group_of(request)
+            shown = group.setdefault(key, _RequestWidgets(_id_of(request)))
             shown.widgets[widget.model_id] = self._displayed[widget.model_id] = widget
-            for places, most in (self._sources, SOURCES_KEPT), (self._callbacks, CALLBACKS_KEPT):
-                for key in list(places)[:-most]:
-                    self._let_go(places, key)
+            for group, limit in (self._sources, SOURCES_KEPT), (self._callbacks, CALLBACKS_KEPT):
+                for key in list(group)[:-limit]:
+                    self._release(group, key)
 
     def forget(self, model_id: str) -> None:
         """The widget has been closed."""
         with self._lock:
             self._displayed.pop(model_id, None)
             self._in_outputs.pop(model_id, None)
-            for places in (self._cells, self._sources, self._callbacks):
-                _remove(places, {model_id})
+            for group in (self._cells, self._sources, self._callbacks):
+                _remove(group, {model_id})
 
-    def _place_of(self, request: Json) -> tuple[dict[str, _Shown], str]:
+    def _group_of(self, request: Json) -> tuple[dict[str, _RequestWidgets], str]:
         if request.get("header", {}).get("msg_type") != "execute_request":
             return self._callbacks, str(_id_of(request))
         if cell := (request.get("metadata") or {}).get("cellId"):
@@ -78,26 +78,26 @@ class Screen:
         request = shell.get_parent()
         with self._lock:
             for cell in (request.get("metadata") or {}).get("deletedCells") or ():
-                self._let_go(self._cells, cell)
-            places, key = self._place_of(request)
+                self._release(self._cells, cell)
+            group, key = self._group_of(request)
             # A magic can run code of its own within the same request.
-            if key in places and places[key].request != _id_of(request):
-                self._let_go(places, key)
+            if key in group and group[key].request != _id_of(request):
+                self._release(group, key)
 
-    def _let_go(self, places: dict[str, _Shown], key: str) -> None:
-        if shown := places.pop(key, None):
-            self._look_in_outputs()
-            self._model_let_go |= any(widget._holds_model for widget in shown.widgets.values())
+    def _release(self, group: dict[str, _RequestWidgets], key: str) -> None:
+        if shown := group.pop(key, None):
+            self._scan_outputs()
+            self._model_released |= any(widget._holds_model for widget in shown.widgets.values())
 
     def _after_request(self) -> None:
         with self._lock:
-            self._look_in_outputs()
-            collect, self._model_let_go = self._model_let_go, False
+            self._scan_outputs()
+            collect, self._model_released = self._model_released, False
         # A widget is a cycle. Python gets to those by their number, not by the weights they hold.
         if collect:
             gc.collect()
 
-    def _look_in_outputs(self) -> None:
+    def _scan_outputs(self) -> None:
         """An Output can outlast the cell that wrote to it. The page reports what is in one."""
         boxes = [one for one in list(registry.values()) if isinstance(one, ipywidgets.Output)]
         views = (output.get("data", {}).get(_VIEW) for box in boxes for output in box.outputs)
@@ -111,12 +111,12 @@ def _id_of(request: Json) -> str | None:
     return found
 
 
-def _remove(places: dict[str, _Shown], model_ids: set[str]) -> None:
-    for key, shown in list(places.items()):
+def _remove(group: dict[str, _RequestWidgets], model_ids: set[str]) -> None:
+    for key, shown in list(group.items()):
         for model_id in model_ids & shown.widgets.keys():
             del shown.widgets[model_id]
         if not shown.widgets:
-            del places[key]
+            del group[key]
 
 
-screen = Screen()
+tracker = DisplayTracker()

@@ -23,7 +23,7 @@ _SHARE = Range(0, 1, 0.01)
 _WINDOW = {"window": Range(1, 512, 1)}
 _FEEDBACK = {"target": Range(0, 10, 0.1), "learning_rate": _SHARE}
 
-OFFERED: list[tuple[Stage, dict[str, Range]]] = [
+MENU: list[tuple[Stage, dict[str, Range]]] = [
     (built_in.Temperature(0.8), {"t": Range(0, 3, 0.05)}),
     (built_in.TopK(40), {"k": Range(1, 100, 1)}),
     (built_in.TopP(0.9), {"p": _SHARE}),
@@ -84,7 +84,7 @@ def arguments(stage: Stage) -> dict[str, Any]:
     return found
 
 
-def changed(stage: Stage, name: str, value: float) -> Stage:
+def with_argument(stage: Stage, name: str, value: float) -> Stage:
     """A new stage with one argument changed. Its constructor may refuse that."""
     kind: Any = type(stage)
     other: Stage = kind(**{**arguments(stage), name: value})
@@ -93,9 +93,9 @@ def changed(stage: Stage, name: str, value: float) -> Stage:
 
 def ranges(stage: Stage) -> dict[str, Range]:
     """A slider for each argument that is a number."""
-    known = next((own for offer, own in OFFERED if type(offer) is type(stage)), {})
+    known = next((own for offer, own in MENU if type(offer) is type(stage)), {})
     return {
-        name: (known.get(name) or _guess(stage, name, value)).including(_plain(value))
+        name: (known.get(name) or _guess_range(stage, name, value)).including(_plain(value))
         for name, value in arguments(stage).items()
         if isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
     }
@@ -110,7 +110,7 @@ def _plain(value: Any) -> float:
     return int(value) if isinstance(value, numbers.Integral) else float(value)
 
 
-def _guess(stage: Stage, name: str, value: Any) -> Range:
+def _guess_range(stage: Stage, name: str, value: Any) -> Range:
     """From zero to a round number at least twice the value; as far below zero if it is negative."""
     parameter = inspect.signature(type(stage)).parameters[name]
     fractional = "float" in str(parameter.annotation) or isinstance(parameter.default, float)

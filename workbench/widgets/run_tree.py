@@ -13,13 +13,13 @@ class Node(NamedTuple):
     record: TokenRecord
 
 
-class Loom:
+class RunTree:
     def __init__(self, run: Run) -> None:
         self.runs: list[Run] = []
         self.nodes: list[Node] = []
         self.node_of: list[list[int]] = []
         """For each run, the node of each of its records."""
-        self.rescued: set[int] = set()
+        self.kept_by_later_run: set[int] = set()
         """The nodes that their first run dropped and a later one kept."""
         for each in reversed(lineage(run)):
             self.add(each)
@@ -28,19 +28,19 @@ class Loom:
         known = {_identity(node.parent, node.record): i for i, node in enumerate(self.nodes)}
         self.runs.append(run)
         self.node_of.append([])
-        self._weave(known)
+        self._merge_last_run(known)
 
     def grow(self, run: Run) -> None:
         """Replace the last run by a later snapshot of it."""
         self.runs[-1] = run
-        self._weave({})
+        self._merge_last_run({})
 
     def continues(self, run: Run) -> bool:
         """Whether a run is a later snapshot of the last."""
         records = self.runs[-1].records
         return bool(records) and bool(run.records) and run.records[0] is records[0]
 
-    def _weave(self, known: dict[tuple[object, ...], int]) -> None:
+    def _merge_last_run(self, known: dict[tuple[object, ...], int]) -> None:
         node_of = self.node_of[-1]
         for record in self.runs[-1].records[len(node_of) :]:
             parent = None if record.parent is None else node_of[record.parent]
@@ -49,7 +49,7 @@ class Loom:
                 node = len(self.nodes)
                 self.nodes.append(Node(parent, len(self.runs) - 1, record))
             elif not record.backtracked:
-                self.rescued.add(node)
+                self.kept_by_later_run.add(node)
             node_of.append(node)
 
     def locate(self, run: int, node: int) -> tuple[int, TokenRecord]:

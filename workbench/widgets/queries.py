@@ -8,36 +8,36 @@ from workbench.widgets.details import Details
 from workbench.widgets.formats import Json
 from workbench.widgets.kv_picture import kv_picture, named_ends
 from workbench.widgets.labs.lookup import named_tokens
-from workbench.widgets.loom import Loom
+from workbench.widgets.run_tree import RunTree
 
-_SIGNS = str.maketrans("·↵→", " \n\t")
+_WHITESPACE_SYMBOLS = str.maketrans("·↵→", " \n\t")
 
 
-class Answers:
-    def __init__(self, loom: Loom, *, explained: bool = False) -> None:
-        self._loom, self._explained = loom, explained
+class QueryHandler:
+    def __init__(self, run_tree: RunTree, *, explained: bool = False) -> None:
+        self._run_tree, self._explained = run_tree, explained
         self._details: dict[int, Details] = {}
 
     def detail(self, node: int) -> Json:
-        _, index, record = self._loom.nodes[node]
-        run = self._loom.runs[index]
+        _, index, record = self._run_tree.nodes[node]
+        run = self._run_tree.runs[index]
         if index not in self._details or self._details[index].run is not run:
             self._details[index] = Details(run, explained=self._explained)
         return self._details[index].of(record)
 
-    def details(self, most: int | None = None) -> Json:
-        """By node. Generated tokens come first, so that a long prompt does not use up `most`."""
-        nodes = self._loom.nodes
+    def details(self, limit: int | None = None) -> Json:
+        """By node. Generated tokens come first, so that a long prompt does not use up `limit`."""
+        nodes = self._run_tree.nodes
         ids = sorted(range(len(nodes)), key=lambda i: nodes[i].record.kind == TokenKind.PROMPT)
-        return {str(node): self.detail(node) for node in ids[:most]}
+        return {str(node): self.detail(node) for node in ids[:limit]}
 
     def why(self, run: int, node: int, token: int | str) -> Json:
-        run, record = self._loom.locate(run, node)
-        shown = self._loom.runs[run]
+        run, record = self._run_tree.locate(run, node)
+        shown = self._run_tree.runs[run]
         if not isinstance(token, str) or _is_known(record, token):
             return _reply(shown.why(record, token), record)
         vocab = shown.revisit(record).vocab
-        tokens = named_tokens(vocab, token.translate(_SIGNS))
+        tokens = named_tokens(vocab, token.translate(_WHITESPACE_SYMBOLS))
         reply = _reply(verdict := shown.why(record, tokens[0]), record)
         if len(tokens) > 1:
             remark = printable(f"{token!r:.60} is {len(tokens)} tokens. Of the first: ")
@@ -50,7 +50,7 @@ class Answers:
         return reply
 
     def kv(self, run: int) -> Json:
-        shown, node_of = self._loom.runs[run], self._loom.node_of[run]
+        shown, node_of = self._run_tree.runs[run], self._run_tree.node_of[run]
         if shown.approximate:
             raise InputError("an approximate run does not keep its model; use wb.KVView(lm)")
         if shown.replayer is None or (lm := shown.replayer.lm) is None:

@@ -48,7 +48,7 @@ _SCHEMA = """\
 
 
 @dataclass
-class Sheet:
+class Tab:
     """One tab. Each keeps its own source and text, so that looking at another loses nothing."""
 
     build: Callable[[str], Constraint]
@@ -58,27 +58,27 @@ class Sheet:
     """After the text: the start of a character, from a token that was clicked."""
 
 
-def example_sheets() -> dict[str, Sheet]:
+def example_tabs() -> dict[str, Tab]:
     return {
-        "regex": Sheet(Regex, _REGEX, "42."),
-        "lark": Sheet(Grammar, _LARK, "2 * (3 +"),
-        "gbnf": Sheet(partial(Grammar, syntax="gbnf"), _GBNF, "I would like 3 a"),
-        "schema": Sheet(_read_schema, _SCHEMA, '{"name": "Ada"'),
+        "regex": Tab(Regex, _REGEX, "42."),
+        "lark": Tab(Grammar, _LARK, "2 * (3 +"),
+        "gbnf": Tab(partial(Grammar, syntax="gbnf"), _GBNF, "I would like 3 a"),
+        "schema": Tab(_read_schema, _SCHEMA, '{"name": "Ada"'),
     }
 
 
-def sheet_for(constraint: Constraint) -> tuple[str, Sheet]:
+def tab_for(constraint: Constraint) -> tuple[str, Tab]:
     """The tab that shows a constraint. The options that its source does not hold are kept."""
     if type(constraint) is Regex:
-        return "regex", Sheet(partial(Regex, flags=constraint.flags), constraint.pattern)
+        return "regex", Tab(partial(Regex, flags=constraint.flags), constraint.pattern)
     if type(constraint) is Grammar:
         build = partial(Grammar, syntax=constraint.syntax, start_rule=constraint.start_rule)
-        return constraint.syntax, Sheet(build, constraint.source)
+        return constraint.syntax, Tab(build, constraint.source)
     if type(constraint) is JsonSchema:
         source = json.dumps(constraint.schema, indent=2, ensure_ascii=False)
-        return "schema", Sheet(partial(_read_schema, spacing=constraint.spacing), source)
+        return "schema", Tab(partial(_read_schema, spacing=constraint.spacing), source)
     name = repr(constraint)
-    return "given", Sheet(
+    return "given", Tab(
         lambda _: constraint, type(constraint).__name__ if " at 0x" in name else name
     )
 

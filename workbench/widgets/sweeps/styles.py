@@ -12,12 +12,12 @@ MARKERS = "os^Dv"
 """Five against eight colours, so that forty families differ."""
 
 
-class Look(NamedTuple):
+class Style(NamedTuple):
     colour: str
     marker: str
 
 
-def looks_of(names: Iterable[str]) -> dict[str, Look]:
+def styles_of(names: Iterable[str]) -> dict[str, Style]:
     """In the order in which the names first come."""
-    looks = map(Look, itertools.cycle(COLOURS), itertools.cycle(MARKERS))
-    return dict(zip(dict.fromkeys(names), looks, strict=False))
+    styles = map(Style, itertools.cycle(COLOURS), itertools.cycle(MARKERS))
+    return dict(zip(dict.fromkeys(names), styles, strict=False))

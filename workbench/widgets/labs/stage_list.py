@@ -8,16 +8,16 @@ from workbench.errors import WorkbenchError, problem_of
 from workbench.sampling.chain import StageStates
 from workbench.sampling.stage import Stage, stage_name
 from workbench.widgets.formats import Json, shorten
-from workbench.widgets.labs import knobs
+from workbench.widgets.labs import sliders
 
 
 @dataclass(eq=False)
-class Slot:
+class StageSlot:
     id: int
     """What the browser calls it, wherever it has been moved to since."""
     original: Stage
     stage: Stage
-    ranges: dict[str, knobs.Range]
+    ranges: dict[str, sliders.Range]
     on: bool = True
     problem: str | None = None
     """Why the last value was refused."""
@@ -28,7 +28,7 @@ class Slot:
         plain = self.ranges or stage_name(self.stage).endswith("()")
         return shorten(type(self.stage).__name__ if plain else stage_name(self.stage), 60)
 
-    def turn(self, field: str, value: float) -> None:
+    def set_parameter(self, field: str, value: float) -> None:
         """Stages are immutable, so this makes a new one. If that fails, the old one stays."""
         span = self.ranges[field]
         try:
@@ -36,14 +36,14 @@ class Slot:
                 value = float(value)
             elif value != int(value):
                 raise WorkbenchError(f"{field} must be an integer, not {value}")
-            self.stage, self.problem = knobs.changed(self.stage, field, value), None
+            self.stage, self.problem = sliders.with_argument(self.stage, field, value), None
         except Exception as error:
             self.problem = problem_of(error)
         else:  # a range only grows, or it would shrink under the pointer
             self.ranges[field] = span.including(value)
 
     def describe(self) -> Json:
-        values = knobs.values(self.stage)
+        values = sliders.values(self.stage)
         return {
             "id": self.id,
             "name": self.name,
@@ -56,40 +56,40 @@ class Slot:
         }
 
 
-class Rack:
+class StageList:
     def __init__(self) -> None:
-        self.slots: list[Slot] = []
-        self.menu: list[Stage] = [stage for stage, _ in knobs.OFFERED]
+        self.slots: list[StageSlot] = []
+        self.menu: list[Stage] = [stage for stage, _ in sliders.MENU]
         self._ids = itertools.count()
 
     @property
-    def active(self) -> list[Slot]:
+    def active(self) -> list[StageSlot]:
         return [slot for slot in self.slots if slot.on]
 
     def fill(self, stages: Sequence[Stage]) -> None:
         """The user's own stages join the menu, so that one that is removed can be added again."""
-        built_in = {type(stage) for stage, _ in knobs.OFFERED}
+        built_in = {type(stage) for stage, _ in sliders.MENU}
         for stage in stages:
             if type(stage) not in built_in and not any(stage is known for known in self.menu):
                 self.menu.append(stage)
         self.slots = [self._slot(stage) for stage in stages]
 
-    def _slot(self, stage: Stage) -> Slot:
-        return Slot(next(self._ids), stage, stage, knobs.ranges(stage))
+    def _slot(self, stage: Stage) -> StageSlot:
+        return StageSlot(next(self._ids), stage, stage, sliders.ranges(stage))
 
     def add(self, entry: int) -> None:
         self.slots.append(self._slot(self.menu[entry]))
 
-    def find(self, slot: int) -> Slot | None:
+    def find(self, slot: int) -> StageSlot | None:
         """None for one that was removed while an edit of it was on its way."""
         return next((own for own in self.slots if own.id == slot), None)
 
-    def move(self, slot: Slot, by: int) -> None:
+    def move(self, slot: StageSlot, by: int) -> None:
         place = max(0, self.slots.index(slot) + by)
         self.slots.remove(slot)
         self.slots.insert(place, slot)
 
-    def carried(self, memory: StageStates) -> StageStates:
+    def carry_states(self, memory: StageStates) -> StageStates:
         """A stage with memory keeps the state that it had at this step when its sliders move."""
         return tuple(
             (slot.stage, state)
@@ -101,5 +101,5 @@ class Rack:
     def describe(self) -> Json:
         return {
             "stages": [slot.describe() for slot in self.slots],
-            "menu": [Slot(0, stage, stage, knobs.ranges(stage)).name for stage in self.menu],
+            "menu": [StageSlot(0, stage, stage, sliders.ranges(stage)).name for stage in self.menu],
         }

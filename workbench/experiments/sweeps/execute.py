@@ -12,12 +12,12 @@ from workbench.experiments.scoring import Metric
 from workbench.experiments.sweeps.folder import Folder
 from workbench.experiments.sweeps.plan import Plan
 from workbench.experiments.sweeps.progress import progress_bar
-from workbench.experiments.sweeps.running import Tick, run_cells
+from workbench.experiments.sweeps.running import StepReport, run_cells
 from workbench.experiments.sweeps.store import Store
 from workbench.files import FilePath
 
 
-def conduct(
+def execute_plan(
     plan: Plan,
     metrics: dict[str, Metric],
     *,
@@ -38,18 +38,18 @@ def conduct(
         try:
             with (
                 progress_bar(len(wanted), total - len(wanted), shown=progress) as show,
-                closing(_ticks(plan, wanted, client, batch_size)) as ticks,
+                closing(_step_reports(plan, wanted, client, batch_size)) as reports,
             ):
-                for tick in ticks:
-                    store.add(tick.ended)
-                    show(tick)
+                for report in reports:
+                    store.add(report.ended)
+                    show(report)
             store.flush()
-            plan.excuse_drift()
+            plan.alias_changed_fingerprints()
             results = Results(plan.outline, store, plan, without=metrics)
             _add_metrics(results, metrics)
         except BaseException as cause:
             store.flush()
-            plan.excuse_drift()
+            plan.alias_changed_fingerprints()
             vars(cause)["results"] = Results(plan.outline, store, plan, without=metrics)
             resume = "; the same call goes on from there" if folder else ""
             cause.add_note(f"The cells that had ended are in sys.last_value.results{resume}.")
@@ -57,9 +57,9 @@ def conduct(
     return results
 
 
-def _ticks(
+def _step_reports(
     plan: Plan, wanted: set[str], client: Any, batch_size: int
-) -> Generator[Tick, None, None]:
+) -> Generator[StepReport, None, None]:
     for index, lm in enumerate(plan.models):
         planned = plan.planned_cells(index, wanted)
         count = len(wanted) // (len(plan.models) - index)

@@ -8,8 +8,8 @@ from workbench.text.vocabulary import Vocabulary
 from workbench.widgets.formats import Json
 from workbench.widgets.labs.lab import label, token_json
 
-_ANCHOR = 3
-_LONGEST_CHANGE = 40
+_ANCHOR_LENGTH = 3
+_MAX_CHANGE_LENGTH = 40
 
 
 class Change(NamedTuple):
@@ -21,7 +21,7 @@ class Change(NamedTuple):
     added: str
 
 
-def spelled(vocab: Vocabulary, tokens: Sequence[int]) -> str:
+def decode_tokens(vocab: Vocabulary, tokens: Sequence[int]) -> str:
     """With the names of control tokens. A stray byte becomes one character, a lone surrogate."""
     return b"".join(vocab[token] for token in tokens).decode(errors="surrogateescape")
 
@@ -40,11 +40,11 @@ def changes(vocab: Vocabulary, typed: str, seen: str) -> Iterator[Change]:
         if typed[i : i + 1] == seen[j : j + 1]:
             i, j = i + 1, j + 1
             continue
-        skips = ((n, total - n) for total in range(1, _LONGEST_CHANGE) for n in range(total + 1))
+        skips = ((n, total - n) for total in range(1, _MAX_CHANGE_LENGTH) for n in range(total + 1))
         agreeing = (
             (m, n)
             for m, n in skips
-            if typed[i + m : i + m + _ANCHOR] == seen[j + n : j + n + _ANCHOR]
+            if typed[i + m : i + m + _ANCHOR_LENGTH] == seen[j + n : j + n + _ANCHOR_LENGTH]
         )
         if i < len(typed) and not vocab.can_spell(typed[i]):
             dropped, added = 1, 0
@@ -68,7 +68,7 @@ def groups(
     added = {change.position + n for change in differences for n in range(len(change.added))}
     owners = iter([place for place, token in enumerate(tokens) for _ in vocab[token]])
     ends = set(itertools.accumulate(len(vocab[token]) for token in tokens))
-    seen, offset = spelled(vocab, tokens), 0
+    seen, offset = decode_tokens(vocab, tokens), 0
     characters: list[Json] = []
     columns: list[int | None] = []  # for each byte of the group, the place of its token
 

@@ -46,15 +46,15 @@ def place_labels(
     lines. The figure must be laid out.
     """
 
-    points_a_pixel = 72 / figure.dpi
+    points_per_pixel = 72 / figure.dpi
 
     def to_points(data: np.ndarray) -> np.ndarray:
-        return np.array(axes.transData.transform(data.reshape(-1, 2)) * points_a_pixel)
+        return np.array(axes.transData.transform(data.reshape(-1, 2)) * points_per_pixel)
 
     centres, ends = to_points(points), to_points(lines).reshape(-1, 2, 2)
     strokes = np.hstack([ends.min(axis=1), ends.max(axis=1)])
     taken = np.hstack([centres - _MARKER, centres + _MARKER])
-    room = np.array(axes.bbox.extents) * points_a_pixel
+    bounds = np.array(axes.bbox.extents) * points_per_pixel
     reach = np.repeat(_RINGS, len(_ANGLES))
     towards = np.tile(np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)]), (len(_RINGS), 1))
     offsets = reach[:, None] * towards
@@ -63,10 +63,10 @@ def place_labels(
     for point, centre, (words, colour) in zip(points, centres, labels, strict=True):
         text = axes.annotate(words, point, (0, 0), textcoords="offset points", size=7.5)
         text.set(color=colour, in_layout=False, verticalalignment="bottom", bbox=_BACKING)
-        size = np.array(text.get_window_extent().size) * points_a_pixel
+        size = np.array(text.get_window_extent().size) * points_per_pixel
         corners = centre + offsets - anchors * size
         boxes = np.hstack([corners, corners + size])
-        inside = ((corners >= room[:2] + _GAP) & (corners + size <= room[2:])).all(axis=1)
+        inside = ((corners >= bounds[:2] + _GAP) & (corners + size <= bounds[2:])).all(axis=1)
         if not (free := inside & (_overlaps(boxes, taken) == 0)).any():
             text.remove()
             left_out += 1
@@ -88,6 +88,6 @@ def place_labels(
 
 
 def _leader(axes: Axes, point: Any, offset: Any) -> None:
-    look = {"arrowstyle": "-", "color": "#888888", "linewidth": 0.5, "shrinkA": 1, "shrinkB": 3}
-    line = axes.annotate("", point, offset, textcoords="offset points", arrowprops=look)
+    style = {"arrowstyle": "-", "color": "#888888", "linewidth": 0.5, "shrinkA": 1, "shrinkB": 3}
+    line = axes.annotate("", point, offset, textcoords="offset points", arrowprops=style)
     line.set_in_layout(False)

@@ -17,7 +17,7 @@ TOKENS_SHOWN = 72
 _REFUSED_SHOWN = 24
 
 
-class Reading(NamedTuple):
+class PrefixMatch(NamedTuple):
     state: ConstraintState
     """After the part that is accepted."""
     accepted: bytes
@@ -25,9 +25,9 @@ class Reading(NamedTuple):
     """Why the rest is not, if there is a rest."""
 
 
-def read(start: ConstraintState, data: bytes) -> Reading:
+def match_prefix(start: ConstraintState, data: bytes) -> PrefixMatch:
     try:
-        return Reading(start.feed(data), data, None)
+        return PrefixMatch(start.feed(data), data, None)
     except ConstraintError as error:
         refusal = str(error)
 
@@ -40,19 +40,19 @@ def read(start: ConstraintState, data: bytes) -> Reading:
 
     offset = bisect.bisect_left(range(1, len(data)), True, key=refused)
     accepted = data[:offset].decode(errors="ignore").encode()  # back to a whole character
-    return Reading(start.feed(accepted), accepted, refusal)
+    return PrefixMatch(start.feed(accepted), accepted, refusal)
 
 
-def describe_text(reading: Reading, text: str) -> Json:
+def describe_text(match: PrefixMatch, text: str) -> Json:
     """The verdict on the text, with the span of characters to mark in it."""
-    state, data = reading.state, reading.accepted
+    state, data = match.state, match.accepted
 
     def characters(length: int) -> int:
         return len(data[:length].decode(errors="ignore"))
 
     span, problem = None, None
-    if reading.refusal:
-        status, problem, span = "refused", reading.refusal, (characters(len(data)), len(text))
+    if match.refusal:
+        status, problem, span = "refused", match.refusal, (characters(len(data)), len(text))
     elif state.complete:
         status = "complete"
     elif fault := fault_of(state):
