@@ -7,6 +7,7 @@ import walking
 
 import workbench as wb
 from workbench.constraints import table
+from workbench.constraints.constraint import matcher_for
 from workbench.constraints.regex import classes, language
 
 ALPHABET = "abé \n"
@@ -68,7 +69,7 @@ def test_random_regexes_against_re(seed):
 @pytest.mark.slow
 def test_a_class_has_exactly_the_characters_that_re_gives_it(pattern):
     everything = "".join(map(chr, [*range(0xD800), *range(0xE000, 0x110000)]))
-    matcher = wb.Regex(pattern)._matcher_for(VOCAB)
+    matcher = matcher_for(wb.Regex(pattern), VOCAB)
     ranges = matcher.alphabet.chars(matcher.symbols(matcher.initial[0]))
     found = "".join(chr(point) for low, high in ranges for point in range(low, high + 1))
     assert found == "".join(re.findall(pattern, everything))

@@ -20,7 +20,7 @@ from workbench.widgets import live
 
 now = 0.0
 live.monotonic = lambda: now
-live.SECONDS_BETWEEN_CROWDED_UPDATES = live.SECONDS_BETWEEN_UPDATES
+live.SECONDS_BETWEEN_BUSY_UPDATES = live.SECONDS_BETWEEN_UPDATES
 
 def slow_model():
     def predict(text):

@@ -41,16 +41,9 @@ class Constraint(ABC):
         """Whether the masks may let through a text that is then refused, and written again."""
         return False
 
-    @serialised
-    def _matcher_for(self, vocab: Vocabulary) -> Matcher[Any]:
-        """The caches for one vocabulary. Equal constraints share them."""
-        if not isinstance(vocab, Vocabulary):
-            raise InputError(f"expected a wb.Vocabulary, such as lm.vocab, not {vocab!r:.80}")
-        return _bound(_Key(self._identity(), self), vocab)
-
     def start(self, vocab: Vocabulary) -> ConstraintState:
         """The state before any text."""
-        matcher = self._matcher_for(vocab)
+        matcher = matcher_for(self, vocab)
         return ConstraintState(matcher, matcher.initial)
 
     def matches(self, text: str | bytes) -> bool:
@@ -81,6 +74,14 @@ class Constraint(ABC):
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
+
+
+@serialised
+def matcher_for(constraint: Constraint, vocab: Vocabulary) -> Matcher[Any]:
+    """A constraint's matcher for one vocabulary. Equal constraints share it, and its caches."""
+    if not isinstance(vocab, Vocabulary):
+        raise InputError(f"expected a wb.Vocabulary, such as lm.vocab, not {vocab!r:.80}")
+    return _bound(_Key(constraint._identity(), constraint), vocab)
 
 
 @dataclass(frozen=True)
@@ -145,7 +146,7 @@ class _Combination(Constraint):
 
     def _bind(self, vocab: Vocabulary) -> Matcher[Any]:
         kind: Any = {"&": BothMatcher, "|": EitherMatcher, "+": ThenMatcher}[self.operator]
-        matcher: Matcher[Any] = kind(self.left._matcher_for(vocab), self.right._matcher_for(vocab))
+        matcher: Matcher[Any] = kind(matcher_for(self.left, vocab), matcher_for(self.right, vocab))
         return matcher
 
     def _value(self, text: str) -> Any:
@@ -162,3 +163,7 @@ class _Combination(Constraint):
 
     def __repr__(self) -> str:
         return f"({self.left!r} {self.operator} {self.right!r})"
+
+
+Combination = _Combination
+"""The name for other modules. The class keeps its own, because sweep keys hash it."""

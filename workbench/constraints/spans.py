@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.constraints.combined import ThenMatcher
-from workbench.constraints.constraint import Constraint, check_source
+from workbench.constraints.constraint import Constraint, check_source, matcher_for
 from workbench.constraints.matcher import Matcher
 from workbench.errors import ConstraintError, InputError
 from workbench.text.decoder import to_bytes
@@ -80,7 +80,7 @@ class Substring(Constraint):
         ends[boundaries] = True
         quote = _SpanMatcher(vocab, text, starts, ends, may_be_empty=False)
         return (
-            ThenMatcher(quote, Choices([self.closing])._matcher_for(vocab))
+            ThenMatcher(quote, matcher_for(Choices([self.closing]), vocab))
             if self.closing
             else quote
         )

@@ -10,7 +10,7 @@ from typing import Any
 from workbench.checks import check_integer
 from workbench.constraints.constraint import Constraint, check_constraint
 from workbench.errors import InputError
-from workbench.experiments.scoring import Cell, Metric, of_each
+from workbench.experiments.scoring import Cell, Metric, item_of, of_each
 from workbench.experiments.sweeps import measuring
 from workbench.lm import LM, check_model
 from workbench.trace.unsaved import Unsaved
@@ -141,7 +141,7 @@ def _judged(lm: LM, name: str, value: Callable[[float, int], float]) -> Metric:
     check_model(lm)
 
     def measure(cells: Sequence[Cell]) -> list[float]:
-        prompt: Any = cells[0]._item.encode_for_another(lm.engine)
+        prompt: Any = item_of(cells[0]).encode_for_another(lm.engine)
         texts = [lm.vocab.encode(cell.text) for cell in cells]
         scores = iter(lm.score(prompt, [t for t in texts if t]) if any(texts) else [])
         return [value(next(scores) if text else 0.0, len(text)) for text in texts]

@@ -101,25 +101,10 @@ class Results:
         """Add or replace columns, without generating. A folder keeps them."""
         rows = [item.row for item in self._outline.items]
         given = read_metrics(metrics, self.parameters, rows)
-        for error in self._measure(given | read_metrics(named, self.parameters, rows)).values():
+        given |= read_metrics(named, self.parameters, rows)
+        for error in compute_metrics(self, given).values():
             raise error
         return self
-
-    def _measure(self, metrics: dict[str, Metric]) -> dict[str, InputError]:
-        """Add the metrics that work, and give the errors of the others."""
-        from workbench.experiments.sweeps.table import measure
-
-        errors = {}
-        for name, metric in metrics.items():
-            try:
-                self.table[name] = measure(self.table, self._outline, metric, self.run)
-                self._added[name] = None
-            except InputError as error:
-                errors[name] = error
-        if added := [name for name in metrics if name not in errors]:
-            cells = list(map(self._cell, *(self.table[name] for name in _PLACE)))
-            self._store.save_metrics(self.table[added].set_axis(cells), self._basis)
-        return errors
 
     def summary(self, *metrics: str, **options: Any) -> "pd.DataFrame":
         """Each strategy's means, with confidence intervals whose unit is the prompt.
@@ -217,3 +202,20 @@ class Results:
 def _count(number: int, noun: str) -> str:
     plural = "strategies" if noun == "strategy" else f"{noun}s"
     return f"{number:,} {noun if number == 1 else plural}"
+
+
+def compute_metrics(results: Results, metrics: dict[str, Metric]) -> dict[str, InputError]:
+    """Add the metrics that work, and give the errors of the others."""
+    from workbench.experiments.sweeps.table import measure
+
+    errors = {}
+    for name, metric in metrics.items():
+        try:
+            results.table[name] = measure(results.table, results._outline, metric, results.run)
+            results._added[name] = None
+        except InputError as error:
+            errors[name] = error
+    if added := [name for name in metrics if name not in errors]:
+        cells = list(map(results._cell, *(results.table[name] for name in _PLACE)))
+        results._store.save_metrics(results.table[added].set_axis(cells), results._basis)
+    return errors

@@ -38,6 +38,11 @@ class Cell:
         return self._load_run()
 
 
+def item_of(cell: Cell) -> "Item":
+    """The cell's prompt as the sweep was given it, for a metric that encodes it again."""
+    return cell._item
+
+
 @dataclass(frozen=True)
 class Metric:
     """Measures together the cells that differ only in their seed, and gives a value for each."""

@@ -63,15 +63,16 @@ class Grid:
     def __repr__(self) -> str:
         return f"<Grid over {', '.join(self._axes)}>"
 
-    def _settings(self) -> Iterator[tuple[dict[str, Any], Strategy | PerPrompt]]:
-        """Each combination of the values, and the strategy that is made of it."""
-        for values in itertools.product(*self._axes.values()):
-            parameters = dict(zip(self._axes, values, strict=True))
-            try:
-                strategy = self._make(**parameters)
-            except Exception as error:
-                raise InputError(f"the grid failed at {parameters}. {describe(error)}") from error
-            yield parameters, strategy
+
+def expand_grid(grid: Grid) -> Iterator[tuple[dict[str, Any], Strategy | PerPrompt]]:
+    """Each combination of the values, and the strategy that is made of it."""
+    for values in itertools.product(*grid._axes.values()):
+        parameters = dict(zip(grid._axes, values, strict=True))
+        try:
+            strategy = grid._make(**parameters)
+        except Exception as error:
+            raise InputError(f"the grid failed at {parameters}. {describe(error)}") from error
+        yield parameters, strategy
 
 
 def _axis(name: str, given: object) -> list[Any]:

@@ -7,7 +7,7 @@ from time import monotonic
 from typing import Any
 
 from workbench.errors import LimitError
-from workbench.sandbox.limits import SandboxLimits
+from workbench.sandbox.limits import SandboxLimits, limit_error
 
 
 class _Overrun(BaseException):
@@ -31,7 +31,7 @@ class Clock:
 
     def overrun(self) -> LimitError:
         whole_step = self.allowed == self._limits.step_seconds
-        return self._limits._overrun("step_seconds" if whole_step else "run_seconds")
+        return limit_error(self._limits, "step_seconds" if whole_step else "run_seconds")
 
     @contextmanager
     def stopped(self) -> Iterator[None]:

@@ -13,7 +13,7 @@ from workbench.control.view import SequenceView
 from workbench.errors import ControllerError, LimitError, WorkbenchError, describe
 from workbench.sandbox.clock import Clock
 from workbench.sandbox.host import Host
-from workbench.sandbox.limits import SandboxLimits
+from workbench.sandbox.limits import SandboxLimits, limit_error
 from workbench.sandbox.process import Worker
 from workbench.sandbox.worker import channel
 
@@ -102,7 +102,7 @@ class GuestRun:
         self._log = (self._log + text)[-_LOG_SHOWN:]
         sys.stdout.write(text[:room])
         if len(text) > room:
-            raise self._limits._overrun("printed_characters")
+            raise limit_error(self._limits, "printed_characters")
 
     def _explained(self, problem: str) -> str:
         if "wasm backtrace" in problem:  # the frames are the guest's runtime's, and say little

@@ -18,7 +18,7 @@ from workbench.control.controller import ControllerView
 from workbench.errors import ConstraintError, ControllerError, InputError
 from workbench.sampling.catalogue import Greedy, MinP, Temperature, TopK, TopP, Typical
 from workbench.sandbox.clock import Clock
-from workbench.sandbox.limits import SandboxLimits
+from workbench.sandbox.limits import SandboxLimits, limit_error
 from workbench.text.token_set import TokenSet
 from workbench.text.vocabulary import Vocabulary
 
@@ -110,7 +110,7 @@ class Host:
         """What goes into the trace is never given back."""
         self._held += size
         if self._held > self._limits.memory_mib << 20:
-            raise self._limits._overrun("memory_mib")
+            raise limit_error(self._limits, "memory_mib")
 
     def _release(self, key: object) -> None:
         if key in self._sizes:

@@ -24,5 +24,7 @@ class SandboxLimits:
         for name in ("memory_mib", "printed_characters"):
             check_integer(f"SandboxLimits.{name}", getattr(self, name), minimum=1)
 
-    def _overrun(self, name: str) -> LimitError:
-        return LimitError(f"it went past wb.SandboxLimits({name}={getattr(self, name):g})")
+
+def limit_error(limits: SandboxLimits, name: str) -> LimitError:
+    """The error for a guest that exceeded the limit of this name."""
+    return LimitError(f"it went past wb.SandboxLimits({name}={getattr(limits, name):g})")

@@ -39,10 +39,11 @@ class DisplayTracker:
         self._callbacks: dict[str, _RequestWidgets] = {}
         self._in_outputs: dict[str, Any] = {}
         self._displayed: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+        self._holding_a_model: weakref.WeakSet[Any] = weakref.WeakSet()
         self._model_released = False
         self._lock = threading.RLock()
 
-    def keep(self, widget: Any) -> None:
+    def keep(self, widget: Any, *, holds_model: bool) -> None:
         """The widget is being displayed, by whatever request the kernel is serving."""
         if (shell := kernel_shell()) is None:
             return
@@ -53,6 +54,8 @@ class DisplayTracker:
             group, key = self._group_of(request)
             shown = group.setdefault(key, _RequestWidgets(_id_of(request)))
             shown.widgets[widget.model_id] = self._displayed[widget.model_id] = widget
+            if holds_model:
+                self._holding_a_model.add(widget)
             for group, limit in (self._sources, SOURCES_KEPT), (self._callbacks, CALLBACKS_KEPT):
                 for key in list(group)[:-limit]:
                     self._release(group, key)
@@ -87,7 +90,7 @@ class DisplayTracker:
     def _release(self, group: dict[str, _RequestWidgets], key: str) -> None:
         if shown := group.pop(key, None):
             self._scan_outputs()
-            self._model_released |= any(widget._holds_model for widget in shown.widgets.values())
+            self._model_released |= any(w in self._holding_a_model for w in shown.widgets.values())
 
     def _after_request(self) -> None:
         with self._lock:

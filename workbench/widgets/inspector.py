@@ -13,11 +13,11 @@ from workbench.files import FilePath, write_atomically
 from workbench.trace.records import TokenRecord
 from workbench.trace.run import Run
 from workbench.widgets.formats import Json
-from workbench.widgets.notebook import show_with_snapshot
+from workbench.widgets.notebook import show_snapshot
 from workbench.widgets.page import run_tree_html
 from workbench.widgets.queries import QueryHandler
 from workbench.widgets.run_tree import RunTree, first_selection
-from workbench.widgets.run_widget import RunWidget
+from workbench.widgets.run_widget import RunWidget, send_delta
 
 DETAILS_SENT_AHEAD = 500
 """A busy kernel cannot answer a click, so this many tokens' details go with the run."""
@@ -54,7 +54,12 @@ class Inspector(RunWidget):
         return f"<{type(self).__name__} of a run of {self.run.model}>"
 
     def _ipython_display_(self) -> None:
-        show_with_snapshot(self)
+        from IPython.display import display
+
+        show_snapshot(self.run, self._snapshot_class)
+        if self.comm is not None:  # or it has been closed
+            data, metadata = self._repr_mimebundle_()
+            display(data, metadata=metadata, raw=True)
 
     @property
     def run(self) -> Run:
@@ -128,7 +133,7 @@ class Inspector(RunWidget):
 
     def _publish(self) -> None:
         for widget in (self, *self._panels):
-            widget._update(self._run_tree)
+            send_delta(widget, self._run_tree)
 
     def _respond(self, query: Json) -> Json:
         with self._lock:

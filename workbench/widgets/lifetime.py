@@ -60,7 +60,7 @@ class Collectable(ipywidgets.DOMWidget):  # type: ignore[misc]
         self.comm.on_msg(self._stand_in.receive)
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
-        tracker.keep(self)
+        tracker.keep(self, holds_model=self._holds_model)
         return super()._repr_mimebundle_(**options)
 
     def close(self) -> None:

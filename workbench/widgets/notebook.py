@@ -40,16 +40,13 @@ def show(run: Run) -> None:
     display(run.inspect())
 
 
-def show_with_snapshot(inspector: Any) -> None:
+def show_snapshot(run: Run, css_class: str) -> None:
     """A widget dies with its kernel, and JupyterLab does not fall back on HTML in the same output.
 
     So a static snapshot goes in an output of its own, and the inspector hides it while it is there.
     """
     from IPython.display import display
 
-    html = f'<div class="{inspector._snapshot_class}">{snapshot_html(inspector.run)}'
-    snapshot = {"text/plain": repr(inspector.run), "text/html": f"{html}{_HIDE_DEAD_WIDGET}</div>"}
+    html = f'<div class="{css_class}">{snapshot_html(run)}'
+    snapshot = {"text/plain": repr(run), "text/html": f"{html}{_HIDE_DEAD_WIDGET}</div>"}
     display(snapshot, raw=True)
-    if inspector.comm is not None:  # or it has been closed
-        data, metadata = inspector._repr_mimebundle_()
-        display(data, metadata=metadata, raw=True)

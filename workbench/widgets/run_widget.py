@@ -42,21 +42,22 @@ class RunWidget(Widget):
         super().__init__(_panel=panel, _first=to_json(first), **traits)
         self.on_msg(self._on_message)
 
-    def _update(self, run_tree: RunTree | None = None) -> None:
-        """Send what is new in the loom; or all of another; or with None, all of this one again."""
-        with self._sending:
-            if run_tree is not self._feed.run_tree:
-                self._feed = DeltaFeed(run_tree or self._feed.run_tree)
-            self._version += 1
-            self.send({"delta": self._feed.delta() | {"version": self._version}})
-
     def _on_message(self, _widget: object, message: Json, _buffers: object) -> None:
         if "have" in message:  # a page that was loaded again has missed the deltas
             if message["have"] != self._version:
-                self._update()
+                send_delta(self)
             return
         try:
             reply: Json = {"answer": self._respond_to(message)}
         except Exception as error:  # the kernel would log it where nobody looks
             reply = {"error": printable(problem_of(error))}
         self.send({"to": message["id"], **reply})
+
+
+def send_delta(widget: RunWidget, run_tree: RunTree | None = None) -> None:
+    """Send what is new in the loom; or all of another; or with None, all of this one again."""
+    with widget._sending:
+        if run_tree is not widget._feed.run_tree:
+            widget._feed = DeltaFeed(run_tree or widget._feed.run_tree)
+        widget._version += 1
+        widget.send({"delta": widget._feed.delta() | {"version": widget._version}})

@@ -19,7 +19,7 @@ from workbench.constraints.regex import syntax
 from workbench.constraints.regex.syntax import Node
 from workbench.errors import ConstraintError
 
-_DEEPEST_INLINED = 40
+_MAX_INLINED_DEPTH = 40
 
 
 class GbnfGrammar:
@@ -71,7 +71,7 @@ def _as_node(expression: Expression, inlined: Mapping[str, Node]) -> Node | None
     if expression.kind in ("text", "name"):
         return expression.node if expression.kind == "text" else inlined.get(expression.source)
     found = [_as_node(child, inlined) for child in expression.children]
-    children = [node for node in found if node is not None and node.depth < _DEEPEST_INLINED]
+    children = [node for node in found if node is not None and node.depth < _MAX_INLINED_DEPTH]
     if len(children) < len(found):
         return None
     if expression.kind == "repeat":

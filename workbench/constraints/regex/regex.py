@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 
 from workbench.checks import check_integer
 from workbench.constraints.char_matcher import CharMatcher
-from workbench.constraints.constraint import Constraint, byte_vocabulary, check_source
+from workbench.constraints.constraint import Constraint, byte_vocabulary, check_source, matcher_for
 from workbench.constraints.regex.automaton import Automaton, explore
 from workbench.constraints.regex.classes import describe_class
 from workbench.constraints.regex.language import Language, Point
@@ -43,7 +43,7 @@ class Regex(Constraint):
         return _RegexMatcher(vocab, *_compile(self.pattern, self.flags))
 
     def start(self, vocab: Vocabulary) -> "RegexState":
-        matcher = self._matcher_for(vocab)
+        matcher = matcher_for(self, vocab)
         return RegexState(matcher, matcher.initial)
 
     def automaton(self, most_states: int = _STATES_SHOWN) -> Automaton:

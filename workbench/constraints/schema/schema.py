@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal
 
 from workbench.constraints.combined import BothMatcher
-from workbench.constraints.constraint import Constraint, check_source
+from workbench.constraints.constraint import Constraint, check_source, matcher_for
 from workbench.constraints.matcher import Matcher
 from workbench.constraints.regex.regex import Regex
 from workbench.constraints.state import serialised
@@ -62,7 +62,7 @@ class JsonSchema(Constraint):
         prepared = _compile(self)
         matcher = SchemaMatcher(vocab, prepared.for_masks, prepared.judge)
         if self.spacing == "flexible" and not bounds_whitespace():
-            return BothMatcher(matcher, Regex(SHORT_WHITESPACE)._matcher_for(vocab))
+            return BothMatcher(matcher, matcher_for(Regex(SHORT_WHITESPACE), vocab))
         return matcher
 
     @property

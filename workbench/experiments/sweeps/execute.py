@@ -7,7 +7,7 @@ from contextlib import closing, nullcontext
 from typing import Any
 
 from workbench.errors import InputError, WorkbenchWarning
-from workbench.experiments.results import Results
+from workbench.experiments.results import Results, compute_metrics
 from workbench.experiments.scoring import Metric
 from workbench.experiments.sweeps.folder import Folder
 from workbench.experiments.sweeps.plan import Plan
@@ -80,7 +80,7 @@ def cluster_module() -> Any:
 
 def _add_metrics(results: Results, metrics: dict[str, Metric]) -> None:
     """A metric that fails must not cost the cells."""
-    for error in results._measure(metrics).values():
+    for error in compute_metrics(results, metrics).values():
         warnings.warn(
             f"{error}. It is left out: mend it, and call results.add_metrics",
             WorkbenchWarning,

@@ -13,7 +13,7 @@ from workbench.checks import check_integer
 from workbench.control.job import Job
 from workbench.control.script import check_program
 from workbench.errors import InputError, WorkbenchError, describe
-from workbench.experiments.strategy import Grid, PerPrompt, Strategy, options_of
+from workbench.experiments.strategy import Grid, PerPrompt, Strategy, expand_grid, options_of
 from workbench.experiments.sweeps.columns import check_column_name
 from workbench.experiments.sweeps.outline import ModelEntry, Outline, StrategyEntry
 from workbench.experiments.sweeps.prompts import Item, Row
@@ -219,7 +219,7 @@ def read_variants(given: object, defaults: Mapping[str, Any]) -> list[Variant]:
     variants = []
     for family, strategy in given.items():
         try:
-            settings = strategy._settings() if isinstance(strategy, Grid) else [({}, strategy)]
+            settings = expand_grid(strategy) if isinstance(strategy, Grid) else [({}, strategy)]
             variants += [_variant(family, *setting, defaults) for setting in settings]
         except WorkbenchError as error:
             raise type(error)(f"the strategy {family!r}: {error}") from error

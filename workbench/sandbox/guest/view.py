@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, NoReturn, Self
 from wit_world.imports import sequence, variables
 
 from .errors import InputError, checked, natural
-from .vocabulary import Vocabulary
+from .vocabulary import Vocabulary, join_bytes
 
 
 def _check_keys(value: object) -> None:
@@ -143,7 +143,7 @@ class SequenceView:
             sequence.annotate(name, _as_json(name, value))
 
     def label(self) -> Label:
-        return Label(tuple(self._tokens), self.vocab._join(self._tokens))
+        return Label(tuple(self._tokens), join_bytes(self.vocab, self._tokens))
 
     def text_since(self, label: Label) -> str:
         return self._data_since(label).decode(errors="replace")
@@ -155,7 +155,7 @@ class SequenceView:
         return self._tokens[len(list(kept)) :]
 
     def _data_since(self, label: Label) -> bytes:
-        data = self.vocab._join(self._tokens)
+        data = join_bytes(self.vocab, self._tokens)
         if not data.startswith(checked("a label", label, Label).data):
             raise InputError("the label is of another sequence, or this one was rewound past it")
         return data[len(label.data) :]

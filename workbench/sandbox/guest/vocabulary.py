@@ -50,10 +50,7 @@ class Vocabulary:
         return int(ask(tokenizer.special, checked("a name", name, str)))
 
     def decode(self, tokens: Iterable[int], *, control: bool = False) -> str:
-        return self._join(tokens, control=control).decode(errors="replace")
-
-    def _join(self, tokens: Iterable[int], *, control: bool = False) -> bytes:
-        return b"".join(self[token] for token in tokens if control or token not in self.control_ids)
+        return join_bytes(self, tokens, control=control).decode(errors="replace")
 
     def only(self, tokens: Iterable[int]) -> TokenSet:
         return self._set_of(map(self._checked, tokens), None)
@@ -73,3 +70,8 @@ class Vocabulary:
     @cached_property
     def eos(self) -> TokenSet:
         return self._set_of(self.eos_ids, "eos")
+
+
+def join_bytes(vocab: Vocabulary, tokens: Iterable[int], *, control: bool = False) -> bytes:
+    """The tokens' bytes, without those of control tokens unless `control`."""
+    return b"".join(vocab[token] for token in tokens if control or token not in vocab.control_ids)

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from workbench.constraints.constraint import Constraint, _Combination
+from workbench.constraints.constraint import Combination, Constraint
 from workbench.constraints.grammar.grammar import Grammar
 from workbench.constraints.regex.regex import Regex
 from workbench.constraints.schema.schema import JsonSchema
@@ -29,7 +29,7 @@ _AS_THEY_ARE = (str, bool, type(None))
 
 _CLASSES: dict[str, type] = {
     "Choices": Choices,
-    "Combination": _Combination,
+    "Combination": Combination,
     "Grammar": Grammar,
     "JsonSchema": JsonSchema,
     "Regex": Regex,

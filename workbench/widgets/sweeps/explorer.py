@@ -46,7 +46,7 @@ class Explorer(Collectable, ipywidgets.VBox):  # type: ignore[misc]
         self.x = next((name for name in varied if name != self.y), self.y) if x is None else x
         self._view = _CellsView(self)
         super().__init__([self._view])
-        self.observe(lambda _: self._view._refresh(), ["x", "y"])
+        self.observe(lambda _: self._view.redraw(), ["x", "y"])
 
     def __repr__(self) -> str:
         return f"<Explorer of {len(self._rows):,} cells>"
@@ -84,7 +84,7 @@ class Explorer(Collectable, ipywidgets.VBox):  # type: ignore[misc]
         finally:
             self._problem = shorten(problem, _PROBLEM_CHARACTERS) or None
             self.children = [self._view, *filter(None, [self.inspector])]
-            self._view._refresh()
+            self._view.redraw()
             _close(before)
 
 
@@ -97,6 +97,9 @@ class _CellsView(Lab):
     def __init__(self, explorer: Explorer) -> None:
         self._explorer, self._cells = explorer, pack(explorer.results)
         super().__init__()
+
+    def redraw(self) -> None:
+        self._refresh()
 
     def _describe(self) -> Json:
         one = self._explorer
