@@ -11,7 +11,8 @@ from ipywidgets.widgets.widget import _instances as registry
 from jupyter_client.manager import start_new_kernel
 
 import workbench as wb
-from workbench.widgets import Inspector, display_tracker
+from workbench.engine.engine import Engine
+from workbench.widgets import Inspector, display_tracker, lifetime
 
 
 def with_panels(lm, run):
@@ -46,6 +47,7 @@ MAKERS = {
 
 def sizes():
     gc.collect()
+    lifetime.close_collected()  # as a kernel does after each request
     return len(registry), len(comm.get_comm_manager().comms)
 
 
@@ -63,8 +65,11 @@ def test_a_dropped_widget_takes_its_class_run_model_and_comms_with_it(name):
     assert sizes() > before
     assert registry[widget.model_id].get_state() == widget.get_state()
     own_class = [] if name == "explorer" else [type(widget)]  # anywidget makes one an instance
+    heavy = {id(run), id(lm.engine)}  # a weak reference would also die if a finalizer revived them
     parts = [weakref.ref(part) for part in (widget, widget.layout, run, lm.engine, *own_class)]
     del lm, run, widget, own_class
+    gc.collect()
+    assert not any(id(one) in heavy and type(one) in (wb.Run, Engine) for one in gc.get_objects())
     assert sizes() == before
     assert [part() for part in parts] == [None] * len(parts)
 
@@ -108,6 +113,15 @@ def test_the_collector_may_run_while_the_registry_is_read(run):
     assert {kept.model_id, model_id} <= ipywidgets.Widget.get_manager_state()["state"].keys()
     run.inspect()
     assert sizes() == before
+
+
+@pytest.mark.slow
+def test_a_collected_widget_is_listed_until_another_opens(run):
+    model_id = run.inspect().model_id
+    gc.collect()
+    assert model_id in ipywidgets.Widget.get_manager_state()["state"]
+    run.inspect()
+    assert model_id not in {*registry, *comm.get_comm_manager().comms}
 
 
 @pytest.mark.slow
@@ -174,6 +188,10 @@ class Kernel:
     def value(self, expression):
         return "".join(one.get("text", "") for one in self.run(f"print({expression})")).strip()
 
+    def sizes(self, part=""):
+        self.run("gc.collect();")  # comms are closed when the request ends
+        return self.value(f"sizes(){part}")
+
     def tell(self, widget, data):
         self.request("comm_msg", {"comm_id": self.value(f"{widget}.model_id"), "data": data})
 
@@ -198,10 +216,10 @@ class TestInAKernel:
     def test_running_a_cell_again_adds_nothing(self, kernel, metadata):
         code = "display(lm.generate('a', max_tokens=2), wb.KVView(lm), lm.debug('a'))"
         kernel.run(code, **metadata)
-        once = kernel.value("sizes()")
+        once = kernel.sizes()
         for _ in range(5):
             kernel.run(code, **metadata)
-        assert kernel.value("sizes()") == once
+        assert kernel.sizes() == once
 
     def test_a_widget_lives_until_the_last_cell_that_shows_it_goes(self, kernel):
         kernel.run("display(view('twice'))", cellId="one")
@@ -260,7 +278,7 @@ class TestInAKernel:
         assert kernel.lives("source 0", "source 1") == ["source 1"]
 
     def test_a_progress_widget_goes_with_its_run(self, kernel):
-        before = kernel.value("sizes()[:2]")
+        before = kernel.sizes("[:2]")
         kernel.run("from workbench.widgets import live; live.QUIET_SECONDS = 0")
         heard = kernel.run("lm.generate('a', max_tokens=9);", cellId="live")
         assert any(one.get("target_name") == "jupyter.widget" for one in heard)

@@ -99,10 +99,13 @@ def test_the_kv_view_follows_a_busy_engine_and_leaves_an_idle_one_alone(notebook
 
 
 def test_running_a_cell_again_adds_no_widget(notebook):
-    before = notebook.evaluate("alive(), len(registry)")
+    def widgets():  # two requests, since comms are closed when one ends
+        return notebook.evaluate("alive()"), notebook.evaluate("len(registry)")
+
+    before = widgets()
     for _ in range(3):
         notebook.run_cell(list(CELLS).index("bare"))
-    assert notebook.evaluate("alive(), len(registry)") == before
+    assert widgets() == before
 
 
 def test_what_is_on_screen_outlives_the_collector_and_a_reload(notebook):

@@ -104,8 +104,7 @@ class Debugger(Inspector):
             self._stepper.close()
         super().close()
 
-    def _collected(self) -> None:
-        super()._collected()
+    def _on_collected(self) -> None:
         self._stepper.close()
 
     def _submit_interrupting(self, command: Callable[[], None]) -> None:

@@ -1,12 +1,15 @@
-"""Widgets that can be collected.
+"""Base classes for widgets that the garbage collector can free.
 
 ipywidgets holds every widget until it is closed: in its registry, which a reloaded page is built
-from, and in its comm's callback. Ours put a weak stand-in in both places, so they live while Python
+from, and in its comm's callback. Ours put a weak proxy in both places, so they live while Python
 code refers to them or while they are on screen.
+
+The collector can run anywhere, even while ipywidgets or ipykernel loops over all widgets or comms.
+So a collected widget's memory goes at once, but its comm is closed at the next safe point: when the
+kernel has served a request, or when another of our widgets opens.
 """
 
 import sys
-import traceback
 import weakref
 from collections import deque
 from contextlib import suppress
@@ -19,45 +22,50 @@ from ipywidgets.widgets.widget import _instances as registry  # type: ignore[imp
 from workbench.widgets.display_tracker import tracker
 from workbench.widgets.notebook import on_event
 
-_DO_NOT_DISTURB = {
-    # ipywidgets and ipykernel loop over all widgets, or all comms.
-    "get_manager_state",
-    "_handle_control_comm_msg",
-    "close_all",
-    "comm_info_request",
-}
-"""The collector can strike anywhere. While a thread is in one of these, closing has to wait."""
-
-_overdue: deque["Collectable"] = deque()
+_collected: deque["_WeakProxy"] = deque()
 
 
-class _StandIn:
+class _WeakProxy:
+    """A widget's entry in the registry, which outlives the widget until its comm is closed."""
+
     def __init__(self, widget: "Collectable") -> None:
-        self.target = weakref.ref(widget)
+        self._widget = weakref.ref(widget)
+        self.model_id, self._comm = widget.model_id, widget.comm
+        # A layout that the user puts in the place of this one may be shared, and is theirs.
+        self.own_layout = widget.layout
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self.target(), name)
+        # Every entry must have a state to send, so a collected widget passes for its layout.
+        widget = self._widget()
+        return getattr(self.own_layout if widget is None else widget, name)
 
     def receive(self, message: object) -> None:
-        if (widget := self.target()) is not None:
+        if (widget := self._widget()) is not None:
             widget._handle_msg(message)
+
+    def close(self) -> None:
+        """Close the widget or, if it was collected, only its own parts: others may be in use."""
+        if (widget := self._widget()) is not None:
+            widget.close()
+        else:
+            registry.pop(self.model_id, None)
+            self._comm.close()
+            self.own_layout.close()
 
 
 class Collectable(ipywidgets.DOMWidget):  # type: ignore[misc]
-    """Goes before the widget's class among the bases."""
+    """A mixin that lets a widget be collected. It goes first among the bases."""
 
     _holds_model = False
-    _stand_in: _StandIn | None = None
+    _proxy: _WeakProxy | None = None
     _exiting = staticmethod(sys.is_finalizing)  # by then, this module's `sys` may be None
 
     def open(self) -> None:
         super().open()
-        _close_overdue()
-        on_event("post_execute", _close_overdue)
-        # A layout that the user puts in the place of this one may be shared, and is theirs.
-        self._own_layout, self._stand_in = self.layout, _StandIn(self)
-        registry[self.model_id] = self._stand_in
-        self.comm.on_msg(self._stand_in.receive)
+        close_collected()
+        on_event("post_execute", close_collected)
+        self._proxy = registry[self.model_id] = _WeakProxy(self)
+        self.comm.on_msg(self._proxy.receive)
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
         tracker.keep(self, holds_model=self._holds_model)
@@ -66,37 +74,25 @@ class Collectable(ipywidgets.DOMWidget):  # type: ignore[misc]
     def close(self) -> None:
         if self.comm is not None:
             tracker.forget(self.model_id)
-        self._disconnect()
-
-    def _disconnect(self) -> None:
         super().close()
-        if self._stand_in is not None:
-            self._own_layout.close()
+        if self._proxy is not None:
+            self._proxy.own_layout.close()
 
-    def _collected(self) -> None:
-        """Unlike `close`, this leaves other widgets alone, since they may be in use."""
-        self._disconnect()
+    def _on_collected(self) -> None:
+        """A subclass's clean-up. It runs in the collector, so it must close no widget."""
 
     def __del__(self) -> None:
-        if self._stand_in is None or self.comm is None or self._exiting():
-            return
-        if _would_disturb():
-            self._stand_in.target = weakref.ref(self)
-            _overdue.append(self)
-        else:
-            self._collected()
+        if self._proxy is not None and self.comm is not None and not self._exiting():
+            _collected.append(self._proxy)
+            self._on_collected()
 
 
 class Widget(Collectable, anywidget.AnyWidget):
     """The base of the widgets that have JavaScript of their own."""
 
 
-def _would_disturb() -> bool:
-    stacks = map(traceback.walk_stack, sys._current_frames().values())
-    return any(frame.f_code.co_name in _DO_NOT_DISTURB for stack in stacks for frame, _ in stack)
-
-
-def _close_overdue() -> None:
-    with suppress(IndexError):
+def close_collected() -> None:
+    """Close the comms and layouts of the widgets that have been collected."""
+    with suppress(IndexError):  # another thread may take the last one
         while True:
-            _overdue.popleft()._collected()
+            _collected.popleft().close()
