@@ -107,9 +107,6 @@ class Watermark(Parameters):
 
 def _binomial_tail(successes: int, trials: int, chance: float) -> float:
     """The probability of at least so many successes."""
-    if not successes:
-        return 1.0
-    counts = torch.arange(successes, trials + 1, dtype=torch.float64)
-    ways = math.lgamma(trials + 1) - (counts + 1).lgamma() - (trials - counts + 1).lgamma()
-    terms = ways + counts * math.log(chance) + (trials - counts) * math.log1p(-chance)
-    return min(1.0, float(terms.logsumexp(0).exp()))
+    from scipy.special import bdtrc  # `import workbench` does without scipy
+
+    return float(bdtrc(successes - 1, trials, chance)) if successes else 1.0
