@@ -49,6 +49,7 @@ class _WeakProxy:
             widget.close()
         else:
             registry.pop(self.model_id, None)
+            self._comm.on_msg(None)  # or the two would be a reference cycle
             self._comm.close()
             self.own_layout.close()
 
