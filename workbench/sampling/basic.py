@@ -23,7 +23,7 @@ def keep_only(logits: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
 
 
 def entropy(probabilities: torch.Tensor) -> float:
-    """In nats. An impossible token adds nothing."""
+    """The entropy in nats. An impossible token adds nothing."""
     # The floor keeps 0 * -inf out of the sum.
     return max(0.0, -float((probabilities * probabilities.clamp(min=1e-37).log()).sum()))
 

@@ -42,6 +42,8 @@ def bias_stage(amounts: Bias, vocab: Vocabulary) -> Stage:
 
 
 class _Bias:
+    """The stage for a draw's `bias=`: it adds a fixed row to the logits."""
+
     commutes_with_mask = True
 
     def __init__(self, offsets: torch.Tensor) -> None:
@@ -89,7 +91,7 @@ class LogitBias(Parameters):
 
     @cached_property
     def _name(self) -> str:
-        """Made once, since the trace asks for it at every draw and the dict may be long."""
+        """The repr, cached since the trace asks for it at every draw and the dict may be long."""
         return abridged(f"LogitBias({dict(self.amounts)})")
 
     def __repr__(self) -> str:

@@ -1,4 +1,4 @@
-"""Every built-in stage, and what goes with them."""
+"""Re-exports the built-in stages, and lists those that a saved run can hold."""
 
 from workbench.sampling.basic import DynamicTemperature, Greedy, MinP, Temperature, TopK, TopP
 from workbench.sampling.bias import LogitBias

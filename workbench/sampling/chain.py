@@ -1,4 +1,4 @@
-"""The way from the model's distribution to the one that is drawn from: the mask, then stages."""
+"""The sampler chain: applies the mask and then each stage to the model's logits."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -89,7 +89,7 @@ class SamplerChain:
         )
 
     def remember(self, token: int, memory: StageStates) -> StageStates:
-        """The memory after `token` was drawn."""
+        """The stages' states after `token` was drawn."""
         before = memory
         for stage, shaped in self.stages:
             if isinstance(stage, StatefulStage):
@@ -111,6 +111,7 @@ def _state_of(stage: Stage, memory: StageStates) -> Any:
 
 @contextmanager
 def _errors_naming(stage: Stage) -> Iterator[None]:
+    """Turn any exception into a SamplerError that names the stage."""
     try:
         yield
     except Exception as error:

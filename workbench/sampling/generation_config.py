@@ -50,7 +50,7 @@ _IGNORED_PREFIXES = (
     *("is_assistant", "num_assistant_tokens", "assistant_confidence_threshold"),
     *("assistant_lookbehind", "target_lookbehind"),
 )
-"""The beginnings of the settings that say how to compute or report, and change no draw."""
+"""The name prefixes of the settings that say how to compute or report, and change no draw."""
 
 _ALTERNATIVES = {
     **dict.fromkeys(("max_new_tokens", "max_length"), "use max_tokens="),
@@ -112,7 +112,10 @@ def stages_from_config(config: Any, *, ignore: Iterable[str] = ()) -> list[Stage
 
 
 def _take_stages(settings: dict[str, Any]) -> Iterator[Stage]:
-    """Each setting that is used is removed, so that what remains can be reported."""
+    """Yield the stages in transformers' order, popping each setting that is used.
+
+    What remains in `settings` can then be reported.
+    """
     eos = _ids("eos_token_id", settings.pop("eos_token_id", ()))
 
     def config_stages(*names: str) -> list[Stage]:
@@ -242,7 +245,7 @@ class ConfigStage(Parameters):
 
 @functools.lru_cache(maxsize=4)
 def _watermark_processor(options: tuple[tuple[str, Any], ...], size: int) -> Any:
-    """Kept, because it starts by shuffling a million numbers."""
+    """transformers' watermark processor, cached since it starts by shuffling a million numbers."""
     from transformers import WatermarkLogitsProcessor
 
     return WatermarkLogitsProcessor(size, "cpu", **dict(options))

@@ -20,6 +20,8 @@ _NATS_PER_BIT = math.log(2)
 
 @dataclass(frozen=True, repr=False)
 class _Mirostat(Parameters, StatefulStage[float]):
+    """The base of both versions: the parameters and the update of mu."""
+
     target: float = 3.0
     learning_rate: float = 0.1
     renormalize: bool = field(default=False, kw_only=True)

@@ -1,4 +1,4 @@
-"""Randomness by address: noise is a hash of where it is used, not the next value of a stream.
+"""Counter-based sampling noise: a hash of where it is used, not the next value of a stream.
 
 A draw is Gumbel-max: add independent Gumbel noise to each logit and take the largest. A token's
 noise depends only on the draw's address and the token's id. So the batch cannot change a draw,
@@ -67,10 +67,11 @@ def draw(logits: Logits, key: int) -> int:
 
 
 def _may_win(logits: Logits, score: float, key: int) -> NDArray[np.bool_]:
-    """Spares most tokens their two logarithms, and changes no draw.
+    """A cheap filter for the tokens that could win the Gumbel-max draw.
 
-    `score` is one token's logit plus noise. Unless a token's top eight bits are all set, its noise
-    is below 5.55, so it has lost if its logit is further than that under the score.
+    It spares most tokens their two logarithms, and changes no draw. `score` is one token's logit
+    plus noise. Unless a token's top eight bits are all set, its noise is below 5.55, so it has lost
+    if its logit is further than that under the score.
     """
     high_noise = _splitmix(key, _all_counters(len(logits))) >= np.uint64(0xFF << 56)
     near: NDArray[np.bool_] = logits >= np.nextafter(np.float32(score - 5.6), np.float32(-np.inf))

@@ -65,7 +65,7 @@ class Parameters:
 
 
 def abridged(name: str) -> str:
-    """A name that is too long ends in a hash, so that different stages keep different names."""
+    """Cut a name to `LONGEST_NAME`. It then ends in a hash, so different stages still differ."""
     if len(name) <= LONGEST_NAME:
         return name
     ending = f"... #{address(name) % 16**6:06x})"

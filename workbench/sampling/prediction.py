@@ -1,7 +1,8 @@
-"""One row of logits, with the figures that follow from it.
+"""One row of logits, with its logprobs, entropy and top tokens.
 
 A row has some 50,000 entries and there is one for each stage of each draw, so every pass over it
-counts. After a mask or a truncation few tokens are possible, and the figures come from those alone.
+counts. After a mask or a truncation few tokens are possible, and the statistics come from those
+alone.
 """
 
 import math
@@ -17,17 +18,17 @@ TokenIds = NDArray[np.intp]
 TOP_CANDIDATES = 8
 _SHORT_ROW, _BLOCK = 4096, 256
 _FLOOR = np.float32(-80)
-"""Keeps 0 * -inf out of a sum, and is too low to add anything to it."""
+"""A floor for logprobs that keeps 0 * -inf out of a sum, and is too low to add anything to it."""
 
 
 def _sparse_ids(kept: NDArray[np.bool_]) -> TokenIds | None:
-    """The ids, if picking them out is quicker than going over the whole row."""
+    """The ids of the kept tokens, if indexing by them beats a pass over the row; else None."""
     worthwhile = len(kept) > _SHORT_ROW and np.count_nonzero(kept) < len(kept) // 4
     return kept.nonzero()[0] if worthwhile else None
 
 
 class Prediction:
-    """An immutable distribution over the next token. Each figure is worked out once, on demand."""
+    """An immutable distribution over the next token. Each statistic is computed once, lazily."""
 
     def __init__(self, logits: Logits) -> None:
         self.logits = logits
@@ -41,12 +42,12 @@ class Prediction:
 
     @cached_property
     def survivors(self) -> TokenIds | None:
-        """The possible tokens, if they are few in a long row."""
+        """The ids of the possible tokens, if they are few in a long row; otherwise None."""
         return _sparse_ids(self.possible)
 
     @property
     def _possible_logits(self) -> Logits:
-        """They may have -inf among them, where there are no `survivors`."""
+        """The logits of the `survivors` or, if that is None, the whole row with its -infs."""
         return self.logits if self.survivors is None else self.logits[self.survivors]
 
     @cached_property
@@ -60,7 +61,7 @@ class Prediction:
 
     @property
     def entropy(self) -> float:
-        """In nats."""
+        """The entropy in nats."""
         return self._sums[1]
 
     def logprob(self, token: int) -> float:
@@ -70,7 +71,7 @@ class Prediction:
         return self.logits[tokens] - np.float32(self.peak) - np.float32(self._sums[0])
 
     def logprobs(self) -> torch.Tensor:
-        """A new float32 tensor, [vocabulary]."""
+        """All the logprobs, as a new float32 tensor, [vocabulary]."""
         return torch.from_numpy(self.logprobs_of(slice(None)))
 
     def mass(self, kept: NDArray[np.bool_]) -> float:
@@ -89,7 +90,10 @@ class Prediction:
         return tokens[np.argpartition(self.logits[tokens], -TOP_CANDIDATES)[-TOP_CANDIDATES:]]
 
     def _top_candidates(self) -> TokenIds:
-        """Eight tokens reach the eighth highest of the blocks' peaks, so none below it matters."""
+        """A small superset of the top tokens, found without sorting the row.
+
+        Eight tokens reach the eighth highest of the blocks' maxima, so none below it matters.
+        """
         if len(self.logits) <= _SHORT_ROW:
             return self.possible.nonzero()[0]
         blocks = self.logits[: len(self.logits) // _BLOCK * _BLOCK].reshape(_BLOCK, -1)

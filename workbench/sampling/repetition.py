@@ -1,4 +1,4 @@
-"""Stages that discourage what the history already holds.
+"""Repetition penalties: stages that discourage tokens and n-grams already in the history.
 
 Each changes a token's logit by the history alone, so each commutes with a mask.
 """
@@ -23,6 +23,8 @@ _MAX_LOG_PENALTY = math.log(1e30)
 
 @dataclass(frozen=True, repr=False)
 class _LookingBack(Parameters):
+    """The base of the penalties: it selects the part of the history that counts."""
+
     window: int | None = field(default=None, kw_only=True)
     """How many of the latest tokens count; None is all of them."""
     include_prompt: bool = field(default=True, kw_only=True)
@@ -211,7 +213,7 @@ def _count_after_texts(tokens: list[int], texts: list[bytes], vocab: Vocabulary)
 
 
 def _repeats(tokens: list[int]) -> Iterator[tuple[int, int]]:
-    """Wherever the end of `tokens` occurred before: the token that came next, and the length.
+    """For each earlier match of a suffix of `tokens`: the token that came next, and its length.
 
     The plain way compares backwards from each earlier place, which is quadratic in a text that
     loops. This is the Z-algorithm on the reversed tokens. It remembers the match that reaches

@@ -1,4 +1,4 @@
-"""When generation ends, and why."""
+"""Stop rules and finish reasons."""
 
 import numbers
 from collections.abc import Callable, Iterable

@@ -17,7 +17,7 @@ _LAST_BIN = 2048
 
 
 def _logit_threshold(logits: torch.Tensor, probability: float) -> torch.Tensor:
-    """The lowest logit that has this probability; one that misses it by rounding alone counts."""
+    """The lowest logit that has this probability. One that misses it by rounding alone counts."""
     if probability <= 0:
         return torch.tensor(torch.finfo(logits.dtype).min)
     peak = logits.max()

@@ -1,4 +1,4 @@
-"""The files in `static`, joined into the one module and one style sheet that a widget takes."""
+"""Bundles the files in `static` into the one module and one style sheet that a widget takes."""
 
 import posixpath
 import re
@@ -10,7 +10,7 @@ _EXPORT = re.compile(r"^export (?=(?:async )?(?:function\*?|class|const) (\w+))"
 
 
 def script(entry: str) -> str:
-    """A JavaScript module with all that it imports, each file once and in a scope of its own.
+    """Bundle a JavaScript module with its imports, each file once and in a scope of its own.
 
     anywidget loads a module from a blob URL, where relative imports fail. The files may use named
     imports and exported declarations, and the entry alone a default export.
@@ -34,7 +34,7 @@ def script(entry: str) -> str:
 
 
 def styles(view: str, *names: str) -> str:
-    """The shared style sheet and then these, for the view that `mountFrame` was given this name.
+    """A view's CSS: the shared style sheet, then `names`. `view` is the name `mountFrame` gets.
 
     All widgets' sheets apply to the whole page, so each is nested in its own view.
     """

@@ -1,4 +1,4 @@
-"""The debugger: an inspector whose run goes on in the background, as far as it is told to."""
+"""The debugger: an inspector that steps, rewinds and resumes a run on a background thread."""
 
 import math
 import threading
@@ -108,7 +108,7 @@ class Debugger(Inspector):
         self._stepper.close()
 
     def _submit_interrupting(self, command: Callable[[], None]) -> None:
-        """Submit a command, and interrupt whatever holds it up."""
+        """Queue a command, and have the watchdog interrupt whatever holds it up."""
         done = threading.Event()
 
         def urgent() -> None:
@@ -132,6 +132,7 @@ class Debugger(Inspector):
                 self._worker.start()
 
     def _work(self) -> None:
+        """The worker thread's loop: run the queued commands, and exit when there are none."""
         while True:
             with self._queueing:
                 if not self._commands:
@@ -171,7 +172,7 @@ class Debugger(Inspector):
         self._report("Stopped.")
 
     def _run_to_breakpoint(self) -> None:
-        """Any further command pauses it."""
+        """Step until the breakpoint or the end. Any further command pauses the run."""
         throttle, written = Throttle(), None
         self._report(running=True)
         while not self._stepper.ended and not self._commands:
@@ -194,7 +195,7 @@ class Debugger(Inspector):
             return bool(self._watchdog.call(lambda: predicate(record)))
         except Exception as error:
             if isinstance(error, TypeError) and record.mask_size is None:
-                return False  # it compared a figure that only a token under a mask has
+                return False  # it compared a field that only a token under a mask has
             raise InputError(f"the breakpoint raised {describe(error)}") from error
 
     def _show(self, written: list[TokenRecord] | None) -> None:
@@ -213,6 +214,7 @@ class Debugger(Inspector):
             self._go_to(0, [r for r in own if r.branch == own[0].branch][-1].id)
 
     def _report(self, text: str = "", *, running: bool = False, failed: bool = False) -> None:
+        """Send the state and a status line to the browser."""
         stepper = self._stepper
         state = "running" if running else "ended" if stepper.ended else "paused"
         with self._lock, self.hold_sync():

@@ -1,4 +1,4 @@
-"""What the step panel says about one token, as JSON."""
+"""The step panel's data for one token, as JSON."""
 
 import math
 
@@ -28,8 +28,10 @@ _WITHOUT_DRAW = {
 
 
 class Details:
+    """Builds the step panel's JSON for the tokens of one run."""
+
     def __init__(self, run: Run, *, explained: bool = False) -> None:
-        """If `explained`, each candidate comes with its verdict, for a page that cannot ask."""
+        """If `explained`, each candidate comes with its verdict, for a page with no kernel."""
         self.run = run
         self._verdicts = Verdicts(run.records) if explained else None
         self._printed = events_by_token(run.records, run.printed)
@@ -58,7 +60,7 @@ class Details:
         return _queue_facts(steps[0].queue) if steps and steps[0].queue else []
 
     def _phases(self, index: int) -> list[str]:
-        """The latency bar in words: the phases that took most of the step."""
+        """The phases that took a notable share of the step, slowest first, as text."""
         return [
             f"{phase} {duration(seconds)}"
             for step in self.run.step_records[index : index + 1]
@@ -130,7 +132,7 @@ def _options(record: TokenRecord) -> list[Json]:
 
 
 def candidate_rows(record: TokenRecord, verdicts: Verdicts | None = None) -> list[Json]:
-    """The token and those that had a chance, the model's likeliest first.
+    """The table of the chosen token and the possible ones, the model's likeliest first.
 
     A forced token met no mask and no draw, so its candidates have the model's probability alone.
     """
@@ -161,7 +163,7 @@ def _removal_reason(candidate: Candidate) -> str | None:
 
 
 def funnel_levels(record: TokenRecord) -> list[Json]:
-    """How many tokens each level left, and what share of the probability that reached it."""
+    """For the mask and each stage: the tokens left, and the share of its input probability kept."""
     if record.mask_size is None:
         return []
     levels: list[Json] = [{"name": "vocabulary", "size": record.vocab_size, "kept": None}]

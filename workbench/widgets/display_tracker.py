@@ -1,4 +1,4 @@
-"""Keeps a widget that the user can see, whether or not Python code refers to it.
+"""Keeps displayed widgets alive, whether or not Python code refers to them.
 
 The kernel is not told what is on the page. But a cell's output goes when the cell is run again or
 deleted, and JupyterLab reports both with each request to execute.
@@ -17,9 +17,9 @@ from workbench.widgets.formats import Json
 from workbench.widgets.notebook import kernel_shell, on_event
 
 SOURCES_KEPT = 100
-"""Of the cells of a client that does not name them. A cell is then known by its source."""
+"""How many cells are tracked when the client sends no cell ids. Each is known by its source."""
 CALLBACKS_KEPT = 20
-"""Of the callbacks that displayed a widget which no Output is known to show."""
+"""How many callbacks are tracked that displayed a widget which no Output is known to show."""
 
 _VIEW = "application/vnd.jupyter.widget-view+json"
 
@@ -33,6 +33,8 @@ class _RequestWidgets:
 
 
 class DisplayTracker:
+    """Holds each displayed widget until the cell, callback or Output that shows it is gone."""
+
     def __init__(self) -> None:
         self._cells: dict[str, _RequestWidgets] = {}
         self._sources: dict[str, _RequestWidgets] = {}
@@ -44,7 +46,7 @@ class DisplayTracker:
         self._lock = threading.RLock()
 
     def keep(self, widget: Any, *, holds_model: bool) -> None:
-        """The widget is being displayed, by whatever request the kernel is serving."""
+        """Hold a widget that the kernel's current request is displaying."""
         if (shell := kernel_shell()) is None:
             return
         on_event("pre_execute", self._before_request)
@@ -61,7 +63,7 @@ class DisplayTracker:
                     self._release(group, key)
 
     def forget(self, model_id: str) -> None:
-        """The widget has been closed."""
+        """Drop every reference to a widget that has been closed."""
         with self._lock:
             self._displayed.pop(model_id, None)
             self._in_outputs.pop(model_id, None)
@@ -69,6 +71,7 @@ class DisplayTracker:
                 _remove(group, {model_id})
 
     def _group_of(self, request: Json) -> tuple[dict[str, _RequestWidgets], str]:
+        """The dict that holds a request's widgets, and their key in it."""
         if request.get("header", {}).get("msg_type") != "execute_request":
             return self._callbacks, str(_id_of(request))
         if cell := (request.get("metadata") or {}).get("cellId"):
@@ -96,12 +99,15 @@ class DisplayTracker:
         with self._lock:
             self._scan_outputs()
             collect, self._model_released = self._model_released, False
-        # A widget is a cycle. Python gets to those by their number, not by the weights they hold.
+        # A widget is a reference cycle, and collections are triggered by counts, not by bytes.
         if collect:
             gc.collect()
 
     def _scan_outputs(self) -> None:
-        """An Output can outlast the cell that wrote to it. The page reports what is in one."""
+        """Hold the widgets that an `ipywidgets.Output` shows, as the page reports them.
+
+        An Output can outlast the cell that wrote to it.
+        """
         boxes = [one for one in list(registry.values()) if isinstance(one, ipywidgets.Output)]
         views = (output.get("data", {}).get(_VIEW) for box in boxes for output in box.outputs)
         ids = {view.get("model_id") for view in views if view}

@@ -1,4 +1,4 @@
-"""Strategies against the true conditional, as a matplotlib figure."""
+"""A matplotlib figure that compares strategies with the true conditional distribution."""
 
 import itertools
 from typing import Any

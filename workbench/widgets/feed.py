@@ -1,4 +1,4 @@
-"""A loom as the JSON that `static/store.js` keeps: all of it at first, and then what is new."""
+"""Serialises a `RunTree` for `static/store.js`: all of it at first, and then deltas."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -35,7 +35,10 @@ _COLUMNS: dict[str, Callable[[TokenRecord], Any]] = {
 
 
 class DeltaFeed:
-    """Remembers what one widget has been sent. A `brief` feed has the text alone."""
+    """Produces the deltas for one widget, tracking what that widget has been sent.
+
+    A `brief` feed has the text alone.
+    """
 
     def __init__(self, run_tree: RunTree, *, brief: bool = False) -> None:
         self.run_tree, self._brief = run_tree, brief
@@ -44,6 +47,7 @@ class DeltaFeed:
         self._runs: dict[int, Run] = {}
 
     def delta(self) -> Json:
+        """The nodes and runs that are new or have changed since the last call."""
         run_tree, reset = self.run_tree, not self._runs
         for parent, _, record in run_tree.nodes[len(self._pieces) :]:
             self._pieces.append(
@@ -109,6 +113,7 @@ class DeltaFeed:
 
 
 def _mutable_fields(record: TokenRecord) -> tuple[object, ...]:
+    """The parts of a record that can change after it was sent."""
     return record.backtracked, math.isnan(record.logprob), record.kind, record.annotations
 
 

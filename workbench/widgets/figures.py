@@ -21,11 +21,11 @@ from workbench.widgets.plotting import NotebookFigure, finite
 _PHASE_COLOURS = ("#999999", PURPLE, GREEN, SKY, ORANGE, BLUE)
 _PHASE_HATCHES = ("", "////", "\\\\\\\\", "", "....", "xxxx")
 _ALL_KEPT = 1 - 1e-6
-"""But for rounding."""
+"""A mask that kept this much probability removed none, up to rounding."""
 
 
 class _Tokens:
-    """An output's tokens on the axis of steps. Those of one step share its width."""
+    """The x positions of an output's tokens on the step axis. One step's tokens share its width."""
 
     def __init__(self, path: Sequence[TokenRecord]) -> None:
         self.records = [record for record in path if record.kind != TokenKind.PROMPT]
@@ -76,7 +76,7 @@ def _mask(axes: Axes, run: Run, tokens: _Tokens) -> None:
 
 
 def _label_least_kept(axes: Axes, tokens: _Tokens) -> None:
-    """Label the token at which the mask kept the least probability, if it took any."""
+    """Label the token at which the mask kept the least probability, if it removed any."""
     kept = tokens.column("mask_kept")
     if not (kept < _ALL_KEPT).any():
         return
@@ -99,7 +99,7 @@ def _label_least_kept(axes: Axes, tokens: _Tokens) -> None:
 
 
 def _escape_missing_glyphs(text: str, font: FontProperties) -> str:
-    """A character that the font lacks is spelled out, or it would be an empty box."""
+    """Escape the characters that the font lacks, which would be drawn as empty boxes."""
     face = get_font(findfont(font))
     return "".join(c if face.get_char_index(ord(c)) else ascii(c)[1:-1] for c in text)
 

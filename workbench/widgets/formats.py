@@ -1,4 +1,4 @@
-"""Figures and words that the views share."""
+"""Formatting of numbers and text, shared by the views."""
 
 import base64
 import json
@@ -23,12 +23,12 @@ def to_json(data: Json) -> str:
 
 
 def number(value: float) -> float | None:
-    """Four significant digits. JSON has no NaN or infinity, so those become None."""
+    """Round to four significant digits. JSON has no NaN or infinity, so those become None."""
     return float(f"{value:.4g}") + 0.0 if math.isfinite(value) else None
 
 
 def share(value: float) -> float | None:
-    """A probability as a `number` that is 1 only if nothing was lost."""
+    """Round a probability as `number` does, but never up to 1: that means nothing was lost."""
     return 1.0 if value > 1 - 1e-9 else number(min(value, 0.9999))
 
 
@@ -43,7 +43,10 @@ def shorten(text: str, limit: int) -> str:
 
 
 def logprob_colour(logprob: float) -> str | None:
-    """One hue, stronger the less likely, which suits any colour vision and either theme."""
+    """A token's CSS background, stronger the less likely it is. None for NaN.
+
+    It has one hue, which suits any colour vision and either theme.
+    """
     if math.isnan(logprob):
         return None
     strength = min(1.0, abs(logprob / MIN_LOGPROB))
@@ -55,12 +58,13 @@ def annotation(value: float | str) -> str:
 
 
 def image(note: ImageNote) -> dict[str, str]:
-    """The attributes of its thumbnail."""
+    """The `img` attributes of an image's thumbnail."""
     source = f"data:image/jpeg;base64,{base64.b64encode(note.thumbnail).decode()}"
     return {"src": source, "alt": f"an image of {note.width} by {note.height}"}
 
 
 def ending(run: Run, output: Output) -> str:
+    """The label for how an output ended: its finish reason, "pruned" or "open"."""
     if output.pruned:
         return "pruned"
     unfinished = run.paused and output.finish_reason == FinishReason.CANCELLED

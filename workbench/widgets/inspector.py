@@ -1,4 +1,4 @@
-"""The inspector: what a Run displays."""
+"""The inspector: the widget that displays a Run."""
 
 import secrets
 import threading
@@ -20,7 +20,7 @@ from workbench.widgets.run_tree import RunTree, first_selection
 from workbench.widgets.run_widget import RunWidget, send_delta
 
 DETAILS_SENT_AHEAD = 500
-"""A busy kernel cannot answer a click, so this many tokens' details go with the run."""
+"""How many tokens' details are sent with the run, since a busy kernel cannot answer a click."""
 COLOURINGS = ("logprob", "entropy", "mask size", "probability masked", "kind")
 
 
@@ -157,6 +157,7 @@ class Inspector(RunWidget):
 
     @traitlets.observe("_place")
     def _follow_place(self, _change: object = None) -> None:
+        """Update `selected` from the browser's selection."""
         with self._lock:
             node = self._place["node"]
             if node is None or node >= len(self._run_tree.nodes):  # or a click that came too late
@@ -174,6 +175,7 @@ class Inspector(RunWidget):
 
     @traitlets.observe("selected")
     def _move_place(self, change: Any) -> None:
+        """Update the browser's selection from `selected`."""
         with self._lock:
             node = None if change.new is None else self._run_tree.node_of[self._shown][change.new]
             if node != self._place["node"]:

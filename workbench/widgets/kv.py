@@ -1,4 +1,4 @@
-"""The KV view of a model."""
+"""The widget that shows a model's KV cache."""
 
 import weakref
 from time import monotonic
@@ -63,7 +63,10 @@ class KVView(Widget):
         self._picture = picture | {"model": self._name}
 
     def _state(self) -> object:
-        """Differs if the picture would. It takes no lock, so it does not wait for a pass."""
+        """A cheap key that changes whenever the picture would.
+
+        It takes no lock, so it does not wait for a forward pass.
+        """
         if (lm := self._lm()) is None or (engine := lm.engine).closed:
             return None
         return engine.steps, engine.tree.used, len(engine.tickets), id(lm.last_run)
@@ -98,7 +101,10 @@ class KVView(Widget):
 
 
 def _wake_views() -> None:
-    """Work begins in a cell or in a widget's callback, so this looks after each of those."""
+    """Restart polling in the views whose engine has new work.
+
+    Work begins in a cell or in a widget's callback, so this runs after each of those.
+    """
     for reference in _views.valuerefs():
         if (view := reference()) is not None:
             view._wake()

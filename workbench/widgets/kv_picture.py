@@ -12,7 +12,7 @@ from workbench.widgets.formats import Json, shorten
 
 SEQUENCES_SHOWN = 200
 RUNS_SHOWN = 6
-"""In each queue."""
+"""The most runs listed in each queue."""
 _TOKENS_READ = 120
 
 

@@ -1,4 +1,4 @@
-"""When and where a long run is shown while it is written."""
+"""Progress display in a notebook cell: the text of a long run, or a sweep's bar."""
 
 import html
 import os
@@ -17,15 +17,15 @@ QUIET_SECONDS = 0.5
 """A run that ends sooner than this shows nothing."""
 SECONDS_BETWEEN_UPDATES = 0.1
 SECONDS_BETWEEN_BUSY_UPDATES = 0.5
-"""Where the model has every core, it waits for as long as the browser takes to draw."""
+"""The interval when the model uses every core, and so stalls while the browser draws."""
 MAX_SHARE_OF_TIME = 0.02
-"""Updates of a large run take longer, so they are spaced further apart."""
+"""The share of a run's time that updates may take. Slow ones are spaced further apart."""
 
 _in_use = threading.Lock()
 
 
 class Throttle:
-    """Says when the next update is due."""
+    """Rate-limits the updates of a display. The first is due after `quiet` seconds."""
 
     def __init__(self, quiet: float = 0.0) -> None:
         self._due = monotonic() + quiet
@@ -37,6 +37,7 @@ class Throttle:
 
     @contextmanager
     def timing(self) -> Iterator[None]:
+        """Time an update, and schedule the next by how long it took."""
         started = monotonic()
         yield
         now = monotonic()
@@ -44,7 +45,10 @@ class Throttle:
 
 
 class _CellOutput:
-    """One output for all the runs of a cell, since an output can be emptied but not removed."""
+    """The Jupyter output that all the runs of a cell share.
+
+    An output can be emptied but not removed, so one for each run would pile up.
+    """
 
     def __init__(self) -> None:
         self._cell: str | None = None
@@ -111,7 +115,10 @@ def progress(driver: Driver) -> Iterator[Callable[[], None]]:
 
 @contextmanager
 def cell_bar() -> Iterator[Callable[[float, str], None]]:
-    """A bar in the running cell, as HTML, since a widget would leave an error in the saved file."""
+    """Yield a function that draws a progress bar in the running cell.
+
+    The bar is HTML, since a widget would leave an error in the saved notebook.
+    """
     cell = _running_cell()
     drawn = False
 

@@ -14,7 +14,10 @@ from workbench.widgets.run_tree import RunTree
 
 
 class Live(Widget):
-    """It only listens, since the kernel hears nothing from the browser while the cell runs."""
+    """Shows a run's text while it is generated.
+
+    It takes no input, since the kernel handles no message from the browser while the cell runs.
+    """
 
     _esm = assets.script("live.js")
     _css = assets.styles("wb-live", "live.css")

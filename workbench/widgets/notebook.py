@@ -41,9 +41,10 @@ def show(run: Run) -> None:
 
 
 def show_snapshot(run: Run, css_class: str) -> None:
-    """A widget dies with its kernel, and JupyterLab does not fall back on HTML in the same output.
+    """Display a static copy of a run, in an output of its own before the inspector's.
 
-    So a static snapshot goes in an output of its own, and the inspector hides it while it is there.
+    A widget dies with its kernel, and JupyterLab does not fall back on HTML in the same output. The
+    inspector hides the copy, by `css_class`, for as long as it is there.
     """
     from IPython.display import display
 

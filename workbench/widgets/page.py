@@ -23,7 +23,10 @@ def page_html(run: Run) -> str:
 
 
 def run_tree_html(run_tree: RunTree, place: Json, colour_by: str) -> str:
-    """The data is compressed and in base64, so no text in it can end its element."""
+    """A standalone HTML page of a run tree, with this selection and colouring.
+
+    The data is compressed and in base64, so no text in it can end its element.
+    """
     first = DeltaFeed(run_tree).delta() | {
         "details": QueryHandler(run_tree, explained=True).details()
     }

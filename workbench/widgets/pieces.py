@@ -1,4 +1,4 @@
-"""Tokens as running text, in which a character that is split over tokens reads as itself."""
+"""Incremental UTF-8 decoding of tokens, so that a character split over tokens shows whole."""
 
 import codecs
 from collections.abc import Iterable
@@ -8,10 +8,12 @@ from workbench.trace.records import TokenRecord
 
 
 class Piece(NamedTuple):
+    """One token's part of the decoded text."""
+
     text: str
     """The characters that a token completes; empty if it is only a part of one."""
     logprob: float
-    """Of the token, together with the empty pieces just before it."""
+    """The token's logprob, together with the empty pieces just before it."""
     pending: bytes
     """The start of a character that the next token must complete."""
 

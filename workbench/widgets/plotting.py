@@ -1,4 +1,4 @@
-"""What all the matplotlib figures share."""
+"""Helpers shared by the matplotlib figures."""
 
 import io
 
@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 
 class NotebookFigure(Figure):
-    """Shows in a notebook without pyplot, whose global state is the user's."""
+    """A figure that shows in a notebook without pyplot, whose global state is the user's."""
 
     def _repr_png_(self) -> bytes:
         buffer = io.BytesIO()
@@ -17,11 +17,11 @@ class NotebookFigure(Figure):
 
 
 def finite(values: ArrayLike) -> np.ndarray:
-    """With NaN for infinities, which have no place on an axis."""
+    """The values as floats, with NaN for infinities, which have no place on an axis."""
     numbers = np.asarray(values, dtype=float)
     return np.where(np.isfinite(numbers), numbers, np.nan)
 
 
 def plain(text: str) -> str:
-    """Between two dollar signs, matplotlib would read mathematics."""
+    """Escape dollar signs, between which matplotlib would read mathtext."""
     return text.replace("$", r"\$")

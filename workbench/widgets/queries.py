@@ -1,4 +1,4 @@
-"""What the browser can ask about a loom. Each answer is JSON."""
+"""Answers to the browser's queries about a run tree, as JSON."""
 
 from workbench.errors import InputError
 from workbench.trace.records import MaskSource, TokenKind, TokenRecord
@@ -14,6 +14,8 @@ _WHITESPACE_SYMBOLS = str.maketrans("·↵→", " \n\t")
 
 
 class QueryHandler:
+    """Serves an inspector's queries: a token's details, why not another token, and the KV pool."""
+
     def __init__(self, run_tree: RunTree, *, explained: bool = False) -> None:
         self._run_tree, self._explained = run_tree, explained
         self._details: dict[int, Details] = {}
@@ -26,12 +28,16 @@ class QueryHandler:
         return self._details[index].of(record)
 
     def details(self, limit: int | None = None) -> Json:
-        """By node. Generated tokens come first, so that a long prompt does not use up `limit`."""
+        """The details of up to `limit` nodes, by node.
+
+        Generated tokens come first, so that a long prompt does not use up the limit.
+        """
         nodes = self._run_tree.nodes
         ids = sorted(range(len(nodes)), key=lambda i: nodes[i].record.kind == TokenKind.PROMPT)
         return {str(node): self.detail(node) for node in ids[:limit]}
 
     def why(self, run: int, node: int, token: int | str) -> Json:
+        """The verdict on a token, given by id or typed as text, at a node."""
         run, record = self._run_tree.locate(run, node)
         shown = self._run_tree.runs[run]
         if not isinstance(token, str) or _is_known(record, token):

@@ -1,4 +1,4 @@
-"""A run and the runs branched from it, woven into one tree in which a common token is one node."""
+"""A run and the runs branched from it, merged into one tree."""
 
 from typing import NamedTuple
 
@@ -7,24 +7,29 @@ from workbench.trace.run import Run, lineage
 
 
 class Node(NamedTuple):
+    """One token of a `RunTree`."""
+
     parent: int | None
     run: int
-    """The first run that has it."""
+    """The index of the first run that has the token."""
     record: TokenRecord
 
 
 class RunTree:
+    """The token records of related runs as one tree, in which a token they share is one node."""
+
     def __init__(self, run: Run) -> None:
         self.runs: list[Run] = []
         self.nodes: list[Node] = []
         self.node_of: list[list[int]] = []
         """For each run, the node of each of its records."""
         self.kept_by_later_run: set[int] = set()
-        """The nodes that their first run dropped and a later one kept."""
+        """The nodes that their first run backtracked over and a later one kept."""
         for each in reversed(lineage(run)):
             self.add(each)
 
     def add(self, run: Run) -> None:
+        """Merge in a run that was branched from one of the others."""
         known = {_identity(node.parent, node.record): i for i, node in enumerate(self.nodes)}
         self.runs.append(run)
         self.node_of.append([])
@@ -41,6 +46,7 @@ class RunTree:
         return bool(records) and bool(run.records) and run.records[0] is records[0]
 
     def _merge_last_run(self, known: dict[tuple[object, ...], int]) -> None:
+        """Give the last run's new records their nodes, reusing those in `known`."""
         node_of = self.node_of[-1]
         for record in self.runs[-1].records[len(node_of) :]:
             parent = None if record.parent is None else node_of[record.parent]
@@ -61,14 +67,20 @@ class RunTree:
 
 
 def _identity(parent: int | None, record: TokenRecord) -> tuple[object, ...]:
-    """A replay that repeats a record has its candidates, so the two have the same figures."""
+    """The key by which records of different runs are merged into one node.
+
+    A replay that repeats a record has its candidates, so the two have the same numbers.
+    """
     place = parent, record.branch, record.step, record.token, record.kind
     figures = record.candidates and record.candidates.table.tobytes()
     return *place, figures, record.option, repr(record.annotations)
 
 
 def first_selection(run: Run) -> int | None:
-    """The token that a run was branched with; or else the first choice of its first output."""
+    """The record to select first: the token a run was branched with, or its first choice.
+
+    That choice is the first of its first output.
+    """
     if run.origin is not None:
         pairs = zip(run.records, run.origin.records, strict=False)
         for record, old in pairs:

@@ -1,4 +1,4 @@
-"""A widget that draws a loom. The inspector and each of its panels is one."""
+"""The widget class of the inspector and of each of its panels."""
 
 import threading
 from collections.abc import Callable
@@ -16,7 +16,11 @@ from workbench.widgets.run_tree import RunTree
 
 
 class RunWidget(Widget):
-    """The first data is a trait, so a view needs no answer from a busy kernel. Deltas follow."""
+    """A widget that draws a `RunTree`.
+
+    The initial data is a trait, so a view needs no answer from a busy kernel. Deltas follow as
+    messages.
+    """
 
     _esm = assets.script("inspector.js")
     _css = assets.inspector_styles()
@@ -24,9 +28,9 @@ class RunWidget(Widget):
     colour_by = traitlets.Unicode("logprob").tag(sync=True)
     _panel = traitlets.Unicode().tag(sync=True)
     _first = traitlets.Unicode().tag(sync=True)
-    """As JSON text, which spares it several walks and copies on its way."""
+    """The initial data. As JSON text, it is spared several walks and copies on its way."""
     _place = traitlets.Dict().tag(sync=True)
-    """The selection: a `run` of the loom, a `node`, and the `end` of the path through it."""
+    """The selection: a `run` of the tree, a `node`, and the `end` of the path through it."""
 
     def __init__(
         self,
@@ -55,7 +59,10 @@ class RunWidget(Widget):
 
 
 def send_delta(widget: RunWidget, run_tree: RunTree | None = None) -> None:
-    """Send what is new in the loom; or all of another; or with None, all of this one again."""
+    """Send a widget what is new in its tree.
+
+    Given another tree, send all of that. Given None, send all of its own again.
+    """
     with widget._sending:
         if run_tree is not widget._feed.run_tree:
             widget._feed = DeltaFeed(run_tree or widget._feed.run_tree)

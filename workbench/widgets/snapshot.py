@@ -14,7 +14,7 @@ from workbench.widgets.pieces import read_pieces
 
 OUTPUTS_SHOWN, IMAGES_SHOWN = 20, 8
 CHARACTERS_SHOWN = 8000
-"""Of all the outputs together."""
+"""The limit for all the outputs together."""
 PROMPT_CHARACTERS_SHOWN = 400
 
 _MUTED = "color:#858585"

@@ -1,4 +1,4 @@
-"""Ends a call that will not end, in a thread that the user's interrupt does not reach."""
+"""Interrupts a stuck call on a background thread, which the user's interrupt does not reach."""
 
 import threading
 from collections.abc import Callable
@@ -14,14 +14,17 @@ T = TypeVar("T")
 
 
 class Watchdog:
-    """Only what runs under `call` is ever interrupted, so a widget is not left half updated."""
+    """Raises KeyboardInterrupt in a `call` that outlasts `GRACE_SECONDS` while it is watched.
+
+    Only what runs under `call` is ever interrupted, so a widget is not left half updated.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._caller: threading.Thread | None = None
         self._since = 0.0
         self.has_interrupted = False
-        """Whether it did so to the latest call."""
+        """Whether the latest call was interrupted."""
 
     def call(self, function: Callable[[], T]) -> T:
         self.has_interrupted = False
@@ -34,7 +37,7 @@ class Watchdog:
                 pass
 
     def finish(self, function: Callable[[], None]) -> None:
-        """`call`, until it returns. Each interrupt ends the clean-up of one branch."""
+        """Repeat `call` until it returns. Each interrupt ends the clean-up of one branch."""
         while True:
             try:
                 return self.call(function)

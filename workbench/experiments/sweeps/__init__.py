@@ -1,1 +1,1 @@
-"""Strategies by prompts by seeds: planning the cells, running them, and keeping them."""
+"""The parts of a sweep: planning its cells (strategy, prompt, seed), running and storing them."""

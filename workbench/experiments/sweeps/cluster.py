@@ -24,7 +24,7 @@ from workbench.trace.run import Run
 from workbench.trace.storage import file
 
 _CHUNKS_PER_WORKER = 4
-"""More even out the load; fewer make larger batches."""
+"""More chunks even out the load; fewer make larger batches."""
 
 _models: LRUCache[str, LM] = LRUCache(maxsize=4)
 _loading = threading.RLock()
@@ -38,7 +38,7 @@ def check_client(client: object) -> None:
 def run_on_cluster(
     client: Any, lm: LM, planned: Iterable[PlannedCell], count: int, batch_size: int
 ) -> Generator[StepReport, None, None]:
-    """Neighbouring cells, of which there are about `count`, go to a worker together."""
+    """Run about `count` cells on the workers, in chunks of neighbours, and yield progress."""
     queue, digests = iter(planned), dict[LM, str]()
     size = max(1, min(batch_size, -(-count // (_CHUNKS_PER_WORKER * _workers(client)))))
     sent: dict[Any, list[PlannedCell]] = {}
@@ -50,7 +50,7 @@ def run_on_cluster(
 
     try:
         while True:
-            # A suspect runs with nothing else under way, so a worker that dies is its doing.
+            # A cell whose worker died runs again alone, to learn whether it was the cause.
             if suspects and not sent:
                 send([suspects.pop()])
             elif not suspects:
@@ -80,7 +80,10 @@ def _workers(client: Any) -> int:
 
 
 def _wait_for_any(futures: list[Any]) -> list[Any]:
-    """It gives up after a second, so that rows get written and new workers get work."""
+    """The futures that are done, as soon as one is.
+
+    It gives up after a second, so that rows get written and new workers get work.
+    """
     try:
         return list(distributed.wait(futures, timeout=1, return_when="FIRST_COMPLETED").done)
     except TimeoutError:
@@ -88,7 +91,7 @@ def _wait_for_any(futures: list[Any]) -> list[Any]:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Sends a model as the way to load it, and the user's code itself, not its name."""
+    """Pickles a model as the recipe that loads it, and the user's code by value."""
 
     def __init__(self, buffer: io.BytesIO, lm: LM, digests: dict[LM, str]) -> None:
         super().__init__(buffer)
@@ -132,6 +135,7 @@ def _pickled(work: object, lm: LM, digests: dict[LM, str]) -> bytes:
 
 
 def _model(digest: str, recipe: Callable[[], LM]) -> LM:
+    """A worker's copy of a model, loaded on first use and checked against its fingerprint."""
     with _loading:
         if digest not in _models:
             lm = recipe()
@@ -143,6 +147,7 @@ def _model(digest: str, recipe: Callable[[], LM]) -> LM:
 
 
 def _run_chunk(work: bytes, batch_size: int) -> list[Outcome]:
+    """The task that a worker runs: unpickle some cells, and run them."""
     try:
         lm, planned = pickle.loads(work)
     except WorkbenchError:

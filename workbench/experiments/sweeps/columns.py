@@ -18,7 +18,7 @@ MEASURES = (
 
 
 def check_column_name(name: object, what: str, *, may_replace: bool = False) -> str:
-    """With `may_replace`, the name of a measure is free too."""
+    """Refuse a name that a built-in column has. With `may_replace`, a measure's is allowed."""
     if not isinstance(name, str) or not name:
         raise InputError(f"{what} needs a name, not {name!r:.80}")
     if name in (*LABELS, *TEXTS, *(() if may_replace else MEASURES)):

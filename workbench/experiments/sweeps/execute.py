@@ -1,4 +1,4 @@
-"""A sweep from its checked plan to its results."""
+"""Executes a sweep's plan: runs the missing cells, stores them, and builds the results."""
 
 import importlib
 import warnings
@@ -27,6 +27,7 @@ def execute_plan(
     retry_failed: bool,
     progress: bool,
 ) -> Results:
+    """Run the cells that the store lacks. An exception carries the partial `results`."""
     if client is not None:
         cluster_module().check_client(client)
     holding = nullcontext(Store()) if folder is None else Folder.writing(folder, plan.outline)
@@ -70,6 +71,7 @@ def _step_reports(
 
 
 def cluster_module() -> Any:
+    """Import `cluster`, whose dependency on Dask is optional."""
     try:
         return importlib.import_module("workbench.experiments.sweeps.cluster")
     except ImportError as error:
@@ -79,7 +81,7 @@ def cluster_module() -> Any:
 
 
 def _add_metrics(results: Results, metrics: dict[str, Metric]) -> None:
-    """A metric that fails must not cost the cells."""
+    """Compute the metrics. One that fails gives a warning, so that the cells are not lost."""
     for error in compute_metrics(results, metrics).values():
         warnings.warn(
             f"{error}. It is left out: mend it, and call results.add_metrics",

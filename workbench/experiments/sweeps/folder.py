@@ -42,6 +42,8 @@ _MIN_FLUSH_SECONDS, _MAX_FLUSH_SECONDS, _MAX_PENDING = 0.25, 30.0, 2000
 
 
 class Folder(Store):
+    """A `Store` on disk: outlines as JSON, rows as Parquet, and a file for each run."""
+
     def __init__(self, path: FilePath) -> None:
         self.path = as_path(path).absolute()
         self._revision = Path()
@@ -52,7 +54,7 @@ class Folder(Store):
     @classmethod
     @contextmanager
     def writing(cls, path: FilePath, outline: Outline) -> Iterator[Self]:
-        """Hold the folder for one sweep, making it if need be."""
+        """Lock the folder for one sweep, making it if need be."""
         folder = cls(path)
         lock = filelock.FileLock(folder.path / ".lock")
         try:
@@ -124,7 +126,7 @@ class Folder(Store):
             write_atomically(self._revision.with_suffix(".parquet"), metrics.read_bytes())
 
     def read_outline(self, revision: int) -> Outline:
-        """Also chooses the sweep that metrics are loaded from and saved to."""
+        """Read a sweep's outline, and make it the one that metrics are loaded from and saved to."""
         self._check_manifest()
         paths = self._numbered("sweeps", "json")
         if not isinstance(revision, int) or not -len(paths) <= revision < len(paths):
@@ -140,7 +142,7 @@ class Folder(Store):
             elif run:
                 write_atomically(self._run_path(key), run)
             self._pending.append({"key": key, **values})
-        # A kill costs about a hundredth of the time so far, and a long sweep leaves few files.
+        # Flush every 1% of the time so far: a kill loses little, and a long sweep has few files.
         now = time.monotonic()
         wait = min(max(_MIN_FLUSH_SECONDS, (now - self._opened) / 100), _MAX_FLUSH_SECONDS)
         if now - self._flushed > wait or len(self._pending) >= _MAX_PENDING:

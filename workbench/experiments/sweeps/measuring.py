@@ -1,4 +1,4 @@
-"""The row of a cell that has ended."""
+"""Computes the table row of a finished cell."""
 
 import contextlib
 import math
@@ -15,14 +15,17 @@ from workbench.trace.run import Run
 
 
 class Outcome(NamedTuple):
+    """A finished cell: its key, its row and its run."""
+
     key: str
     values: dict[str, Any]
-    """For the columns `TEXTS` and `MEASURES`."""
+    """The values of the columns `TEXTS` and `MEASURES`."""
     run: Run | bytes | None
-    """From another process it comes as its file. A cell that could not begin has none."""
+    """The run; its file's bytes if it comes from a worker; None if the cell could not start."""
 
 
 def failure(key: str, error: BaseException | str, run: Run | None = None) -> Outcome:
+    """The outcome of a cell that failed."""
     known = isinstance(error, WorkbenchError | str)
     message = describe(error) if isinstance(error, BaseException) and not known else str(error)
     texts = {
@@ -34,7 +37,11 @@ def failure(key: str, error: BaseException | str, run: Run | None = None) -> Out
 
 
 def outcomes(ended: Sequence[tuple[str, Driver]]) -> list[Outcome]:
-    """Forced tokens that end a text have had no pass yet. All of those are scored in one."""
+    """The outcomes of finished runs, each given with its cell's key.
+
+    Forced tokens that end a text have had no forward pass yet, so all of those are scored here in
+    one batch.
+    """
     pending = [_scoring_request(driver) for _, driver in ended]
     for engine, request in filter(None, pending):
         engine.submit(request)
@@ -48,6 +55,7 @@ def outcomes(ended: Sequence[tuple[str, Driver]]) -> list[Outcome]:
 
 
 def _scoring_request(driver: Driver) -> tuple[Engine, Request] | None:
+    """A request for the logprobs that a run's first output still lacks, if there are any."""
     if driver.run is None or driver.run.error or not driver.run.outputs:
         return None
     path = driver.run.outputs[0].branch
@@ -107,7 +115,7 @@ def _output_measures(run: Run, scoring: Request | None) -> dict[str, Any]:
 
 
 def perplexity(logprob: float, tokens: int) -> float:
-    """NaN for an empty text."""
+    """The perplexity of a text with this total logprob; NaN for an empty one."""
     if not tokens:
         return math.nan
     return math.exp(-logprob / tokens) if -logprob / tokens < 700 else math.inf

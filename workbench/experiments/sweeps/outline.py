@@ -9,11 +9,15 @@ from workbench.experiments.sweeps.prompts import Item
 
 
 class ModelEntry(NamedTuple):
+    """A model of a sweep, as a folder records it."""
+
     name: str
     fingerprint: str
 
 
 class StrategyEntry(NamedTuple):
+    """A strategy of a sweep, as a folder records it."""
+
     name: str
     family: str
     parameters: dict[str, Any]
@@ -31,18 +35,21 @@ class CellIndex(NamedTuple):
 
 @dataclass(frozen=True)
 class Outline:
-    """Cells are numbered by model, then strategy, prompt and seed."""
+    """A sweep's axes and the keys of its cells.
+
+    Cells are numbered by model, then strategy, prompt and seed.
+    """
 
     models: list[ModelEntry]
     strategies: list[StrategyEntry]
     items: list[Item]
     seeds: list[int]
     keys: list[str]
-    """By cell. In a folder, a digest of everything that decides what the cell writes."""
+    """Each cell's key. In a folder, a digest of everything that decides what the cell writes."""
 
     @property
     def parameters(self) -> list[str]:
-        """Of all the grids, in the order in which they first come."""
+        """The parameter names of all the grids, in the order in which they first come."""
         return list(dict.fromkeys(name for one in self.strategies for name in one.parameters))
 
     def place(self, cell: int) -> CellIndex:
@@ -65,7 +72,7 @@ class Outline:
         return [{label: index for index, label in enumerate(axis)} for axis in axes]
 
     def changes_since(self, old: "Outline") -> list[str]:
-        """What has kept its name or its place, but is no longer the same."""
+        """Describe the models, strategies and prompts that kept their name or place but changed."""
         changes = [f"the model {name!r}" for name in _changed(old.models, self.models)]
         digests = [{model.fingerprint for model in one.models} for one in (old, self)]
         if not changes and digests[0].isdisjoint(digests[1]):

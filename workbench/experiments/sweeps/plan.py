@@ -1,4 +1,4 @@
-"""What a sweep is asked to do, checked before any of it runs."""
+"""A sweep's plan: its arguments, checked before anything runs, and the keys of its cells."""
 
 import contextlib
 import itertools
@@ -25,10 +25,14 @@ from workbench.trace.storage.values import describe_value
 _RESERVED_OPTIONS = {"n": "for more samples, give more seeds", "seed": "pass seeds=[...]"}
 
 _fingerprint_before_run: LRUCache[str, str] = LRUCache(maxsize=100_000)
-"""Code that keeps a count or a cache has another fingerprint once it has run. This has the old."""
+"""Maps a fingerprint after a run to the one before it.
+
+A strategy with a counter or a cache changes as it runs, and its cells must keep their keys.
+"""
 
 
 def _stable_fingerprint(value: object) -> str:
+    """A value's fingerprint as it was before any sweep ran it."""
     digest = fingerprint(value)
     return _fingerprint_before_run.get(digest, digest)
 
@@ -54,7 +58,7 @@ class Variant:
         return Job.of(prompt, program, options | {"seed": seed})
 
     def digest(self, row: Row) -> str:
-        """Of the program and all the options, so it does not matter how they were written."""
+        """The fingerprint of the program and all the options, however they were written."""
         try:
             job = self.job(EncodedPrompt([]), row, 0)
         except Exception as error:  # its cells will fail in the same way
@@ -78,6 +82,8 @@ class PlannedCell(NamedTuple):
 
 
 class Plan:
+    """A sweep's models, strategies and encoded prompts, with the `Outline` of its cells."""
+
     def __init__(
         self,
         models: dict[str, LM],
@@ -87,7 +93,7 @@ class Plan:
         *,
         keyed: bool,
     ) -> None:
-        """Only a `keyed` plan, whose cells are to be recognised later, takes fingerprints."""
+        """Fingerprints are taken only if `keyed`, which a folder needs to recognise cells."""
         for lm in models.values():
             lm.engine.check_open()
         self.models, self.variants = list(models.values()), variants
@@ -119,7 +125,7 @@ class Plan:
         return digests
 
     def alias_changed_fingerprints(self) -> None:
-        """What has changed by being run is to count as it did before."""
+        """Map each fingerprint that running has changed back to its value before the sweep."""
         with contextlib.suppress(WorkbenchError):  # then the next sweep says what is wrong
             for before, now in zip(
                 self._digests, self._digests and self._all_digests(), strict=True
@@ -145,7 +151,7 @@ class Plan:
         return PlannedCell(outline.keys[cell], variant, prompt, row, outline.seeds[place.seed])
 
     def planned_cells(self, model: int, wanted: set[str]) -> Iterator[PlannedCell]:
-        """A model's cells whose keys are in `wanted`, which they are taken out of.
+        """Yield a model's cells whose keys are in `wanted`, removing each key from it.
 
         Prompts go in the order of their tokens, so those with a prefix in common are neighbours.
         """
@@ -240,7 +246,7 @@ def _variant(
 
 
 def _reusable(value: Any) -> Any:
-    """Stages and stop rules are read once for each cell, which an iterator cannot be."""
+    """Turn iterators into lists, since stages and stop rules are read once for each cell."""
     if isinstance(value, Mapping):
         return {name: _reusable(option) for name, option in value.items()}
     return list(value) if isinstance(value, Iterator) else value

@@ -1,4 +1,4 @@
-"""The bar that a sweep shows."""
+"""A sweep's progress bar."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -19,7 +19,10 @@ Draw = Callable[[float, str], None]
 
 @contextmanager
 def progress_bar(to_run: int, kept: int, *, shown: bool) -> Iterator[Callable[[StepReport], None]]:
-    """Running cells count in part, since a batch of them ends all at once."""
+    """Yield a function that updates the bar from a `StepReport`.
+
+    Running cells count in part, since a batch of them ends all at once.
+    """
     if not shown or not to_run:
         yield lambda _: None
         return

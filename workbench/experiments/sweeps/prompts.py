@@ -1,4 +1,4 @@
-"""From a dataset and a template to prompts."""
+"""Builds a sweep's prompts from a dataset and a template."""
 
 import os
 import re
@@ -43,7 +43,7 @@ class Item:
         return not isinstance(self.prompt, str) and not _is_messages(self.prompt)
 
     def encode_for_another(self, engine: Engine) -> EncodedPrompt:
-        """For a model to which token ids may mean something else."""
+        """Encode for another model, to which token ids may mean something else: those go as text."""
         return (replace(self, prompt=self.text) if self.is_tokens else self).encode(engine)
 
 
@@ -89,7 +89,10 @@ def _is_messages(value: object) -> bool:
 
 
 def _storable(value: Any) -> Any:
-    """A folder can store neither a Path nor the array of objects that pandas makes of a list."""
+    """Convert a dataset's value to plain data.
+
+    A folder can store neither a Path nor the array of objects that pandas makes of a list.
+    """
     if isinstance(value, Mapping):
         return {name: _storable(part) for name, part in value.items()}
     if isinstance(value, os.PathLike):

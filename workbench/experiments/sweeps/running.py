@@ -1,4 +1,4 @@
-"""Running cells side by side on one engine, with a new one taking the place of each that ends."""
+"""Continuous batching of cells on one engine: a new cell starts as each one ends."""
 
 from collections.abc import Generator, Iterable
 from typing import NamedTuple
@@ -13,20 +13,22 @@ from workbench.experiments.sweeps.plan import PlannedCell
 from workbench.lm import LM
 
 _MAX_FINISHED_TOKENS = 1024
-"""How much KV of ended cells is let lie. Until then, a cell that writes the same text finds it."""
+"""How many KV tokens of finished cells stay cached, for a later cell that writes the same text."""
 
 
 class StepReport(NamedTuple):
+    """What one step of a sweep finished, and what is still running."""
+
     ended: list[Outcome]
     running: int
     partial_progress: float
-    """The cells that are running, each counted by how far it has come."""
+    """The sum over the running cells of the share that each has done."""
 
 
 def run_cells(
     lm: LM, planned: Iterable[PlannedCell], batch_size: int
 ) -> Generator[StepReport, None, None]:
-    """A tick for every step. Closing the generator cancels the cells that are running."""
+    """Run cells, yielding a report after each step. Closing the generator cancels those running."""
     cohort, queue = Cohort(), iter(planned)
     running: dict[Driver, str] = {}
     finished_nodes: dict[Engine, set[Node]] = {}
@@ -60,7 +62,7 @@ def run_cells(
 
 
 class _SchedulingBudget:
-    """Keeps the running cells within the batch size, and within what the KV pool can hold."""
+    """The sequences and KV tokens left for new cells, under the batch size and the pool's size."""
 
     def __init__(self, lm: LM, cohort: Cohort, batch_size: int) -> None:
         self._requests, self._tokens = batch_size, lm.engine.tree.capacity
@@ -83,7 +85,7 @@ class _SchedulingBudget:
 
 
 def _release(finished_nodes: dict[Engine, set[Node]], cohort: Cohort) -> None:
-    """Free what ended cells alone have used, or the pool would grow to its full size."""
+    """Free the KV that only finished cells used, or the pool would grow to its full size."""
     for engine, nodes in finished_nodes.items():
         if len(nodes) > _MAX_FINISHED_TOKENS:
             branches = (b for driver in cohort.drivers for b in driver.shared.branches)

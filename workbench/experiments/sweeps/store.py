@@ -1,4 +1,4 @@
-"""Where a sweep's cells are kept."""
+"""The in-memory store of a sweep's cells, and the base of the one on disk."""
 
 from collections.abc import Collection
 from typing import Any
@@ -21,7 +21,7 @@ class Store:
         self._outcomes.update((outcome.key, outcome) for outcome in outcomes)
 
     def flush(self) -> None:
-        """Make what has been added last."""
+        """Persist the cells that have been added."""
 
     def cells(self, *columns: str) -> pd.DataFrame:
         """These columns, or all, indexed by key."""

@@ -1,4 +1,4 @@
-"""From an outline and the stored cells to the table, and metrics over it."""
+"""Builds a sweep's table from its outline and stored cells, and computes metrics over it."""
 
 import math
 from collections.abc import Callable
@@ -37,7 +37,7 @@ def build_table(outline: Outline, stored: pd.DataFrame) -> tuple[pd.DataFrame, l
 
 
 def _texts(values: list[Any]) -> "pd.Series":
-    """Of one type, whether the values come from memory or from a file, and if all are missing."""
+    """A string column of one dtype, whether read from memory or a file, or all missing."""
     known = [value if isinstance(value, str) else None for value in values]
     return pd.Series(known, dtype=pd.Series([""]).dtype)
 
@@ -45,7 +45,7 @@ def _texts(values: list[Any]) -> "pd.Series":
 def measure(
     table: pd.DataFrame, outline: Outline, metric: Metric, load_run: Callable[[int], Run]
 ) -> "pd.Series":
-    """The metric's column. A cell that failed is not shown to it, and has no value."""
+    """Compute a metric's column. A cell that failed is not passed to it, and has no value."""
     by_row: dict[int, Any] = {}
     good = table[table["error"].isna()]
     for _, group in good.groupby(["model", "strategy", "prompt_id"], sort=False):

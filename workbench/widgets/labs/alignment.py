@@ -1,4 +1,4 @@
-"""A text's characters, bytes and tokens, lined up with one another."""
+"""The alignment of a text's characters, bytes and tokens."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -13,16 +13,19 @@ _MAX_CHANGE_LENGTH = 40
 
 
 class Change(NamedTuple):
-    """A place where the tokens do not spell what was typed."""
+    """A place where the decoded tokens differ from the typed text."""
 
     position: int
-    """Among the characters that they do spell."""
+    """An index into the decoded text."""
     dropped: str
     added: str
 
 
 def decode_tokens(vocab: Vocabulary, tokens: Sequence[int]) -> str:
-    """With the names of control tokens. A stray byte becomes one character, a lone surrogate."""
+    """The tokens' text, with the names of control tokens.
+
+    A stray byte becomes one character, a lone surrogate.
+    """
     return b"".join(vocab[token] for token in tokens).decode(errors="surrogateescape")
 
 
@@ -31,9 +34,10 @@ def raw(text: str) -> bytes:
 
 
 def changes(vocab: Vocabulary, typed: str, seen: str) -> Iterator[Change]:
-    """Walk both texts, and at each difference skip the least that makes them agree again.
+    """The differences between the typed text and the decoded tokens.
 
-    difflib looks for the longest match first, which misplaces a drop in a text that repeats.
+    It walks both texts, and at each difference skips the least that makes them agree again. difflib
+    looks for the longest match first, which misplaces a drop in a text that repeats.
     """
     i = j = 0
     while i < len(typed) or j < len(seen):
@@ -57,7 +61,7 @@ def changes(vocab: Vocabulary, typed: str, seen: str) -> Iterator[Change]:
 def groups(
     vocab: Vocabulary, tokens: Sequence[int], differences: Sequence[Change]
 ) -> Iterator[Json]:
-    """The shortest stretches that hold whole tokens and whole characters, to wrap lines between.
+    """Split the text into the shortest groups of whole tokens and characters, for line wrapping.
 
     A dropped character has its bytes there too, but no token.
     """

@@ -1,4 +1,4 @@
-"""One draw's funnel as the sampler lab's charts: by level, by token, and over all tokens."""
+"""The data of the sampler lab's charts for one draw: by level, by token, and by rank."""
 
 import itertools
 import math
@@ -20,14 +20,17 @@ _BINS = 160
 
 
 def probabilities(prediction: Prediction) -> NDArray[np.float64]:
-    """All zero if no token is left."""
+    """A prediction's probabilities in float64; all zero if no token is left."""
     if prediction.peak == -math.inf:
         return np.zeros(len(prediction.logits))
     return np.exp(prediction.logprobs_of(slice(None)), dtype=np.float64)
 
 
 class SamplerChart:
-    """Level 0 is the model, level 1 the mask, and each stage is one more."""
+    """Builds the charts' JSON from one draw's `SamplerChain`.
+
+    Level 0 is the model, level 1 the mask, and each stage is one more.
+    """
 
     def __init__(self, draw: Draw, chain: SamplerChain) -> None:
         self._vocab = draw.vocab
@@ -41,7 +44,7 @@ class SamplerChart:
         self.winner = None if chain.is_empty else noise.draw(chain.final.logits, draw.key)
 
     def levels(self) -> list[Json]:
-        """The tokens that each left, their share of the probability before it, and the entropy."""
+        """For each level: the tokens left, the share of probability kept, and the entropy."""
         rows = []
         for index, (level, alive) in enumerate(zip(self._levels, self._alive, strict=True)):
             rows.append(
@@ -84,7 +87,10 @@ class SamplerChart:
         }
 
     def curve(self) -> list[Json]:
-        """All that the mask allows, by rank, in ever wider bins. Each shows its best token."""
+        """Probability by rank of all unmasked tokens, in log-spaced bins.
+
+        Each bin shows its best token.
+        """
         order = self._order[self._alive[1][self._order]]
         edges = np.unique(np.geomspace(1, len(order) + 1, _BINS).round().astype(np.intp))
         model, drawn, survived = (

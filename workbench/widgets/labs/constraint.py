@@ -151,7 +151,7 @@ class ConstraintLab(Lab):
 
 
 def _automaton(state: ConstraintState) -> Json | None:
-    """As much of a regex's automaton as can still be read."""
+    """The layout of a regex's automaton, cut down to a size that is readable."""
     if not isinstance(state, RegexState):
         return None
     max_states = _MAX_STATES

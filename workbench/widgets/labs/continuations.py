@@ -1,4 +1,4 @@
-"""What the model writes first after a prompt, without and with healing."""
+"""The next-token distribution after a prompt, without and with token healing."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,16 +12,16 @@ from workbench.text.token_set import TokenSet
 
 
 class HealingPath(NamedTuple):
-    """One way for a passage to begin: some of the tail is written again, and then a new token."""
+    """One outcome of token healing: some of the tail's tokens again, and then a new token."""
 
     repeated: int
     """How many of the tail's tokens come first."""
     probabilities: NDArray[np.float64]
-    """Of going this way and then drawing each token."""
+    """For each token, the probability of taking this path and then drawing it."""
 
 
 def next_token(lm: LM, tokens: Sequence[int], allowed: TokenSet | None) -> NDArray[np.float64]:
-    """All zero if the model gives no allowed token a chance."""
+    """The next token's distribution, renormalised over `allowed`; all zero if none is possible."""
     weights = lm.sequence(tokens).logprobs().double().exp().numpy()
     if allowed is not None:
         weights = weights * allowed.mask
@@ -30,10 +30,11 @@ def next_token(lm: LM, tokens: Sequence[int], allowed: TokenSet | None) -> NDArr
 
 
 def healed(lm: LM, tokens: Sequence[int], tail: Sequence[int]) -> list[HealingPath]:
-    """The exact outcome of `generate(heal=True)`, up to the first token that is not the tail's.
+    """The exact outcomes of `generate(heal=True)`, up to the first token that is not the tail's.
 
     Healing draws where the tail began. If it draws the tail's own token, it does the same with the
-    rest, and after the whole tail it draws freely. So the last way is the one that changes nothing.
+    rest, and after the whole tail it draws freely. So the last path is the one that changes
+    nothing.
     """
     paths, reached, start = [], 1.0, len(tokens) - len(tail)
     for count, own in enumerate(tail):

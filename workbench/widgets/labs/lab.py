@@ -1,4 +1,4 @@
-"""What the labs share: the conversation with the browser, and how they name a token.
+"""The labs' base class, its protocol with the browser, and helpers for showing tokens.
 
 The kernel alone writes a lab's state. The browser sends a batch of edits, and is answered with a
 scene: all that it has to draw, as JSON. It sends the next batch only after that answer, and until
@@ -24,7 +24,10 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 class Lab(Widget):
-    """A subclass writes `_describe`, and a method `_do_x` for each edit `x` that it takes."""
+    """The base of the widgets that take edits from the browser and answer with a scene.
+
+    A subclass writes `_describe`, and a method `_do_x` for each edit `x` that it takes.
+    """
 
     _scene = traitlets.Dict().tag(sync=True)
 

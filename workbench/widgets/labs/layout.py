@@ -1,4 +1,4 @@
-"""Where to draw an automaton's states and edges: a small version of the method of Graphviz's dot.
+"""Graph layout for an automaton: a small version of the layered method of Graphviz's dot.
 
 1. Turn round the edges that close a cycle, and give each state a column to the right of all that
    lead to it. States take the even columns.
@@ -27,6 +27,8 @@ _SWEEPS = 16
 
 @dataclass(eq=False)
 class _Box:
+    """The space that a state, a label or a passing edge takes in one column."""
+
     column: int
     width: float = 0
     above: float = 2
@@ -37,7 +39,10 @@ class _Box:
 
 
 def lay_out(automaton: Automaton) -> Json:
-    """In pixels. An edge is a line through `points`, and its label stands at `at`."""
+    """The positions of an automaton's states and edges, in pixels.
+
+    An edge is a line through `points`, and its label stands at `at`.
+    """
     ranks = _ranks(automaton)
     states = [_Box(2 * rank, 2 * RADIUS, RADIUS + 4, RADIUS + 4) for rank in ranks]
     routes = {edge: _route(edge, states) for edge in automaton.edges}
@@ -75,7 +80,7 @@ def lay_out(automaton: Automaton) -> Json:
 
 
 def _ranks(automaton: Automaton) -> list[int]:
-    """The length of the longest way to each state, once the cycles are broken."""
+    """The length of the longest path to each state, once the cycles are broken."""
     targets: list[list[int]] = [[] for _ in range(automaton.size)]
     for edge in automaton.edges:
         targets[edge.source].append(edge.target)
@@ -99,7 +104,7 @@ def _ranks(automaton: Automaton) -> list[int]:
 
 
 def _caption(edge: Edge) -> str:
-    """A letter or a digit needs no quotes. A full stop would be lost without them."""
+    """An edge's short label. A letter or digit loses its quotes; punctuation needs them to show."""
     if edge.label == "' '":
         return "space"
     if len(edge.label) == 3 and edge.label[0] == "'" and edge.label[1].isalnum():
@@ -125,7 +130,10 @@ def _route(edge: Edge, states: list[_Box]) -> list[_Box]:
 
 
 def _arrange(columns: list[list[_Box]]) -> None:
-    """The first sweeps look at one side and reorder. The rest look at both, and straighten."""
+    """Order the boxes of each column and set their heights.
+
+    The first sweeps look at one side and reorder. The rest look at both, and straighten.
+    """
     for sweep, side in enumerate([-1, 1, -1, 1, -1] + [0] * _SWEEPS):
         for column in columns[:: -1 if sweep % 2 else 1]:
             for box in column:

@@ -9,7 +9,7 @@ _ESCAPED = {b"n": b"\n", b"r": b"\r", b"t": b"\t", b"\\": b"\\"}
 
 
 def query_bytes(query: str) -> bytes:
-    r"""`\n`, `\r`, `\t`, `\xNN` and `\\` stand for what cannot be typed."""
+    r"""A query's bytes, with the escapes `\n`, `\r`, `\t`, `\xNN` and `\\` decoded."""
     return _ESCAPE.sub(
         lambda escape: _ESCAPED.get(escape[1]) or bytes([int(escape[1][1:], 16)]), query.encode()
     )

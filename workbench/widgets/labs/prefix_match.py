@@ -1,4 +1,4 @@
-"""How far a constraint gets in a text, and what it allows there."""
+"""The longest prefix of a text that a constraint accepts, and what it allows next."""
 
 import bisect
 from typing import NamedTuple
@@ -18,14 +18,17 @@ _REFUSED_SHOWN = 24
 
 
 class PrefixMatch(NamedTuple):
+    """The result of feeding a constraint as much of a text as it accepts."""
+
     state: ConstraintState
-    """After the part that is accepted."""
+    """The state after the accepted prefix."""
     accepted: bytes
     refusal: str | None
-    """Why the rest is not, if there is a rest."""
+    """Why the rest was refused; None if the whole text was accepted."""
 
 
 def match_prefix(start: ConstraintState, data: bytes) -> PrefixMatch:
+    """Feed `data` to a state. If it is refused, bisect for the longest accepted prefix."""
     try:
         return PrefixMatch(start.feed(data), data, None)
     except ConstraintError as error:
@@ -92,7 +95,10 @@ def describe_tokens(state: ConstraintState, query: str) -> Json:
 
 
 def _sample(mask: Mask, state: ConstraintState) -> list[int]:
-    """EOS, and then tokens from all over the ids: the first few hundred are only single bytes."""
+    """The allowed tokens to show: EOS, and then a spread over all the ids.
+
+    The first few hundred ids are only single bytes.
+    """
     eos = state.vocab.eos.mask
     tokens = np.flatnonzero(mask & ~eos)
     if len(tokens) > TOKENS_SHOWN:

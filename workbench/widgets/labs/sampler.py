@@ -106,7 +106,7 @@ class SamplerLab(Lab):
         )
 
     def _chain_until_failure(self) -> tuple[SamplerChain, Json | None]:
-        """The funnel as far as the first stage that fails, and that stage's error."""
+        """The chain as far as the first stage that fails, and that stage's error."""
         slots, failure = self._stages.active, None
         while True:
             try:

@@ -10,6 +10,8 @@ from workbench.sampling.stage import Stage
 
 
 class Range(NamedTuple):
+    """A slider's bounds and step."""
+
     low: float
     high: float
     step: float
@@ -65,7 +67,7 @@ MENU: list[tuple[Stage, dict[str, Range]]] = [
 
 
 def arguments(stage: Stage) -> dict[str, Any]:
-    """What would construct the stage again; nothing, unless it keeps all of that by name."""
+    """A stage's constructor arguments, read from its attributes; empty if any is missing."""
     if inspect.isroutine(stage):
         return {}
     try:
@@ -106,12 +108,16 @@ def values(stage: Stage) -> dict[str, float]:
 
 
 def _plain(value: Any) -> float:
-    """NumPy's numbers are not JSON."""
+    """Convert to Python's own int or float, since NumPy's numbers are not JSON."""
     return int(value) if isinstance(value, numbers.Integral) else float(value)
 
 
 def _guess_range(stage: Stage, name: str, value: Any) -> Range:
-    """From zero to a round number at least twice the value; as far below zero if it is negative."""
+    """A slider's range for an argument that `MENU` does not list.
+
+    It goes from zero to a round number at least twice the value, and as far below zero if the value
+    is negative.
+    """
     parameter = inspect.signature(type(stage)).parameters[name]
     fractional = "float" in str(parameter.annotation) or isinstance(parameter.default, float)
     whole = isinstance(value, numbers.Integral) and not fractional

@@ -1,4 +1,4 @@
-"""The sampler lab's list of stages, as the user changes it."""
+"""The sampler lab's editable list of stages."""
 
 import itertools
 from collections.abc import Sequence
@@ -13,8 +13,10 @@ from workbench.widgets.labs import sliders
 
 @dataclass(eq=False)
 class StageSlot:
+    """One row of the list: a stage, its sliders, and whether it is switched on."""
+
     id: int
-    """What the browser calls it, wherever it has been moved to since."""
+    """The browser's key for it, which stays the same when it is moved."""
     original: Stage
     stage: Stage
     ranges: dict[str, sliders.Range]
@@ -24,12 +26,12 @@ class StageSlot:
 
     @property
     def name(self) -> str:
-        """Without the arguments, where sliders show those."""
+        """The stage's label, without the arguments where sliders show those."""
         plain = self.ranges or stage_name(self.stage).endswith("()")
         return shorten(type(self.stage).__name__ if plain else stage_name(self.stage), 60)
 
     def set_parameter(self, field: str, value: float) -> None:
-        """Stages are immutable, so this makes a new one. If that fails, the old one stays."""
+        """Replace the stage, which is immutable, by one with this value. On failure it stays."""
         span = self.ranges[field]
         try:
             if not isinstance(span.step, int):
@@ -57,6 +59,8 @@ class StageSlot:
 
 
 class StageList:
+    """The stages in the sampler lab, in order, and the menu of those that can be added."""
+
     def __init__(self) -> None:
         self.slots: list[StageSlot] = []
         self.menu: list[Stage] = [stage for stage, _ in sliders.MENU]
@@ -67,7 +71,10 @@ class StageList:
         return [slot for slot in self.slots if slot.on]
 
     def fill(self, stages: Sequence[Stage]) -> None:
-        """The user's own stages join the menu, so that one that is removed can be added again."""
+        """Replace the list by these stages.
+
+        The user's own stages join the menu, so that one that is removed can be added again.
+        """
         built_in = {type(stage) for stage, _ in sliders.MENU}
         for stage in stages:
             if type(stage) not in built_in and not any(stage is known for known in self.menu):
@@ -81,7 +88,7 @@ class StageList:
         self.slots.append(self._slot(self.menu[entry]))
 
     def find(self, slot: int) -> StageSlot | None:
-        """None for one that was removed while an edit of it was on its way."""
+        """The slot with this id; None if it was removed while an edit of it was on its way."""
         return next((own for own in self.slots if own.id == slot), None)
 
     def move(self, slot: StageSlot, by: int) -> None:
@@ -90,7 +97,7 @@ class StageList:
         self.slots.insert(place, slot)
 
     def carry_states(self, memory: StageStates) -> StageStates:
-        """A stage with memory keeps the state that it had at this step when its sliders move."""
+        """Map the draw's stage states to the edited stages, so that a slider resets no state."""
         return tuple(
             (slot.stage, state)
             for slot in self.slots

@@ -1,4 +1,4 @@
-"""The tabs of the constraint lab: from a source to a constraint or to the place of its error."""
+"""The constraint lab's tabs, which compile a source to a constraint and locate its errors."""
 
 import json
 import re
@@ -49,13 +49,13 @@ _SCHEMA = """\
 
 @dataclass
 class Tab:
-    """One tab. Each keeps its own source and text, so that looking at another loses nothing."""
+    """One tab of the constraint lab. Each keeps its source and text, so switching loses nothing."""
 
     build: Callable[[str], Constraint]
     source: str
     text: str = ""
     partial: bytes = b""
-    """After the text: the start of a character, from a token that was clicked."""
+    """The bytes of an incomplete character after the text, from a token that was clicked."""
 
 
 def example_tabs() -> dict[str, Tab]:
@@ -122,5 +122,5 @@ def _value_span(source: str, message: str) -> tuple[int, int] | None:
 
 
 def without_pointer(message: str) -> str:
-    """An error on one line, less its quotation with a ^ under it: the lab marks the place."""
+    """An error message on one line, without its quoted source and ^: the lab marks the place."""
     return " ".join(re.sub(r"\n.*\n *\^(?=\n|$)", "", message).split())

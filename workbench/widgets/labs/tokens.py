@@ -117,7 +117,7 @@ class TokenLab(Lab):
         }
 
     def _healing(self, tokens: list[int], tail: list[int]) -> Json:
-        """For each token of the tail, those that could stand for it and for all after it."""
+        """For each token of the tail, the tokens that could replace it and all after it."""
         rows = []
         for count, own in enumerate(tail):
             others = np.flatnonzero(healing.rewrites(self.vocab, tail[count:]).mask)

@@ -1,4 +1,4 @@
-"""The score that each family earns for the number of settings tried."""
+"""The figure of each family's score against the number of settings tried."""
 
 import math
 from typing import Any

@@ -14,7 +14,7 @@ from workbench.widgets.formats import Json, shorten
 from workbench.widgets.sweeps.styles import styles_of
 
 _MAX_CHARACTERS = 120
-"""Of a text. The inspector has the rest."""
+"""How much of each text is sent. The inspector has the rest."""
 _MAX_COMMON_PREFIX = 12
 
 
@@ -39,7 +39,10 @@ def pack(results: Results) -> Json:
 
 
 def _without_common_prefix(prompts: "pd.Series[str]") -> "pd.Series[str]":
-    """Prompts from one template would all look the same in a narrow column."""
+    """Cut a long prefix that all prompts share.
+
+    Prompts from one template would all look the same in a narrow column.
+    """
     first, last = prompts.min(), prompts.max()  # what these two share, all share
     differs = next((i for i, (a, b) in enumerate(zip(first, last, strict=False)) if a != b), 0)
     start = max(first.rfind(space, 0, differs) for space in " \n") + 1
@@ -55,7 +58,7 @@ def _numbers(column: "pd.Series[Any]") -> bytes:
 
 
 def _categorical(column: "pd.Series[Any]", *, sort: bool = False) -> Json:
-    """Each distinct value once, and a code for each row: -1 where it has none."""
+    """Dictionary-encode a column: its distinct values, and each row's code, -1 if missing."""
     values = [None if pd.isna(value) else value for value in column.tolist()]
     distinct: Iterable[Any] = [value for value in dict.fromkeys(values) if value is not None]
     codes = {value: code for code, value in enumerate(sorted(distinct) if sort else distinct)}

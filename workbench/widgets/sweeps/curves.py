@@ -1,4 +1,4 @@
-"""A metric against the parameters of grids."""
+"""The figure of a metric against the parameters of grids."""
 
 import itertools
 import math
@@ -23,11 +23,13 @@ from workbench.widgets.sweeps.styles import MARKERS, Style, styles_of
 
 _DASHES = ((0, (4, 2)), (0, (1, 1.5)), (0, (5, 1.5, 1, 1.5)))
 _MIN_TICK_GAP = 0.08
-"""As a share of the axis."""
+"""Values get a tick each only if they are this far apart, as a share of the axis."""
 
 
 @dataclass(frozen=True)
 class _Strategy:
+    """One strategy on one model, with its grid parameters and its score."""
+
     model: str
     family: str
     name: str
@@ -108,7 +110,10 @@ def _strategies(results: Results, summary: pd.DataFrame, metric: str) -> Iterato
 
 
 def _axes_of(parameter: str, strategies: list[_Strategy]) -> list[_Axis]:
-    """A name proves nothing (min-p and top-p both have a p), so the values must agree too."""
+    """The x axes for a parameter: one for each set of values that families give it.
+
+    A name is not enough (min-p and top-p both have a p), so the values must agree too.
+    """
     values: dict[str, set[str]] = {}
     for one in strategies:
         if parameter in one.settings:
@@ -129,12 +134,12 @@ def _is_number(value: Any) -> bool:
 
 
 def _format_value(value: Any) -> str:
-    """A column with gaps holds integers as floats, which should not read as 40.0."""
+    """A parameter's value as text. A column with gaps holds 40 as 40.0, which is shown as 40."""
     return f"{value:.12g}" if isinstance(value, float) else str(value)
 
 
 def _set_axis(axes: Axes, axis: _Axis, strategies: list[_Strategy]) -> dict[str, float]:
-    """Returns the place of each value, by its words."""
+    """Set up the x axis, and return each value's position by its text."""
     values = [one.settings[axis.parameter] for one in strategies]
     axes.set_xlabel(axis.title)
     if not all(map(_is_number, values)):
@@ -159,6 +164,7 @@ def _set_axis(axes: Axes, axis: _Axis, strategies: list[_Strategy]) -> dict[str,
 
 
 def _smallest_gap(ticks: np.ndarray) -> float:
+    """The least distance between two ticks, as a share of their range."""
     return float(np.diff(ticks).min() / np.ptp(ticks)) if len(ticks) > 1 else 1.0
 
 
@@ -192,7 +198,10 @@ def _draw_curves(
 def _draw_references(
     axes: Axes, strategies: list[_Strategy], styles: dict[str, Style]
 ) -> dict[str, Entry]:
-    """Of another grid only the two extremes, since all its settings would drown the curves."""
+    """Draw the strategies that are not on this axis as horizontal lines.
+
+    Of another grid only the two extremes are drawn, since all its settings would hide the curves.
+    """
     families: dict[str, list[_Strategy]] = {}
     for one in strategies:
         if not np.isnan(one.scores[0]):

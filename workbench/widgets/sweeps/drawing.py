@@ -1,4 +1,4 @@
-"""What the figures of a sweep share: their rows, their text and their frame."""
+"""Helpers for the figures of a sweep: labels, legends, bands and footnotes."""
 
 import textwrap
 from collections.abc import Sequence
@@ -17,9 +17,9 @@ from workbench.widgets.palette import MUTED
 from workbench.widgets.plotting import finite, plain
 
 WIDTH = 6.5
-"""In inches: the text of a one-column paper."""
+"""The text width of a one-column paper, in inches."""
 Entry = tuple[Any, str]
-"""Of a legend: a handle and its words."""
+"""A legend's entry: a handle and its label."""
 
 _NOTE_CHARACTERS_PER_INCH = 17
 _NAMES_LISTED = 3
@@ -32,7 +32,7 @@ def first_cells(results: Results, scores: pd.DataFrame) -> pd.DataFrame:
 
 
 def clipped(text: object, limit: int = 40) -> str:
-    """On one line, and without its middle if it is long, since names often differ at the end."""
+    """Text on one line, cut in the middle if it is long, since names often differ at the end."""
     line = printable(str(text)).replace("\n", r"\n").replace("\t", r"\t")
     half = limit // 2
     return line if len(line) <= limit else f"{line[:half]}…{line[1 - half :]}"
@@ -43,14 +43,14 @@ def label(text: object, limit: int = 40) -> str:
 
 
 def model_label(model: object, results: Results) -> str:
-    """Without its owner or folder, unless that is what tells it from another."""
+    """A model's name, without its owner or folder unless only that tells it from another."""
     name = str(model).rsplit("/", 1)[-1]
     alike = sum(other.rsplit("/", 1)[-1] == name for other in results.table["model"].unique())
     return label(name if name and alike == 1 else model, 30)
 
 
 def shade(colour: str, amount: float) -> tuple[float, ...]:
-    """From black at -1 to white at 1."""
+    """A darker or lighter colour: `amount` goes from black at -1 to white at 1."""
     return tuple((1 - abs(amount)) * part + max(amount, 0) for part in to_rgb(colour))
 
 
@@ -66,7 +66,10 @@ def frame(axes: Axes) -> None:
 
 
 def legend(owner: Axes | Figure, entries: Sequence[Entry], **place: Any) -> None:
-    """By default, right of the axes. The words are set afterwards: some versions drop `_names`."""
+    """Add a legend, by default right of the axes.
+
+    The labels are set afterwards, since some versions of matplotlib drop those like `_name`.
+    """
     place = place or {"loc": "upper left", "bbox_to_anchor": (1.02, 1), "borderaxespad": 0}
     handles = [handle for handle, _ in entries]
     made = owner.legend(handles, ["-"] * len(handles), frameon=False, fontsize=8, **place)
@@ -75,12 +78,12 @@ def legend(owner: Axes | Figure, entries: Sequence[Entry], **place: Any) -> None
 
 
 def legend_height(entries: int) -> float:
-    """In inches, with room for the axis below."""
+    """A legend's height in inches, with room for the axis below."""
     return 0.17 * entries + 0.6
 
 
 def draw_band(axes: Axes, x: ArrayLike, low: ArrayLike, high: ArrayLike, colour: Any) -> None:
-    """A point between two gaps has no band, so it gets a bar."""
+    """Draw a confidence band. A point between two gaps has no band, so it gets a bar."""
     x, low, high = np.asarray(x), finite(low), finite(high)
     axes.fill_between(x, low, high, color=colour, alpha=0.14, linewidth=0)
     known = np.pad(~np.isnan(low + high), 1)
@@ -114,7 +117,7 @@ def not_drawn(names: Sequence[str]) -> str:
 
 
 def footnote(figure: Figure, *sentences: str) -> None:
-    """Part of the figure, so that it cannot be lost on the way to a paper."""
+    """Add a note under the plot, inside the figure so that it is not lost on the way to a paper."""
     width = int(_NOTE_CHARACTERS_PER_INCH * figure.get_figwidth())
     lines = textwrap.wrap(" ".join(filter(None, sentences)), width, break_on_hyphens=False)
     figure.set_figheight(figure.get_figheight() + 0.13 * len(lines))

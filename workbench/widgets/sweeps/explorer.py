@@ -38,7 +38,8 @@ class Explorer(Collectable, ipywidgets.VBox):  # type: ignore[misc]
         self._problem: str | None = None
         table = results.table
         self._rows: list[int] = table.index.tolist()
-        """The browser counts positions, which differ once the table is sorted or filtered."""
+        """The index label at each position. The browser sends positions, which differ from
+        labels once the table is sorted or filtered."""
         self._errors = dict(zip(self._rows, table["error"], strict=True))
         # By default, the first two that can spread the points out.
         varied = sorted(self._axes, key=lambda name: table[name].nunique() < 2)
@@ -89,6 +90,8 @@ class Explorer(Collectable, ipywidgets.VBox):  # type: ignore[misc]
 
 
 class _CellsView(Lab):
+    """The explorer's scatter plot and table."""
+
     _esm = assets.script("sweeps/explorer.js")
     _css = assets.styles("wb-explorer", "sweeps/explorer.css")
 

@@ -1,4 +1,4 @@
-"""Paired differences from a baseline, a row a strategy or a tuned family."""
+"""The forest plot of paired differences from a baseline: a row a strategy or tuned family."""
 
 import math
 from typing import Any
@@ -29,7 +29,7 @@ def forest_figure(
     tuned: bool = False,
     **compare_options: Any,
 ) -> Figure:
-    """`Results.compare` or `compare_tuned` as a picture, with its figures beside it."""
+    """`Results.compare` or `compare_tuned` as a forest plot, with its numbers beside it."""
     check_results(results)
     check_metric("metric", metric, results)
     compare = results.compare_tuned if check_flag("tuned", tuned) else results.compare
@@ -75,7 +75,7 @@ def forest_figure(
 def _names(
     results: Results, compared: pd.DataFrame, baseline: str | tuple[str, str], *, tuned: bool
 ) -> tuple[list[str], str]:
-    """Of the rows and of the baseline. A tuned family goes by its pick, if it has just one."""
+    """The labels of the rows and the baseline. A tuned family with one pick is named for it."""
     names = list(compared.index.get_level_values(-1))
     against, where = (
         (baseline, "") if isinstance(baseline, str) else (baseline[1], f" on {baseline[0]}")

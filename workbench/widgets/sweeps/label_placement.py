@@ -1,4 +1,4 @@
-"""Labels beside points, clear of each other and of the points.
+"""Places labels beside points, clear of each other and of the points.
 
 Each label in turn takes the cheapest free place on rings around its point. A place costs its
 distance, and more if it lies on a line or could be taken for another point's.
@@ -27,7 +27,7 @@ def _overlaps(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 
 def _distances(boxes: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """[boxes, points]"""
+    """The distance from each box to each point, [boxes, points]."""
     outside = np.maximum(boxes[:, None, :2] - points, points - boxes[:, None, 2:]).clip(0)
     distances: np.ndarray = np.linalg.norm(outside, axis=2)
     return distances

@@ -1,4 +1,4 @@
-"""One metric against another, a point a strategy, with the Pareto front."""
+"""The scatter plot of one metric against another, a point a strategy, with the Pareto front."""
 
 import math
 from collections.abc import Collection
@@ -31,7 +31,10 @@ def pareto_figure(
     minimize: Collection[str] | None = None,
     **summary_options: Any,
 ) -> Figure:
-    """`minimize` names the metrics of which less is better, in place of `LOWER_IS_BETTER`."""
+    """Plot each strategy's mean of `y` against that of `x`, with the Pareto front.
+
+    `minimize` names the metrics of which less is better, in place of `LOWER_IS_BETTER`.
+    """
     check_results(results)
     if check_metric("x", x, results) == check_metric("y", y, results):
         raise InputError(f"x and y are both {x!r}; a Pareto front needs two different metrics")
@@ -91,7 +94,10 @@ def _minimized(results: Results, minimize: object) -> Collection[str]:
 def _legend(
     figure: Figure, results: Results, families: dict[str, Style], models: dict[str, Style]
 ) -> None:
-    """Above the axes, which leaves the labels all the width. Several models take the markers."""
+    """Add the legend above the axes, which leaves the labels all the width.
+
+    With several models, markers stand for models.
+    """
     several = len(models) > 1
     entries: list[Entry] = [
         (_key(colour, "o" if several else marker), label(family, 28))
@@ -128,7 +134,10 @@ def _draw_bars(axes: Axes, point: np.ndarray, bounds: np.ndarray, colour: str) -
 
 
 def _draw_front(axes: Axes, points: np.ndarray, lower_x_is_better: bool) -> list[np.ndarray]:
-    """As stairs, since a slope would promise scores that nothing reached. Returns their lines."""
+    """Draw the Pareto front as stairs, and return their segments.
+
+    A slope would promise scores that nothing reached.
+    """
     ordered = points[np.argsort(points[:, 0] if lower_x_is_better else -points[:, 0])]
     x, y = np.repeat(ordered[:, 0], 2)[1:], np.repeat(ordered[:, 1], 2)[:-1]
     axes.plot(x, y, label="Pareto front", **_FRONT)

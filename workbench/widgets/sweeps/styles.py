@@ -9,15 +9,17 @@ from workbench.widgets.palette import BLUE, GREEN, ORANGE, PURPLE, SKY, VERMILIO
 # Grey and brown stand in for Okabe and Ito's black and yellow, which each vanish in one theme.
 COLOURS = (BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, "#808080", "#a6761d")
 MARKERS = "os^Dv"
-"""Five against eight colours, so that forty families differ."""
+"""Five markers against eight colours, so that forty families differ."""
 
 
 class Style(NamedTuple):
+    """How one family or model is drawn."""
+
     colour: str
     marker: str
 
 
 def styles_of(names: Iterable[str]) -> dict[str, Style]:
-    """In the order in which the names first come."""
+    """A style for each distinct name, in the order in which the names first come."""
     styles = map(Style, itertools.cycle(COLOURS), itertools.cycle(MARKERS))
     return dict(zip(dict.fromkeys(names), styles, strict=False))
