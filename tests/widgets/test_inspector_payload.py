@@ -192,10 +192,8 @@ def test_a_branch_adds_only_its_own_tokens_to_the_tree(lm):
     assert (widget.runs, widget.run, widget.record.text) == ([run, branched], branched, "d")
     widget._place = {"run": 0, "node": 5, "end": 7}
     assert (widget.run, widget.selected) == (run, 5)
-    assert (
-        json.loads(branched.inspect()._first)["tokens"]
-        == DeltaFeed(widget._run_tree).delta()["tokens"]
-    )
+    expected = DeltaFeed(widget._run_tree).delta()["tokens"]
+    assert json.loads(branched.inspect()._first)["tokens"] == expected
 
 
 def test_a_typed_text_is_read_as_a_token_or_as_its_first():

@@ -110,13 +110,13 @@ def _latency(axes: Axes, run: Run, tokens: _Tokens) -> None:
     for phase, own, colour, hatch in zip(
         PHASES, times.T, _PHASE_COLOURS, _PHASE_HATCHES, strict=True
     ):
-        look: dict[str, Any] = {
+        style: dict[str, Any] = {
             "facecolor": colour,
             "hatch": hatch,
             "edgecolor": "white",
             "linewidth": 0,
         }
-        axes.stairs(below + own, edges, baseline=below, fill=True, label=phase, **look)
+        axes.stairs(below + own, edges, baseline=below, fill=True, label=phase, **style)
         below = below + own
     steps = run.step_records[: tokens.steps]
     if preempted := [i for i, s in enumerate(steps) if s.queue and s.queue.preempted_tokens]:

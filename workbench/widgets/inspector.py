@@ -127,7 +127,7 @@ class Inspector(RunWidget):
         return panel
 
     def close(self) -> None:
-        for panel in vars(self).get("_followers", ()):
+        for panel in vars(self).get("_panels", ()):
             panel.close()
         super().close()
 

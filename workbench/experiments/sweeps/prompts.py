@@ -43,7 +43,7 @@ class Item:
         return not isinstance(self.prompt, str) and not _is_messages(self.prompt)
 
     def encode_for_another(self, engine: Engine) -> EncodedPrompt:
-        """Encode for another model, to which token ids may mean something else: those go as text."""
+        """Encode for another model. Token ids go as text, since they may mean something else."""
         return (replace(self, prompt=self.text) if self.is_tokens else self).encode(engine)
 
 

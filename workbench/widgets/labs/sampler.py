@@ -101,9 +101,8 @@ class SamplerLab(Lab):
         self._query = query
 
     def _chain(self, stages: list[Stage]) -> SamplerChain:
-        return replace(self._draw, memory=self._stages.carry_states(self._draw.memory)).funnel(
-            stages
-        )
+        states = self._stages.carry_states(self._draw.memory)
+        return replace(self._draw, memory=states).funnel(stages)
 
     def _chain_until_failure(self) -> tuple[SamplerChain, Json | None]:
         """The chain as far as the first stage that fails, and that stage's error."""
