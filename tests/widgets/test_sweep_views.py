@@ -18,6 +18,7 @@ from playwright.sync_api import expect
 import workbench as wb
 from workbench import widgets
 from workbench.experiments.pareto import pareto_front
+from workbench.widgets.lifetime import close_collected
 
 HOSTILE = "_<img src=x onerror=hack()>$\\x$"
 SETUP = f"""
@@ -285,6 +286,7 @@ def test_curves_need_a_grid(names):
 @pytest.mark.slow
 def test_selecting_opens_a_run_and_leaves_nothing_of_the_one_before(results):
     gc.collect()  # or an earlier test's widgets would go in the middle of the count
+    close_collected()
     before = set(open_widgets)
     explorer = results.explore()
     assert (explorer.selected, explorer.inspector, explorer.y) == (None, None, "ones")
