@@ -52,6 +52,7 @@ from workbench.experiments.truth import Truth, enumerate_truth
 from workbench.generation.options import Limits
 from workbench.generation.scoring import Selection
 from workbench.lm import LM
+from workbench.lm import check_model as _check_model
 from workbench.loaders import from_transformers, load, toy
 from workbench.programs.actions import Action, Fork, Sample, Splice, Stop, Wait
 from workbench.programs.controller import Controller
@@ -60,6 +61,7 @@ from workbench.programs.script import Generated, Script, ScriptSequence
 from workbench.programs.view import Label, SequenceView
 from workbench.programs.waiting import gather
 from workbench.programs.writer import Writer
+from workbench.replay.replayer import JobReplayer as _JobReplayer
 from workbench.runtime.handle import Handle
 from workbench.sampling.catalogue import (
     DRY,
@@ -99,6 +101,8 @@ from workbench.text.vocabulary import Vocabulary
 from workbench.trace import display as _display
 from workbench.trace.records import Output, Usage
 from workbench.trace.run import Run
+from workbench.trace.run import hooks as _hooks
+from workbench.trace.storage import file as _file
 from workbench.trace.unsaved import Unsaved
 from workbench.trace.verdict import Verdict
 
@@ -220,6 +224,8 @@ def _load_views() -> _ModuleType:
 
 
 _display.register(_load_views)
+_hooks.save, _hooks.load = _file.save, _file.load
+_hooks.replayer = lambda lm, *rest: _JobReplayer.of_loaded(_check_model(lm), *rest)
 
 _WIDGETS = ("ConstraintLab", "Debugger", "DiffLab", "Inspector", "KVView", "SamplerLab", "TokenLab")
 

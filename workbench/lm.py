@@ -30,7 +30,7 @@ from workbench.text.prompt import Prompt as PlainPrompt
 from workbench.text.vocabulary import Tokens
 from workbench.trace import display
 from workbench.trace.records import TokenRecord
-from workbench.trace.run import Run, register_replayer
+from workbench.trace.run import Run
 
 Prompt = PlainPrompt | Sequence
 
@@ -276,6 +276,3 @@ def check_model(value: object) -> LM:
     if not isinstance(value, LM):
         raise InputError(f"lm must be a model from wb.load or wb.toy, not {value!r:.80}")
     return value
-
-
-register_replayer(lambda lm, *rest: JobReplayer.of_loaded(check_model(lm), *rest))

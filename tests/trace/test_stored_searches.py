@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 import tiny
+from workbench.widgets.loom import Loom
 
 import controllers
 import workbench as wb
@@ -19,7 +20,6 @@ from workbench.trace.run import lineage
 from workbench.trace.storage import file, layout
 from workbench.trace.storage.prefixes import FrontCoded, float_bits, front_code
 from workbench.widgets.feed import Feed
-from workbench.widgets.loom import Loom
 
 FIXTURE = Path(__file__).parent.parent / "fixtures" / "version-2.run"
 """`beams(80)`, saved in version 2. It is never written again."""

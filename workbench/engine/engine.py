@@ -33,6 +33,7 @@ class Engine:
     This is one caller's view of it. An LM has a `ThreadedEngine`, which adds the locking.
     """
 
+    __fingerprint_tag__ = "Engine"
     tree_type = PrefixTree
 
     def __init__(

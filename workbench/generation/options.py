@@ -74,6 +74,8 @@ class RunOptions(GenOptions, total=False):
 class Settings:
     """GenOptions, checked and with their defaults filled in."""
 
+    __fingerprint_tag__ = "Settings"
+
     max_tokens: int = 128
     sampler: tuple[Stage, ...] = ()
     stop: StopRules = StopRules()  # noqa: RUF009 (immutable)

@@ -1,4 +1,4 @@
-"""Stages that discourage what the history already holds.
+"""Repetition penalties: stages that discourage tokens and n-grams already in the history.
 
 Each changes a token's logit by the history alone, so each commutes with a mask.
 """
@@ -18,11 +18,13 @@ from workbench.text.vocabulary import Vocabulary
 
 Breaker = str | int | Sequence[int]
 
-_LOG_OF_LARGEST_PENALTY = math.log(1e30)
+_MAX_LOG_PENALTY = math.log(1e30)
 
 
 @dataclass(frozen=True, repr=False)
 class _LookingBack(Parameters):
+    """The base of the penalties: it selects the part of the history that counts."""
+
     window: int | None = field(default=None, kw_only=True)
     """How many of the latest tokens count; None is all of them."""
     include_prompt: bool = field(default=True, kw_only=True)
@@ -159,17 +161,17 @@ class DRY(_LookingBack):
         for token, length in _repeats(tokens):
             if length >= max(self.allowed_length, longest.get(token, 0)):
                 longest[token] = length
-        reach = self._unbroken(tokens, context.vocab) if longest else 0
+        reach = self._tokens_since_breaker(tokens, context.vocab) if longest else 0
         if reach < self.allowed_length:
             return logits
         for token, length in longest.items():
-            if self._unbroken([token], context.vocab):
+            if self._tokens_since_breaker([token], context.vocab):
                 growth = (min(length, reach) - self.allowed_length) * math.log(self.base)
-                exponent = min(math.log(self.multiplier) + growth, _LOG_OF_LARGEST_PENALTY)
+                exponent = min(math.log(self.multiplier) + growth, _MAX_LOG_PENALTY)
                 logits[token] -= math.exp(exponent)
         return logits
 
-    def _unbroken(self, tokens: list[int], vocab: Vocabulary | None) -> int:
+    def _tokens_since_breaker(self, tokens: list[int], vocab: Vocabulary | None) -> int:
         """How many tokens come after the one in which the last breaker ends."""
         counts, texts = [len(tokens)], []
         for breaker in self.breakers:
@@ -211,7 +213,7 @@ def _count_after_texts(tokens: list[int], texts: list[bytes], vocab: Vocabulary)
 
 
 def _repeats(tokens: list[int]) -> Iterator[tuple[int, int]]:
-    """Wherever the end of `tokens` occurred before: the token that came next, and the length.
+    """For each earlier match of a suffix of `tokens`: the token that came next, and its length.
 
     The plain way compares backwards from each earlier place, which is quadratic in a text that
     loops. This is the Z-algorithm on the reversed tokens. It remembers the match that reaches

@@ -32,13 +32,16 @@ class Replayer(Protocol):
     def revisit(self, run: "Run", at: TokenRecord) -> Draw: ...
 
 
-_make_replayer: Callable[..., Replayer]
+class Hooks:
+    """What a Run needs of the modules that import this one. `workbench/__init__.py` sets them."""
+
+    save: "Callable[[Run, FilePath], None]"
+    load: "Callable[[FilePath], Run]"
+    replayer: Callable[..., Replayer]
+    """From an LM, a run, a program and options."""
 
 
-def register_replayer(make: Callable[..., Replayer]) -> None:
-    """Say how `Run.attach` gets a replayer from an LM, a run, a program and options."""
-    global _make_replayer
-    _make_replayer = make
+hooks = Hooks()
 
 
 @dataclass(eq=False, repr=False)
@@ -195,7 +198,7 @@ class Run:
         If the prompt had images, pass them as `images=[...]`. Options hold for all later replays.
         """
         self._refuse_approximate()
-        replayer = _make_replayer(lm, self, program, options)
+        replayer = hooks.replayer(lm, self, program, options)
         for run in lineage(self):
             run.replayer = replayer
         return self
@@ -215,16 +218,12 @@ class Run:
 
     def save(self, path: FilePath) -> None:
         """Write the run to a file. If that fails, a file that was there is left as it was."""
-        from workbench.trace.storage.file import save
-
-        save(self, path)
+        hooks.save(self, path)
 
     @staticmethod
     def load(path: FilePath) -> "Run":
         """Read a saved run. It needs no model, and runs no code from the file."""
-        from workbench.trace.storage.file import load
-
-        return load(path)
+        return hooks.load(path)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "replayer": None}

@@ -1,4 +1,4 @@
-"""The debugger: an inspector whose run goes on in the background, as far as it is told to."""
+"""The debugger: an inspector that steps, rewinds and resumes a run on a background thread."""
 
 import math
 import threading
@@ -15,9 +15,9 @@ from workbench.trace.run import Run
 from workbench.trace.summary import printable
 from workbench.widgets.formats import Json, shorten
 from workbench.widgets.inspector import Inspector
-from workbench.widgets.live import Pace
-from workbench.widgets.loom import Loom
-from workbench.widgets.questions import Answers
+from workbench.widgets.live import Throttle
+from workbench.widgets.queries import QueryHandler
+from workbench.widgets.run_tree import RunTree
 from workbench.widgets.watchdog import Watchdog
 
 Predicate = Callable[[TokenRecord], object]
@@ -76,7 +76,7 @@ class Debugger(Inspector):
 
     def resume(self) -> None:
         """Run in the background, to the breakpoint or the end."""
-        self._submit(self._run_on)
+        self._submit(self._run_to_breakpoint)
 
     def pause(self) -> None:
         """Hold the run once the round under way has ended."""
@@ -84,7 +84,7 @@ class Debugger(Inspector):
 
     def stop(self) -> None:
         """End the run with what it has. A round that takes over a second is interrupted."""
-        self._insist(self._stop)
+        self._submit_interrupting(self._stop)
         self.wait()
 
     def wait(self) -> Run:
@@ -99,17 +99,16 @@ class Debugger(Inspector):
 
     def close(self) -> None:
         if self._worker:
-            self._insist(lambda: self._watchdog.finish(self._stepper.close))
+            self._submit_interrupting(lambda: self._watchdog.finish(self._stepper.close))
         else:
             self._stepper.close()
         super().close()
 
-    def _collected(self) -> None:
-        super()._collected()
+    def _on_collected(self) -> None:
         self._stepper.close()
 
-    def _insist(self, command: Callable[[], None]) -> None:
-        """Submit a command, and interrupt whatever holds it up."""
+    def _submit_interrupting(self, command: Callable[[], None]) -> None:
+        """Queue a command, and have the watchdog interrupt whatever holds it up."""
         done = threading.Event()
 
         def urgent() -> None:
@@ -133,6 +132,7 @@ class Debugger(Inspector):
                 self._worker.start()
 
     def _work(self) -> None:
+        """The worker thread's loop: run the queued commands, and exit when there are none."""
         while True:
             with self._queueing:
                 if not self._commands:
@@ -171,31 +171,31 @@ class Debugger(Inspector):
         self._show(None)
         self._report("Stopped.")
 
-    def _run_on(self) -> None:
-        """Any further command pauses it."""
-        pace, written = Pace(), None
+    def _run_to_breakpoint(self) -> None:
+        """Step until the breakpoint or the end. Any further command pauses the run."""
+        throttle, written = Throttle(), None
         self._report(running=True)
         while not self._stepper.ended and not self._commands:
             written = self._watchdog.call(self._stepper.step)
-            if hit := next(filter(self._breaks, written), None):
+            if hit := next(filter(self._hits_breakpoint, written), None):
                 self._show([hit])
                 self._report(f"At the breakpoint, on {hit.text!r}.")
                 return
-            if pace.due():
-                with pace.timing():
+            if throttle.due():
+                with throttle.timing():
                     self._show(written)
                     self._report(running=True)
         self._show(written)
         self._report()
 
-    def _breaks(self, record: TokenRecord) -> bool:
+    def _hits_breakpoint(self, record: TokenRecord) -> bool:
         if (predicate := self._predicate) is None or record.kind == TokenKind.PROMPT:
             return False
         try:
             return bool(self._watchdog.call(lambda: predicate(record)))
         except Exception as error:
             if isinstance(error, TypeError) and record.mask_size is None:
-                return False  # it compared a figure that only a token under a mask has
+                return False  # it compared a field that only a token under a mask has
             raise InputError(f"the breakpoint raised {describe(error)}") from error
 
     def _show(self, written: list[TokenRecord] | None) -> None:
@@ -203,17 +203,18 @@ class Debugger(Inspector):
         run = self._stepper.snapshot()
         with self._lock:
             branch = record.branch if (record := self.record) else ()
-            if self._loom.continues(run):
-                self._loom.grow(run)
+            if self._run_tree.continues(run):
+                self._run_tree.grow(run)
             else:
-                self._loom = Loom(run)
-                self._answers = Answers(self._loom)
+                self._run_tree = RunTree(run)
+                self._queries = QueryHandler(self._run_tree)
             self._publish()
             newest = written or [r for r in run.records if r.step == run.records[-1].step]
             own = [r for r in newest if r.branch[: len(branch)] == branch] or newest
             self._go_to(0, [r for r in own if r.branch == own[0].branch][-1].id)
 
     def _report(self, text: str = "", *, running: bool = False, failed: bool = False) -> None:
+        """Send the state and a status line to the browser."""
         stepper = self._stepper
         state = "running" if running else "ended" if stepper.ended else "paused"
         with self._lock, self.hold_sync():
@@ -235,16 +236,16 @@ class Debugger(Inspector):
         self._do_and_wait(choose)
         return self.run
 
-    def _respond(self, question: Json) -> Json:
-        if question["kind"] == "breakpoint":
-            self.breakpoint = question["text"]
-        elif question["kind"] == "command" and question["name"] == "stop":
-            self._insist(self._stop)
-        elif question["kind"] == "command":
+    def _respond(self, query: Json) -> Json:
+        if query["kind"] == "breakpoint":
+            self.breakpoint = query["text"]
+        elif query["kind"] == "command" and query["name"] == "stop":
+            self._submit_interrupting(self._stop)
+        elif query["kind"] == "command":
             names = {"step": self._step, "back": self._back, "pause": self._pause}
-            self._submit({**names, "run": self._run_on}[question["name"]])
+            self._submit({**names, "run": self._run_to_breakpoint}[query["name"]])
         else:
-            return super()._respond(question)
+            return super()._respond(query)
         return {}
 
 

@@ -1,4 +1,4 @@
-"""What the step panel says about one token, as JSON."""
+"""The step panel's data for one token, as JSON."""
 
 import math
 
@@ -20,6 +20,10 @@ _MASK_NAMES = {
     MaskSource.HEALING: "healing",
     MaskSource.RETRY: "bans",
 }
+_TAKEN = {
+    TokenKind.FORCED: "The search took this token, so nothing was drawn.",
+    TokenKind.CHOSEN: "This token was put in the place of one that the search took.",
+}
 _WITHOUT_DRAW = {
     TokenKind.PROMPT: "This token is part of the prompt, so nothing was drawn.",
     TokenKind.FORCED: "This token was forced, so nothing was drawn.",
@@ -28,10 +32,12 @@ _WITHOUT_DRAW = {
 
 
 class Details:
+    """Builds the step panel's JSON for the tokens of one run."""
+
     def __init__(self, run: Run, *, explained: bool = False) -> None:
-        """If `explained`, each candidate comes with its verdict, for a page that cannot ask."""
+        """If `explained`, each candidate comes with its verdict, for a page with no kernel."""
         self.run = run
-        self._judge = Verdicts(run.records) if explained else None
+        self._verdicts = Verdicts(run.records) if explained else None
         self._printed = events_by_token(run.records, run.printed)
         self._actions = events_by_token(run.records, run.actions)
 
@@ -40,10 +46,10 @@ class Details:
         hidden = [f"and {len(actions) - _ACTIONS_SHOWN:,} more"] * (len(actions) > _ACTIONS_SHOWN)
         return {
             "token": record.token,
-            "drawn": record.draw is not None,
+            "drawn": record.is_choice,
             "facts": _token_facts(record),
             "note": _note(record),
-            "candidates": candidate_rows(record, self._judge),
+            "candidates": candidate_rows(record, self._verdicts),
             "options": _options(record),
             "funnel": funnel_levels(record),
             "actions": [shorten(action, 300) for action in actions[:_ACTIONS_SHOWN]] + hidden,
@@ -58,7 +64,7 @@ class Details:
         return _queue_facts(steps[0].queue) if steps and steps[0].queue else []
 
     def _phases(self, index: int) -> list[str]:
-        """The latency bar in words: the phases that took most of the step."""
+        """The phases that took a notable share of the step, slowest first, as text."""
         return [
             f"{phase} {duration(seconds)}"
             for step in self.run.step_records[index : index + 1]
@@ -98,6 +104,8 @@ def _queue_facts(queue: QueueRecord) -> list[str]:
 def _note(record: TokenRecord) -> str | None:
     if record.note:
         return printable(record.note)
+    if record.taken:
+        return _TAKEN[record.kind]
     if record.draw is None:
         return None if record.options else _WITHOUT_DRAW[record.kind]
     if record.mask_size is None:
@@ -129,8 +137,8 @@ def _options(record: TokenRecord) -> list[Json]:
     ]
 
 
-def candidate_rows(record: TokenRecord, judge: Verdicts | None = None) -> list[Json]:
-    """The token and those that had a chance, the model's likeliest first.
+def candidate_rows(record: TokenRecord, verdicts: Verdicts | None = None) -> list[Json]:
+    """The table of the chosen token and the possible ones, the model's likeliest first.
 
     A forced token met no mask and no draw, so its candidates have the model's probability alone.
     """
@@ -146,22 +154,22 @@ def candidate_rows(record: TokenRecord, judge: Verdicts | None = None) -> list[J
                 "label": printable(candidate.text),
                 "chosen": chosen,
                 "probabilities": [share(math.exp(logprob)) for logprob in logprobs],
-                "fate": _fate(candidate) if drawn else None,
+                "fate": _removal_reason(candidate) if drawn else None,
             }
-            if judge:
-                row["why"] = printable(judge.of(record, candidate).sentence)
+            if verdicts:
+                row["why"] = printable(verdicts.of(record, candidate).sentence)
             rows.append(row)
     return rows
 
 
-def _fate(candidate: Candidate) -> str | None:
+def _removal_reason(candidate: Candidate) -> str | None:
     if candidate.sampled_logprob > -math.inf:
         return None
     return "masked" if candidate.masked_logprob == -math.inf else "removed"
 
 
 def funnel_levels(record: TokenRecord) -> list[Json]:
-    """How many tokens each level left, and what share of the probability that reached it."""
+    """For the mask and each stage: the tokens left, and the share of its input probability kept."""
     if record.mask_size is None:
         return []
     levels: list[Json] = [{"name": "vocabulary", "size": record.vocab_size, "kept": None}]

@@ -21,11 +21,11 @@ from workbench.widgets.plotting import NotebookFigure, finite
 _PHASE_COLOURS = ("#999999", PURPLE, GREEN, SKY, ORANGE, BLUE)
 _PHASE_HATCHES = ("", "////", "\\\\\\\\", "", "....", "xxxx")
 _ALL_KEPT = 1 - 1e-6
-"""But for rounding."""
+"""A mask that kept this much probability removed none, up to rounding."""
 
 
 class _Tokens:
-    """An output's tokens on the axis of steps. Those of one step share its width."""
+    """The x positions of an output's tokens on the step axis. One step's tokens share its width."""
 
     def __init__(self, path: Sequence[TokenRecord]) -> None:
         self.records = [record for record in path if record.kind != TokenKind.PROMPT]
@@ -71,12 +71,12 @@ def _mask(axes: Axes, run: Run, tokens: _Tokens) -> None:
     kept.set(ylim=(0, 1.05), ylabel="probability kept")
     kept.yaxis.set_major_formatter(PercentFormatter(1))
     kept.spines["top"].set_visible(False)
-    _name_costliest(kept, tokens)
+    _label_least_kept(kept, tokens)
     _legend(axes, kept)
 
 
-def _name_costliest(axes: Axes, tokens: _Tokens) -> None:
-    """Label the token at which the mask kept the least probability, if it took any."""
+def _label_least_kept(axes: Axes, tokens: _Tokens) -> None:
+    """Label the token at which the mask kept the least probability, if it removed any."""
     kept = tokens.column("mask_kept")
     if not (kept < _ALL_KEPT).any():
         return
@@ -85,7 +85,7 @@ def _name_costliest(axes: Axes, tokens: _Tokens) -> None:
     leftwards, downwards = x > (tokens.steps - 1) / 2, y > 0.5
     font = FontProperties(family=["monospace"], size=8)
     axes.annotate(
-        _legible(shorten(repr(tokens.records[index].text), 24), font),
+        _escape_missing_glyphs(shorten(repr(tokens.records[index].text), 24), font),
         (x, y),
         (-14 if leftwards else 14, -16 if downwards else 16),
         textcoords="offset points",
@@ -98,8 +98,8 @@ def _name_costliest(axes: Axes, tokens: _Tokens) -> None:
     )
 
 
-def _legible(text: str, font: FontProperties) -> str:
-    """A character that the font lacks is spelled out, or it would be an empty box."""
+def _escape_missing_glyphs(text: str, font: FontProperties) -> str:
+    """Escape the characters that the font lacks, which would be drawn as empty boxes."""
     face = get_font(findfont(font))
     return "".join(c if face.get_char_index(ord(c)) else ascii(c)[1:-1] for c in text)
 
@@ -110,13 +110,13 @@ def _latency(axes: Axes, run: Run, tokens: _Tokens) -> None:
     for phase, own, colour, hatch in zip(
         PHASES, times.T, _PHASE_COLOURS, _PHASE_HATCHES, strict=True
     ):
-        look: dict[str, Any] = {
+        style: dict[str, Any] = {
             "facecolor": colour,
             "hatch": hatch,
             "edgecolor": "white",
             "linewidth": 0,
         }
-        axes.stairs(below + own, edges, baseline=below, fill=True, label=phase, **look)
+        axes.stairs(below + own, edges, baseline=below, fill=True, label=phase, **style)
         below = below + own
     steps = run.step_records[: tokens.steps]
     if preempted := [i for i, s in enumerate(steps) if s.queue and s.queue.preempted_tokens]:

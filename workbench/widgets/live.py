@@ -1,4 +1,4 @@
-"""When and where a long run is shown while it is written."""
+"""Progress display in a notebook cell: the text of a long run, or a sweep's bar."""
 
 import html
 import os
@@ -16,35 +16,39 @@ from workbench.widgets.notebook import kernel_shell
 QUIET_SECONDS = 0.5
 """A run that ends sooner than this shows nothing."""
 SECONDS_BETWEEN_UPDATES = 0.1
-SECONDS_BETWEEN_CROWDED_UPDATES = 0.5
-"""Where the model has every core, it waits for as long as the browser takes to draw."""
-SHARE_OF_TIME = 0.02
-"""Updates of a large run take longer, so they are spaced further apart."""
+SECONDS_BETWEEN_BUSY_UPDATES = 0.5
+"""The interval when the model uses every core, and so stalls while the browser draws."""
+MAX_SHARE_OF_TIME = 0.02
+"""The share of a run's time that updates may take. Slow ones are spaced further apart."""
 
 _in_use = threading.Lock()
 
 
-class Pace:
-    """Says when the next update is due."""
+class Throttle:
+    """Rate-limits the updates of a display. The first is due after `quiet` seconds."""
 
     def __init__(self, quiet: float = 0.0) -> None:
         self._due = monotonic() + quiet
-        crowded = torch.get_num_threads() >= (os.cpu_count() or 1)
-        self._interval = SECONDS_BETWEEN_CROWDED_UPDATES if crowded else SECONDS_BETWEEN_UPDATES
+        all_cores_busy = torch.get_num_threads() >= (os.cpu_count() or 1)
+        self._interval = SECONDS_BETWEEN_BUSY_UPDATES if all_cores_busy else SECONDS_BETWEEN_UPDATES
 
     def due(self) -> bool:
         return monotonic() >= self._due
 
     @contextmanager
     def timing(self) -> Iterator[None]:
+        """Time an update, and schedule the next by how long it took."""
         started = monotonic()
         yield
         now = monotonic()
-        self._due = now + max(self._interval, (now - started) / SHARE_OF_TIME)
+        self._due = now + max(self._interval, (now - started) / MAX_SHARE_OF_TIME)
 
 
 class _CellOutput:
-    """One output for all the runs of a cell, since an output can be emptied but not removed."""
+    """The Jupyter output that all the runs of a cell share.
+
+    An output can be emptied but not removed, so one for each run would pile up.
+    """
 
     def __init__(self) -> None:
         self._cell: str | None = None
@@ -85,19 +89,19 @@ def progress(driver: Driver) -> Iterator[Callable[[], None]]:
     if cell is None or _in_use.locked():
         yield lambda: None
         return
-    pace = Pace(QUIET_SECONDS)
+    throttle = Throttle(QUIET_SECONDS)
     widget: Any = None
 
     def update() -> None:
         nonlocal widget
-        if not pace.due() or driver.run is not None:
+        if not throttle.due() or driver.run is not None:
             return
         if widget is None:
             from workbench.widgets.live_widget import Live
 
             widget = Live(driver)
             _output.show(cell, widget)
-        with pace.timing():
+        with throttle.timing():
             widget.update()
 
     with _in_use:
@@ -111,7 +115,10 @@ def progress(driver: Driver) -> Iterator[Callable[[], None]]:
 
 @contextmanager
 def cell_bar() -> Iterator[Callable[[float, str], None]]:
-    """A bar in the running cell, as HTML, since a widget would leave an error in the saved file."""
+    """Yield a function that draws a progress bar in the running cell.
+
+    The bar is HTML, since a widget would leave an error in the saved notebook.
+    """
     cell = _running_cell()
     drawn = False
 

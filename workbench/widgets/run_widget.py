@@ -1,4 +1,4 @@
-"""A widget that draws a loom. The inspector and each of its panels is one."""
+"""The widget class of the inspector and of each of its panels."""
 
 import threading
 from collections.abc import Callable
@@ -9,14 +9,18 @@ import traitlets
 from workbench.errors import problem_of
 from workbench.trace.summary import printable
 from workbench.widgets import assets
-from workbench.widgets.feed import Feed
+from workbench.widgets.feed import DeltaFeed
 from workbench.widgets.formats import Json, to_json
 from workbench.widgets.lifetime import Widget
-from workbench.widgets.loom import Loom
+from workbench.widgets.run_tree import RunTree
 
 
 class RunWidget(Widget):
-    """The first data is a trait, so a view needs no answer from a busy kernel. Deltas follow."""
+    """A widget that draws a `RunTree`.
+
+    The initial data is a trait, so a view needs no answer from a busy kernel. Deltas follow as
+    messages.
+    """
 
     _esm = assets.script("inspector.js")
     _css = assets.inspector_styles()
@@ -24,39 +28,43 @@ class RunWidget(Widget):
     colour_by = traitlets.Unicode("logprob").tag(sync=True)
     _panel = traitlets.Unicode().tag(sync=True)
     _first = traitlets.Unicode().tag(sync=True)
-    """As JSON text, which spares it several walks and copies on its way."""
+    """The initial data. As JSON text, it is spared several walks and copies on its way."""
     _place = traitlets.Dict().tag(sync=True)
-    """The selection: a `run` of the loom, a `node`, and the `end` of the path through it."""
+    """The selection: a `run` of the tree, a `node`, and the `end` of the path through it."""
 
     def __init__(
         self,
-        loom: Loom,
+        run_tree: RunTree,
         panel: str,
         details: Json,
-        answer: Callable[[Json], Json],
+        respond: Callable[[Json], Json],
         **traits: Any,
     ) -> None:
-        self._feed, self._version, self._answer = Feed(loom), 0, answer
+        self._feed, self._version, self._respond_to = DeltaFeed(run_tree), 0, respond
         self._sending = threading.Lock()
         first = self._feed.delta() | {"version": 0, "details": details}
         super().__init__(_panel=panel, _first=to_json(first), **traits)
         self.on_msg(self._on_message)
 
-    def _update(self, loom: Loom | None = None) -> None:
-        """Send what is new in the loom; or all of another; or with None, all of this one again."""
-        with self._sending:
-            if loom is not self._feed.loom:
-                self._feed = Feed(loom or self._feed.loom)
-            self._version += 1
-            self.send({"delta": self._feed.delta() | {"version": self._version}})
-
     def _on_message(self, _widget: object, message: Json, _buffers: object) -> None:
         if "have" in message:  # a page that was loaded again has missed the deltas
             if message["have"] != self._version:
-                self._update()
+                send_delta(self)
             return
         try:
-            reply: Json = {"answer": self._answer(message)}
+            reply: Json = {"answer": self._respond_to(message)}
         except Exception as error:  # the kernel would log it where nobody looks
             reply = {"error": printable(problem_of(error))}
         self.send({"to": message["id"], **reply})
+
+
+def send_delta(widget: RunWidget, run_tree: RunTree | None = None) -> None:
+    """Send a widget what is new in its tree.
+
+    Given another tree, send all of that. Given None, send all of its own again.
+    """
+    with widget._sending:
+        if run_tree is not widget._feed.run_tree:
+            widget._feed = DeltaFeed(run_tree or widget._feed.run_tree)
+        widget._version += 1
+        widget.send({"delta": widget._feed.delta() | {"version": widget._version}})

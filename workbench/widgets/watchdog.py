@@ -1,4 +1,4 @@
-"""Ends a call that will not end, in a thread that the user's interrupt does not reach."""
+"""Interrupts a stuck call on a background thread, which the user's interrupt does not reach."""
 
 import threading
 from collections.abc import Callable
@@ -7,21 +7,24 @@ from typing import TypeVar
 
 from workbench.runtime.interrupting import interrupt
 
-PATIENCE_SECONDS = 1.0
+GRACE_SECONDS = 1.0
 _WATCH_SECONDS = 0.05
 
 T = TypeVar("T")
 
 
 class Watchdog:
-    """Only what runs under `call` is ever interrupted, so a widget is not left half updated."""
+    """Raises KeyboardInterrupt in a `call` that outlasts `GRACE_SECONDS` while it is watched.
+
+    Only what runs under `call` is ever interrupted, so a widget is not left half updated.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._caller: threading.Thread | None = None
         self._since = 0.0
         self.has_interrupted = False
-        """Whether it did so to the latest call."""
+        """Whether the latest call was interrupted."""
 
     def call(self, function: Callable[[], T]) -> T:
         self.has_interrupted = False
@@ -34,7 +37,7 @@ class Watchdog:
                 pass
 
     def finish(self, function: Callable[[], None]) -> None:
-        """`call`, until it returns. Each interrupt ends the clean-up of one branch."""
+        """Repeat `call` until it returns. Each interrupt ends the clean-up of one branch."""
         while True:
             try:
                 return self.call(function)
@@ -48,7 +51,7 @@ class Watchdog:
     def _watch(self, done: threading.Event) -> None:
         while not done.wait(_WATCH_SECONDS):
             with self._lock:
-                if (caller := self._caller) and monotonic() - self._since > PATIENCE_SECONDS:
+                if (caller := self._caller) and monotonic() - self._since > GRACE_SECONDS:
                     self._since = monotonic()  # its clean-up gets as long
                     self.has_interrupted = True
                     interrupt(caller)

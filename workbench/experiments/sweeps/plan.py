@@ -1,4 +1,4 @@
-"""What a sweep is asked to do, checked before any of it runs."""
+"""A sweep's plan: its arguments, checked before anything runs, and the keys of its cells."""
 
 import contextlib
 import itertools
@@ -11,7 +11,7 @@ from cachetools import LRUCache
 
 from workbench.checks import check_integer
 from workbench.errors import InputError, WorkbenchError, describe
-from workbench.experiments.strategy import Grid, PerPrompt, Strategy, options_of
+from workbench.experiments.strategy import Grid, PerPrompt, Strategy, expand_grid, options_of
 from workbench.experiments.sweeps.columns import check_column_name
 from workbench.experiments.sweeps.outline import ModelEntry, Outline, StrategyEntry
 from workbench.experiments.sweeps.prompts import Item, Row
@@ -22,15 +22,19 @@ from workbench.runtime.job import Job
 from workbench.text.prompt import EncodedPrompt
 from workbench.trace.storage.values import describe_value
 
-_SET_BY_THE_SWEEP = {"n": "for more samples, give more seeds", "seed": "pass seeds=[...]"}
+_RESERVED_OPTIONS = {"n": "for more samples, give more seeds", "seed": "pass seeds=[...]"}
 
-_drifted: LRUCache[str, str] = LRUCache(maxsize=100_000)
-"""Code that keeps a count or a cache has another fingerprint once it has run. This has the old."""
+_fingerprint_before_run: LRUCache[str, str] = LRUCache(maxsize=100_000)
+"""Maps a fingerprint after a run to the one before it.
+
+A strategy with a counter or a cache changes as it runs, and its cells must keep their keys.
+"""
 
 
-def _steady(value: object) -> str:
+def _stable_fingerprint(value: object) -> str:
+    """A value's fingerprint as it was before any sweep ran it."""
     digest = fingerprint(value)
-    return _drifted.get(digest, digest)
+    return _fingerprint_before_run.get(digest, digest)
 
 
 @dataclass(frozen=True)
@@ -47,19 +51,21 @@ class Variant:
         own = self.strategy
         strategy = own.make(dict(row)) if isinstance(own, PerPrompt) else own
         options = {**self.defaults, **options_of(strategy)}
-        for name in options.keys() & _SET_BY_THE_SWEEP.keys():
-            raise InputError(f"a sweep has no option {name}: {_SET_BY_THE_SWEEP[name]}")
+        for name in options.keys() & _RESERVED_OPTIONS.keys():
+            raise InputError(f"a sweep has no option {name}: {_RESERVED_OPTIONS[name]}")
         if (program := options.pop("program", None)) is not None:
             check_program(program)
         return Job.of(prompt, program, options | {"seed": seed})
 
     def digest(self, row: Row) -> str:
-        """Of the program and all the options, so it does not matter how they were written."""
+        """The fingerprint of the program and all the options, however they were written."""
         try:
             job = self.job(EncodedPrompt([]), row, 0)
         except Exception as error:  # its cells will fail in the same way
             return fingerprint(describe(error))
-        return _steady((job.program, job.settings, job.trace, job.limits, self.parameters))
+        return _stable_fingerprint(
+            (job.program, job.settings, job.trace, job.limits, self.parameters)
+        )
 
 
 class PlannedCell(NamedTuple):
@@ -76,6 +82,8 @@ class PlannedCell(NamedTuple):
 
 
 class Plan:
+    """A sweep's models, strategies and encoded prompts, with the `Outline` of its cells."""
+
     def __init__(
         self,
         models: dict[str, LM],
@@ -85,7 +93,7 @@ class Plan:
         *,
         keyed: bool,
     ) -> None:
-        """Only a `keyed` plan, whose cells are to be recognised later, takes fingerprints."""
+        """Fingerprints are taken only if `keyed`, which a folder needs to recognise cells."""
         for lm in models.values():
             lm.engine.check_open()
         self.models, self.variants = list(models.values()), variants
@@ -93,10 +101,15 @@ class Plan:
             for other in self.models[1:]:
                 self.models[0].vocab.check_same(other.vocab)
         self._prompts = [_encode_all(items, lm) for lm in self.models]
-        entries = [ModelEntry(name, _steady(lm) if keyed else "") for name, lm in models.items()]
+        entries = [
+            ModelEntry(name, _stable_fingerprint(lm) if keyed else "")
+            for name, lm in models.items()
+        ]
         by_row = [_digests(variant, items) if keyed else [] for variant in variants]
         strategies = [
-            StrategyEntry(v.name, v.family, v.parameters, _overall(v, digests) if keyed else "")
+            StrategyEntry(
+                v.name, v.family, v.parameters, _strategy_digest(v, digests) if keyed else ""
+            )
             for v, digests in zip(variants, by_row, strict=True)
         ]
         count = len(entries) * len(variants) * len(items) * len(seeds)
@@ -105,20 +118,20 @@ class Plan:
         self._digests = self._all_digests() if keyed else []
 
     def _all_digests(self) -> list[str]:
-        digests = [_steady(lm) for lm in self.models]
+        digests = [_stable_fingerprint(lm) for lm in self.models]
         for variant in self.variants:
             by_row = _digests(variant, self.outline.items)
-            digests += [_overall(variant, by_row), *by_row]
+            digests += [_strategy_digest(variant, by_row), *by_row]
         return digests
 
-    def excuse_drift(self) -> None:
-        """What has changed by being run is to count as it did before."""
+    def alias_changed_fingerprints(self) -> None:
+        """Map each fingerprint that running has changed back to its value before the sweep."""
         with contextlib.suppress(WorkbenchError):  # then the next sweep says what is wrong
             for before, now in zip(
                 self._digests, self._digests and self._all_digests(), strict=True
             ):
                 if now != before:
-                    _drifted[now] = before
+                    _fingerprint_before_run[now] = before
 
     def _keys(
         self, models: list[ModelEntry], by_row: list[list[str]], seeds: list[int]
@@ -138,7 +151,7 @@ class Plan:
         return PlannedCell(outline.keys[cell], variant, prompt, row, outline.seeds[place.seed])
 
     def planned_cells(self, model: int, wanted: set[str]) -> Iterator[PlannedCell]:
-        """A model's cells whose keys are in `wanted`, which they are taken out of.
+        """Yield a model's cells whose keys are in `wanted`, removing each key from it.
 
         Prompts go in the order of their tokens, so those with a prefix in common are neighbours.
         """
@@ -172,9 +185,9 @@ def _digests(variant: Variant, items: Sequence[Item]) -> list[str]:
     return [variant.digest({})] * len(items)
 
 
-def _overall(variant: Variant, digests: list[str]) -> str:
+def _strategy_digest(variant: Variant, digests: list[str]) -> str:
     if isinstance(variant.strategy, PerPrompt):
-        return _steady((variant.strategy, sorted(variant.defaults.items())))
+        return _stable_fingerprint((variant.strategy, sorted(variant.defaults.items())))
     return digests[0]
 
 
@@ -212,7 +225,7 @@ def read_variants(given: object, defaults: Mapping[str, Any]) -> list[Variant]:
     variants = []
     for family, strategy in given.items():
         try:
-            settings = strategy._settings() if isinstance(strategy, Grid) else [({}, strategy)]
+            settings = expand_grid(strategy) if isinstance(strategy, Grid) else [({}, strategy)]
             variants += [_variant(family, *setting, defaults) for setting in settings]
         except WorkbenchError as error:
             raise type(error)(f"the strategy {family!r}: {error}") from error
@@ -233,7 +246,7 @@ def _variant(
 
 
 def _reusable(value: Any) -> Any:
-    """Stages and stop rules are read once for each cell, which an iterator cannot be."""
+    """Turn iterators into lists, since stages and stop rules are read once for each cell."""
     if isinstance(value, Mapping):
         return {name: _reusable(option) for name, option in value.items()}
     return list(value) if isinstance(value, Iterator) else value

@@ -1,4 +1,4 @@
-"""Running cells side by side on one engine, with a new one taking the place of each that ends."""
+"""Continuous batching of cells on one engine: a new cell starts as each one ends."""
 
 from collections.abc import Generator, Iterable
 from typing import NamedTuple
@@ -12,63 +12,65 @@ from workbench.replay.replayer import JobReplayer
 from workbench.runtime.driver import Driver
 from workbench.runtime.loop import RunBatch
 
-_SPENT_TOKENS = 1024
-"""How much KV of ended cells is let lie. Until then, a cell that writes the same text finds it."""
+_MAX_FINISHED_TOKENS = 1024
+"""How many KV tokens of finished cells stay cached, for a later cell that writes the same text."""
 
 
-class Tick(NamedTuple):
+class StepReport(NamedTuple):
+    """What one step of a sweep finished, and what is still running."""
+
     ended: list[Outcome]
     running: int
-    under_way: float
-    """The cells that are running, each counted by how far it has come."""
+    partial_progress: float
+    """The sum over the running cells of the share that each has done."""
 
 
 def run_cells(
     lm: LM, planned: Iterable[PlannedCell], batch_size: int
-) -> Generator[Tick, None, None]:
-    """A tick for every step. Closing the generator cancels the cells that are running."""
+) -> Generator[StepReport, None, None]:
+    """Run cells, yielding a report after each step. Closing the generator cancels those running."""
     batch, queue = RunBatch(), iter(planned)
     running: dict[Driver, str] = {}
-    spent: dict[Engine, set[Node]] = {}
+    finished_nodes: dict[Engine, set[Node]] = {}
     upcoming = next(queue, None)
     try:
         while upcoming or running:
             ended: list[Outcome] = []
-            room = _Room(lm, batch, batch_size)
-            while upcoming and room.admits(upcoming) and len(ended) < batch_size:
+            budget = _SchedulingBudget(lm, batch, batch_size)
+            while upcoming and budget.can_schedule(upcoming) and len(ended) < batch_size:
                 try:
                     driver = JobReplayer(lm, upcoming.job()).driver()
                 except Exception as error:
                     ended.append(failure(upcoming.key, error))
                 else:
-                    room.take(driver)
+                    budget.add(driver)
                     running[driver] = upcoming.key
                     batch.drivers.append(driver)
                 upcoming = next(queue, None)
-            _release(spent, batch)
+            _release(finished_nodes, batch)
             done = [(running.pop(driver), driver) for driver in batch.step()]
             ended += outcomes(done)
             for _, driver in done:
                 for engine, nodes in driver.meter.nodes.items():
-                    spent.setdefault(engine, set()).update(nodes)
+                    finished_nodes.setdefault(engine, set()).update(nodes)
                 driver.release()
-            yield Tick(
+            yield StepReport(
                 ended, len(running), sum(min(0.99, driver.progress or 0.0) for driver in running)
             )
     finally:
         batch.cancel()
 
 
-class _Room:
-    """Keeps the running cells within the batch size, and within what the KV pool can hold."""
+class _SchedulingBudget:
+    """The sequences and KV tokens left for new cells, under the batch size and the pool's size."""
 
     def __init__(self, lm: LM, batch: RunBatch, batch_size: int) -> None:
         self._requests, self._tokens = batch_size, lm.engine.tree.capacity
         self._prompts: set[int] = set()
         for driver in batch.drivers:
-            self.take(driver)
+            self.add(driver)
 
-    def take(self, driver: Driver) -> None:
+    def add(self, driver: Driver) -> None:
         width, job = max(1, driver.width), driver.job
         self._requests -= width
         self._tokens -= width * job.settings.max_tokens + self._cost(job.prompt.tokens)
@@ -77,15 +79,15 @@ class _Room:
     def _cost(self, prompt: list[int]) -> int:
         return 0 if id(prompt) in self._prompts else len(prompt)
 
-    def admits(self, cell: PlannedCell) -> bool:
+    def can_schedule(self, cell: PlannedCell) -> bool:
         fits = self._requests > 0 and self._tokens > self._cost(cell.prompt.tokens)
         return fits or not self._prompts
 
 
-def _release(spent: dict[Engine, set[Node]], batch: RunBatch) -> None:
-    """Free what ended cells alone have used, or the pool would grow to its full size."""
-    for engine, nodes in spent.items():
-        if len(nodes) > _SPENT_TOKENS:
+def _release(finished_nodes: dict[Engine, set[Node]], batch: RunBatch) -> None:
+    """Free the KV that only finished cells used, or the pool would grow to its full size."""
+    for engine, nodes in finished_nodes.items():
+        if len(nodes) > _MAX_FINISHED_TOKENS:
             branches = (b for driver in batch.drivers for b in driver.branches)
             engine.release(nodes, keep=[b.tip for b in branches if b.engine is engine])
-            spent[engine] = {node for node in nodes if node.slot is not None}
+            finished_nodes[engine] = {node for node in nodes if node.slot is not None}

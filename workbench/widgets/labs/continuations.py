@@ -1,4 +1,4 @@
-"""What the model writes first after a prompt, without and with healing."""
+"""The next-token distribution after a prompt, without and with token healing."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,17 +11,17 @@ from workbench.text import healing
 from workbench.text.token_set import TokenSet
 
 
-class Way(NamedTuple):
-    """One way for a passage to begin: some of the tail is written again, and then a new token."""
+class HealingPath(NamedTuple):
+    """One outcome of token healing: some of the tail's tokens again, and then a new token."""
 
     repeated: int
     """How many of the tail's tokens come first."""
     probabilities: NDArray[np.float64]
-    """Of going this way and then drawing each token."""
+    """For each token, the probability of taking this path and then drawing it."""
 
 
 def next_token(lm: LM, tokens: Sequence[int], allowed: TokenSet | None) -> NDArray[np.float64]:
-    """All zero if the model gives no allowed token a chance."""
+    """The next token's distribution, renormalised over `allowed`; all zero if none is possible."""
     weights = lm.sequence(tokens).logprobs().double().exp().numpy()
     if allowed is not None:
         weights = weights * allowed.mask
@@ -29,16 +29,20 @@ def next_token(lm: LM, tokens: Sequence[int], allowed: TokenSet | None) -> NDArr
     return probabilities
 
 
-def healed(lm: LM, tokens: Sequence[int], tail: Sequence[int]) -> list[Way]:
-    """The exact outcome of `generate(heal=True)`, up to the first token that is not the tail's.
+def healed(lm: LM, tokens: Sequence[int], tail: Sequence[int]) -> list[HealingPath]:
+    """The exact outcomes of `generate(heal=True)`, up to the first token that is not the tail's.
 
     Healing draws where the tail began. If it draws the tail's own token, it does the same with the
-    rest, and after the whole tail it draws freely. So the last way is the one that changes nothing.
+    rest, and after the whole tail it draws freely. So the last path is the one that changes
+    nothing.
     """
-    ways, reached, start = [], 1.0, len(tokens) - len(tail)
+    paths, reached, start = [], 1.0, len(tokens) - len(tail)
     for count, own in enumerate(tail):
         allowed = healing.rewrites(lm.vocab, tail[count:])
         probabilities = reached * next_token(lm, tokens[: start + count], allowed)
         reached, probabilities[own] = probabilities[own], 0
-        ways.append(Way(count, probabilities))
-    return [*ways, Way(len(tail), reached * next_token(lm, tokens, lm.vocab.table.drawable))]
+        paths.append(HealingPath(count, probabilities))
+    return [
+        *paths,
+        HealingPath(len(tail), reached * next_token(lm, tokens, lm.vocab.table.drawable)),
+    ]

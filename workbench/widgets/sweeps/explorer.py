@@ -38,7 +38,8 @@ class Explorer(Collectable, ipywidgets.VBox):  # type: ignore[misc]
         self._problem: str | None = None
         table = results.table
         self._rows: list[int] = table.index.tolist()
-        """The browser counts positions, which differ once the table is sorted or filtered."""
+        """The index label at each position. The browser sends positions, which differ from
+        labels once the table is sorted or filtered."""
         self._errors = dict(zip(self._rows, table["error"], strict=True))
         # By default, the first two that can spread the points out.
         varied = sorted(self._axes, key=lambda name: table[name].nunique() < 2)
@@ -46,7 +47,7 @@ class Explorer(Collectable, ipywidgets.VBox):  # type: ignore[misc]
         self.x = next((name for name in varied if name != self.y), self.y) if x is None else x
         self._view = _CellsView(self)
         super().__init__([self._view])
-        self.observe(lambda _: self._view._refresh(), ["x", "y"])
+        self.observe(lambda _: self._view.redraw(), ["x", "y"])
 
     def __repr__(self) -> str:
         return f"<Explorer of {len(self._rows):,} cells>"
@@ -84,11 +85,13 @@ class Explorer(Collectable, ipywidgets.VBox):  # type: ignore[misc]
         finally:
             self._problem = shorten(problem, _PROBLEM_CHARACTERS) or None
             self.children = [self._view, *filter(None, [self.inspector])]
-            self._view._refresh()
+            self._view.redraw()
             _close(before)
 
 
 class _CellsView(Lab):
+    """The explorer's scatter plot and table."""
+
     _esm = assets.script("sweeps/explorer.js")
     _css = assets.styles("wb-explorer", "sweeps/explorer.css")
 
@@ -97,6 +100,9 @@ class _CellsView(Lab):
     def __init__(self, explorer: Explorer) -> None:
         self._explorer, self._cells = explorer, pack(explorer.results)
         super().__init__()
+
+    def redraw(self) -> None:
+        self._refresh()
 
     def _describe(self) -> Json:
         one = self._explorer

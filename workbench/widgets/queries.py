@@ -1,4 +1,4 @@
-"""What the browser can ask about a loom. Each answer is JSON."""
+"""Answers to the browser's queries about a run tree, as JSON."""
 
 from workbench.errors import InputError
 from workbench.trace.records import MaskSource, TokenKind, TokenRecord
@@ -8,36 +8,42 @@ from workbench.widgets.details import Details
 from workbench.widgets.formats import Json
 from workbench.widgets.kv_picture import kv_picture, named_ends
 from workbench.widgets.labs.lookup import named_tokens
-from workbench.widgets.loom import Loom
+from workbench.widgets.run_tree import RunTree
 
-_SIGNS = str.maketrans("·↵→", " \n\t")
+_WHITESPACE_SYMBOLS = str.maketrans("·↵→", " \n\t")
 
 
-class Answers:
-    def __init__(self, loom: Loom, *, explained: bool = False) -> None:
-        self._loom, self._explained = loom, explained
+class QueryHandler:
+    """Serves an inspector's queries: a token's details, why not another token, and the KV pool."""
+
+    def __init__(self, run_tree: RunTree, *, explained: bool = False) -> None:
+        self._run_tree, self._explained = run_tree, explained
         self._details: dict[int, Details] = {}
 
     def detail(self, node: int) -> Json:
-        _, index, record = self._loom.nodes[node]
-        run = self._loom.runs[index]
+        _, index, record = self._run_tree.nodes[node]
+        run = self._run_tree.runs[index]
         if index not in self._details or self._details[index].run is not run:
             self._details[index] = Details(run, explained=self._explained)
         return self._details[index].of(record)
 
-    def details(self, most: int | None = None) -> Json:
-        """By node. Generated tokens come first, so that a long prompt does not use up `most`."""
-        nodes = self._loom.nodes
+    def details(self, limit: int | None = None) -> Json:
+        """The details of up to `limit` nodes, by node.
+
+        Generated tokens come first, so that a long prompt does not use up the limit.
+        """
+        nodes = self._run_tree.nodes
         ids = sorted(range(len(nodes)), key=lambda i: nodes[i].record.kind == TokenKind.PROMPT)
-        return {str(node): self.detail(node) for node in ids[:most]}
+        return {str(node): self.detail(node) for node in ids[:limit]}
 
     def why(self, run: int, node: int, token: int | str) -> Json:
-        run, record = self._loom.locate(run, node)
-        shown = self._loom.runs[run]
+        """The verdict on a token, given by id or typed as text, at a node."""
+        run, record = self._run_tree.locate(run, node)
+        shown = self._run_tree.runs[run]
         if not isinstance(token, str) or _is_known(record, token):
             return _reply(shown.why(record, token), record)
         vocab = shown.revisit(record).vocab
-        tokens = named_tokens(vocab, token.translate(_SIGNS))
+        tokens = named_tokens(vocab, token.translate(_WHITESPACE_SYMBOLS))
         reply = _reply(verdict := shown.why(record, tokens[0]), record)
         if len(tokens) > 1:
             remark = printable(f"{token!r:.60} is {len(tokens)} tokens. Of the first: ")
@@ -50,7 +56,7 @@ class Answers:
         return reply
 
     def kv(self, run: int) -> Json:
-        shown, node_of = self._loom.runs[run], self._loom.node_of[run]
+        shown, node_of = self._run_tree.runs[run], self._run_tree.node_of[run]
         if shown.approximate:
             raise InputError("an approximate run does not keep its model; use wb.KVView(lm)")
         if shown.replayer is None or (lm := shown.replayer.lm) is None:
@@ -61,7 +67,7 @@ class Answers:
 
 def _is_known(record: TokenRecord, text: str) -> bool:
     """Whether the verdict on a typed text needs no vocabulary."""
-    return record.draw is None or bool(record.candidates and record.candidates.find(text))
+    return not record.is_choice or bool(record.candidates and record.candidates.find(text))
 
 
 def _reply(verdict: Verdict, record: TokenRecord) -> Json:

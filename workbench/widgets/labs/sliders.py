@@ -10,6 +10,8 @@ from workbench.sampling.stage import Stage
 
 
 class Range(NamedTuple):
+    """A slider's bounds and step."""
+
     low: float
     high: float
     step: float
@@ -23,7 +25,7 @@ _SHARE = Range(0, 1, 0.01)
 _WINDOW = {"window": Range(1, 512, 1)}
 _FEEDBACK = {"target": Range(0, 10, 0.1), "learning_rate": _SHARE}
 
-OFFERED: list[tuple[Stage, dict[str, Range]]] = [
+MENU: list[tuple[Stage, dict[str, Range]]] = [
     (built_in.Temperature(0.8), {"t": Range(0, 3, 0.05)}),
     (built_in.TopK(40), {"k": Range(1, 100, 1)}),
     (built_in.TopP(0.9), {"p": _SHARE}),
@@ -65,7 +67,7 @@ OFFERED: list[tuple[Stage, dict[str, Range]]] = [
 
 
 def arguments(stage: Stage) -> dict[str, Any]:
-    """What would construct the stage again; nothing, unless it keeps all of that by name."""
+    """A stage's constructor arguments, read from its attributes; empty if any is missing."""
     if inspect.isroutine(stage):
         return {}
     try:
@@ -84,7 +86,7 @@ def arguments(stage: Stage) -> dict[str, Any]:
     return found
 
 
-def changed(stage: Stage, name: str, value: float) -> Stage:
+def with_argument(stage: Stage, name: str, value: float) -> Stage:
     """A new stage with one argument changed. Its constructor may refuse that."""
     kind: Any = type(stage)
     other: Stage = kind(**{**arguments(stage), name: value})
@@ -93,9 +95,9 @@ def changed(stage: Stage, name: str, value: float) -> Stage:
 
 def ranges(stage: Stage) -> dict[str, Range]:
     """A slider for each argument that is a number."""
-    known = next((own for offer, own in OFFERED if type(offer) is type(stage)), {})
+    known = next((own for offer, own in MENU if type(offer) is type(stage)), {})
     return {
-        name: (known.get(name) or _guess(stage, name, value)).including(_plain(value))
+        name: (known.get(name) or _guess_range(stage, name, value)).including(_plain(value))
         for name, value in arguments(stage).items()
         if isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
     }
@@ -106,12 +108,16 @@ def values(stage: Stage) -> dict[str, float]:
 
 
 def _plain(value: Any) -> float:
-    """NumPy's numbers are not JSON."""
+    """Convert to Python's own int or float, since NumPy's numbers are not JSON."""
     return int(value) if isinstance(value, numbers.Integral) else float(value)
 
 
-def _guess(stage: Stage, name: str, value: Any) -> Range:
-    """From zero to a round number at least twice the value; as far below zero if it is negative."""
+def _guess_range(stage: Stage, name: str, value: Any) -> Range:
+    """A slider's range for an argument that `MENU` does not list.
+
+    It goes from zero to a round number at least twice the value, and as far below zero if the value
+    is negative.
+    """
     parameter = inspect.signature(type(stage)).parameters[name]
     fractional = "float" in str(parameter.annotation) or isinstance(parameter.default, float)
     whole = isinstance(value, numbers.Integral) and not fractional

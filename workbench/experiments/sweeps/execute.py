@@ -1,4 +1,4 @@
-"""A sweep from its checked plan to its results."""
+"""Executes a sweep's plan: runs the missing cells, stores them, and builds the results."""
 
 import importlib
 import warnings
@@ -7,17 +7,17 @@ from contextlib import closing, nullcontext
 from typing import Any
 
 from workbench.errors import InputError, WorkbenchWarning
-from workbench.experiments.results import Results
+from workbench.experiments.results import Results, compute_metrics
 from workbench.experiments.scoring import Metric
 from workbench.experiments.sweeps.folder import Folder
 from workbench.experiments.sweeps.plan import Plan
 from workbench.experiments.sweeps.progress import progress_bar
-from workbench.experiments.sweeps.running import Tick, run_cells
+from workbench.experiments.sweeps.running import StepReport, run_cells
 from workbench.experiments.sweeps.store import Store
 from workbench.files import FilePath
 
 
-def conduct(
+def execute_plan(
     plan: Plan,
     metrics: dict[str, Metric],
     *,
@@ -27,6 +27,7 @@ def conduct(
     retry_failed: bool,
     progress: bool,
 ) -> Results:
+    """Run the cells that the store lacks. An exception carries the partial `results`."""
     if client is not None:
         cluster_module().check_client(client)
     holding = nullcontext(Store()) if folder is None else Folder.writing(folder, plan.outline)
@@ -38,18 +39,18 @@ def conduct(
         try:
             with (
                 progress_bar(len(wanted), total - len(wanted), shown=progress) as show,
-                closing(_ticks(plan, wanted, client, batch_size)) as ticks,
+                closing(_step_reports(plan, wanted, client, batch_size)) as reports,
             ):
-                for tick in ticks:
-                    store.add(tick.ended)
-                    show(tick)
+                for report in reports:
+                    store.add(report.ended)
+                    show(report)
             store.flush()
-            plan.excuse_drift()
+            plan.alias_changed_fingerprints()
             results = Results(plan.outline, store, plan, without=metrics)
             _add_metrics(results, metrics)
         except BaseException as cause:
             store.flush()
-            plan.excuse_drift()
+            plan.alias_changed_fingerprints()
             vars(cause)["results"] = Results(plan.outline, store, plan, without=metrics)
             resume = "; the same call goes on from there" if folder else ""
             cause.add_note(f"The cells that had ended are in sys.last_value.results{resume}.")
@@ -57,9 +58,9 @@ def conduct(
     return results
 
 
-def _ticks(
+def _step_reports(
     plan: Plan, wanted: set[str], client: Any, batch_size: int
-) -> Generator[Tick, None, None]:
+) -> Generator[StepReport, None, None]:
     for index, lm in enumerate(plan.models):
         planned = plan.planned_cells(index, wanted)
         count = len(wanted) // (len(plan.models) - index)
@@ -70,6 +71,7 @@ def _ticks(
 
 
 def cluster_module() -> Any:
+    """Import `cluster`, whose dependency on Dask is optional."""
     try:
         return importlib.import_module("workbench.experiments.sweeps.cluster")
     except ImportError as error:
@@ -79,8 +81,8 @@ def cluster_module() -> Any:
 
 
 def _add_metrics(results: Results, metrics: dict[str, Metric]) -> None:
-    """A metric that fails must not cost the cells."""
-    for error in results._measure(metrics).values():
+    """Compute the metrics. One that fails gives a warning, so that the cells are not lost."""
+    for error in compute_metrics(results, metrics).values():
         warnings.warn(
             f"{error}. It is left out: mend it, and call results.add_metrics",
             WorkbenchWarning,

@@ -1,4 +1,4 @@
-"""Keeps a widget that the user can see, whether or not Python code refers to it.
+"""Keeps displayed widgets alive, whether or not Python code refers to them.
 
 The kernel is not told what is on the page. But a cell's output goes when the cell is run again or
 deleted, and JupyterLab reports both with each request to execute.
@@ -17,55 +17,61 @@ from workbench.widgets.formats import Json
 from workbench.widgets.notebook import kernel_shell, on_event
 
 SOURCES_KEPT = 100
-"""Of the cells of a client that does not name them. A cell is then known by its source."""
+"""How many cells are tracked when the client sends no cell ids. Each is known by its source."""
 CALLBACKS_KEPT = 20
-"""Of the callbacks that displayed a widget which no Output is known to show."""
+"""How many callbacks are tracked that displayed a widget which no Output is known to show."""
 
 _VIEW = "application/vnd.jupyter.widget-view+json"
 
 
 @dataclass
-class _Shown:
+class _RequestWidgets:
     """The widgets that one request displayed, by model id."""
 
     request: str | None
     widgets: dict[str, Any] = field(default_factory=dict)
 
 
-class Screen:
+class DisplayTracker:
+    """Holds each displayed widget until the cell, callback or Output that shows it is gone."""
+
     def __init__(self) -> None:
-        self._cells: dict[str, _Shown] = {}
-        self._sources: dict[str, _Shown] = {}
-        self._callbacks: dict[str, _Shown] = {}
+        self._cells: dict[str, _RequestWidgets] = {}
+        self._sources: dict[str, _RequestWidgets] = {}
+        self._callbacks: dict[str, _RequestWidgets] = {}
         self._in_outputs: dict[str, Any] = {}
         self._displayed: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
-        self._model_let_go = False
+        self._holding_a_model: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._model_released = False
         self._lock = threading.RLock()
 
-    def keep(self, widget: Any) -> None:
-        """The widget is being displayed, by whatever request the kernel is serving."""
+    def keep(self, widget: Any, *, holds_model: bool) -> None:
+        """Hold a widget that the kernel's current request is displaying."""
         if (shell := kernel_shell()) is None:
             return
         on_event("pre_execute", self._before_request)
         on_event("post_execute", self._after_request)
         request = shell.get_parent()
         with self._lock:
-            places, key = self._place_of(request)
-            shown = places.setdefault(key, _Shown(_id_of(request)))
+            group, key = self._group_of(request)
+            shown = group.setdefault(key, _RequestWidgets(_id_of(request)))
             shown.widgets[widget.model_id] = self._displayed[widget.model_id] = widget
-            for places, most in (self._sources, SOURCES_KEPT), (self._callbacks, CALLBACKS_KEPT):
-                for key in list(places)[:-most]:
-                    self._let_go(places, key)
+            if holds_model:
+                self._holding_a_model.add(widget)
+            for group, limit in (self._sources, SOURCES_KEPT), (self._callbacks, CALLBACKS_KEPT):
+                for key in list(group)[:-limit]:
+                    self._release(group, key)
 
     def forget(self, model_id: str) -> None:
-        """The widget has been closed."""
+        """Drop every reference to a widget that has been closed."""
         with self._lock:
             self._displayed.pop(model_id, None)
             self._in_outputs.pop(model_id, None)
-            for places in (self._cells, self._sources, self._callbacks):
-                _remove(places, {model_id})
+            for group in (self._cells, self._sources, self._callbacks):
+                _remove(group, {model_id})
 
-    def _place_of(self, request: Json) -> tuple[dict[str, _Shown], str]:
+    def _group_of(self, request: Json) -> tuple[dict[str, _RequestWidgets], str]:
+        """The dict that holds a request's widgets, and their key in it."""
         if request.get("header", {}).get("msg_type") != "execute_request":
             return self._callbacks, str(_id_of(request))
         if cell := (request.get("metadata") or {}).get("cellId"):
@@ -78,27 +84,30 @@ class Screen:
         request = shell.get_parent()
         with self._lock:
             for cell in (request.get("metadata") or {}).get("deletedCells") or ():
-                self._let_go(self._cells, cell)
-            places, key = self._place_of(request)
+                self._release(self._cells, cell)
+            group, key = self._group_of(request)
             # A magic can run code of its own within the same request.
-            if key in places and places[key].request != _id_of(request):
-                self._let_go(places, key)
+            if key in group and group[key].request != _id_of(request):
+                self._release(group, key)
 
-    def _let_go(self, places: dict[str, _Shown], key: str) -> None:
-        if shown := places.pop(key, None):
-            self._look_in_outputs()
-            self._model_let_go |= any(widget._holds_model for widget in shown.widgets.values())
+    def _release(self, group: dict[str, _RequestWidgets], key: str) -> None:
+        if shown := group.pop(key, None):
+            self._scan_outputs()
+            self._model_released |= any(w in self._holding_a_model for w in shown.widgets.values())
 
     def _after_request(self) -> None:
         with self._lock:
-            self._look_in_outputs()
-            collect, self._model_let_go = self._model_let_go, False
-        # A widget is a cycle. Python gets to those by their number, not by the weights they hold.
+            self._scan_outputs()
+            collect, self._model_released = self._model_released, False
+        # A widget is a reference cycle, and collections are triggered by counts, not by bytes.
         if collect:
             gc.collect()
 
-    def _look_in_outputs(self) -> None:
-        """An Output can outlast the cell that wrote to it. The page reports what is in one."""
+    def _scan_outputs(self) -> None:
+        """Hold the widgets that an `ipywidgets.Output` shows, as the page reports them.
+
+        An Output can outlast the cell that wrote to it.
+        """
         boxes = [one for one in list(registry.values()) if isinstance(one, ipywidgets.Output)]
         views = (output.get("data", {}).get(_VIEW) for box in boxes for output in box.outputs)
         ids = {view.get("model_id") for view in views if view}
@@ -111,12 +120,12 @@ def _id_of(request: Json) -> str | None:
     return found
 
 
-def _remove(places: dict[str, _Shown], model_ids: set[str]) -> None:
-    for key, shown in list(places.items()):
+def _remove(group: dict[str, _RequestWidgets], model_ids: set[str]) -> None:
+    for key, shown in list(group.items()):
         for model_id in model_ids & shown.widgets.keys():
             del shown.widgets[model_id]
         if not shown.widgets:
-            del places[key]
+            del group[key]
 
 
-screen = Screen()
+tracker = DisplayTracker()

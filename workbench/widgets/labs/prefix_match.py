@@ -1,4 +1,4 @@
-"""How far a constraint gets in a text, and what it allows there."""
+"""The longest prefix of a text that a constraint accepts, and what it allows next."""
 
 import bisect
 from typing import NamedTuple
@@ -17,17 +17,20 @@ TOKENS_SHOWN = 72
 _REFUSED_SHOWN = 24
 
 
-class Reading(NamedTuple):
+class PrefixMatch(NamedTuple):
+    """The result of feeding a constraint as much of a text as it accepts."""
+
     state: ConstraintState
-    """After the part that is accepted."""
+    """The state after the accepted prefix."""
     accepted: bytes
     refusal: str | None
-    """Why the rest is not, if there is a rest."""
+    """Why the rest was refused; None if the whole text was accepted."""
 
 
-def read(start: ConstraintState, data: bytes) -> Reading:
+def match_prefix(start: ConstraintState, data: bytes) -> PrefixMatch:
+    """Feed `data` to a state. If it is refused, bisect for the longest accepted prefix."""
     try:
-        return Reading(start.feed(data), data, None)
+        return PrefixMatch(start.feed(data), data, None)
     except ConstraintError as error:
         refusal = str(error)
 
@@ -40,19 +43,19 @@ def read(start: ConstraintState, data: bytes) -> Reading:
 
     offset = bisect.bisect_left(range(1, len(data)), True, key=refused)
     accepted = data[:offset].decode(errors="ignore").encode()  # back to a whole character
-    return Reading(start.feed(accepted), accepted, refusal)
+    return PrefixMatch(start.feed(accepted), accepted, refusal)
 
 
-def describe_text(reading: Reading, text: str) -> Json:
+def describe_text(match: PrefixMatch, text: str) -> Json:
     """The verdict on the text, with the span of characters to mark in it."""
-    state, data = reading.state, reading.accepted
+    state, data = match.state, match.accepted
 
     def characters(length: int) -> int:
         return len(data[:length].decode(errors="ignore"))
 
     span, problem = None, None
-    if reading.refusal:
-        status, problem, span = "refused", reading.refusal, (characters(len(data)), len(text))
+    if match.refusal:
+        status, problem, span = "refused", match.refusal, (characters(len(data)), len(text))
     elif state.complete:
         status = "complete"
     elif fault := fault_of(state):
@@ -92,7 +95,10 @@ def describe_tokens(state: ConstraintState, query: str) -> Json:
 
 
 def _sample(mask: Mask, state: ConstraintState) -> list[int]:
-    """EOS, and then tokens from all over the ids: the first few hundred are only single bytes."""
+    """The allowed tokens to show: EOS, and then a spread over all the ids.
+
+    The first few hundred ids are only single bytes.
+    """
     eos = state.vocab.eos.mask
     tokens = np.flatnonzero(mask & ~eos)
     if len(tokens) > TOKENS_SHOWN:

@@ -1,4 +1,4 @@
-"""A text's characters, bytes and tokens, lined up with one another."""
+"""The alignment of a text's characters, bytes and tokens."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -8,21 +8,24 @@ from workbench.text.vocabulary import Vocabulary
 from workbench.widgets.formats import Json
 from workbench.widgets.labs.lab import label, token_json
 
-_ANCHOR = 3
-_LONGEST_CHANGE = 40
+_ANCHOR_LENGTH = 3
+_MAX_CHANGE_LENGTH = 40
 
 
 class Change(NamedTuple):
-    """A place where the tokens do not spell what was typed."""
+    """A place where the decoded tokens differ from the typed text."""
 
     position: int
-    """Among the characters that they do spell."""
+    """An index into the decoded text."""
     dropped: str
     added: str
 
 
-def spelled(vocab: Vocabulary, tokens: Sequence[int]) -> str:
-    """With the names of control tokens. A stray byte becomes one character, a lone surrogate."""
+def decode_tokens(vocab: Vocabulary, tokens: Sequence[int]) -> str:
+    """The tokens' text, with the names of control tokens.
+
+    A stray byte becomes one character, a lone surrogate.
+    """
     return b"".join(vocab[token] for token in tokens).decode(errors="surrogateescape")
 
 
@@ -31,20 +34,21 @@ def raw(text: str) -> bytes:
 
 
 def changes(vocab: Vocabulary, typed: str, seen: str) -> Iterator[Change]:
-    """Walk both texts, and at each difference skip the least that makes them agree again.
+    """The differences between the typed text and the decoded tokens.
 
-    difflib looks for the longest match first, which misplaces a drop in a text that repeats.
+    It walks both texts, and at each difference skips the least that makes them agree again. difflib
+    looks for the longest match first, which misplaces a drop in a text that repeats.
     """
     i = j = 0
     while i < len(typed) or j < len(seen):
         if typed[i : i + 1] == seen[j : j + 1]:
             i, j = i + 1, j + 1
             continue
-        skips = ((n, total - n) for total in range(1, _LONGEST_CHANGE) for n in range(total + 1))
+        skips = ((n, total - n) for total in range(1, _MAX_CHANGE_LENGTH) for n in range(total + 1))
         agreeing = (
             (m, n)
             for m, n in skips
-            if typed[i + m : i + m + _ANCHOR] == seen[j + n : j + n + _ANCHOR]
+            if typed[i + m : i + m + _ANCHOR_LENGTH] == seen[j + n : j + n + _ANCHOR_LENGTH]
         )
         if i < len(typed) and not vocab.can_spell(typed[i]):
             dropped, added = 1, 0
@@ -57,7 +61,7 @@ def changes(vocab: Vocabulary, typed: str, seen: str) -> Iterator[Change]:
 def groups(
     vocab: Vocabulary, tokens: Sequence[int], differences: Sequence[Change]
 ) -> Iterator[Json]:
-    """The shortest stretches that hold whole tokens and whole characters, to wrap lines between.
+    """Split the text into the shortest groups of whole tokens and characters, for line wrapping.
 
     A dropped character has its bytes there too, but no token.
     """
@@ -68,7 +72,7 @@ def groups(
     added = {change.position + n for change in differences for n in range(len(change.added))}
     owners = iter([place for place, token in enumerate(tokens) for _ in vocab[token]])
     ends = set(itertools.accumulate(len(vocab[token]) for token in tokens))
-    seen, offset = spelled(vocab, tokens), 0
+    seen, offset = decode_tokens(vocab, tokens), 0
     characters: list[Json] = []
     columns: list[int | None] = []  # for each byte of the group, the place of its token
 
