@@ -57,6 +57,7 @@ GIVEN = {
 }
 """The workbench makes these, so their constructors are not public."""
 ATTRIBUTES = {
+    "Controller": "needs_odds",
     "DiffLab": "divergence",
     "LM": "vocab engine last_run show_progress",
     "Debugger": "error",

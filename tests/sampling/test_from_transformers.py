@@ -1,5 +1,6 @@
 import math
 import random
+import threading
 
 import numpy as np
 import pytest
@@ -74,6 +75,46 @@ def test_global_randomness_in_a_processor_comes_from_the_seed_and_is_put_back():
     torch.rand(1), np.random.rand(), random.random()
     assert text(0) == first != text(1)
     assert len(set(first)) > 1
+
+
+def test_a_background_run_leaves_the_global_generators_to_their_owner():
+    inside, go_on = threading.Event(), threading.Event()
+
+    def numbers():
+        return float(torch.rand(1)), np.random.rand(), random.random()
+
+    def from_seed():
+        torch.manual_seed(5), np.random.seed(5), random.seed(5)
+
+    def waiting(input_ids, scores):
+        inside.set()
+        go_on.wait(60)
+        return scores
+
+    from_seed()
+    expected = [numbers(), numbers()]
+    from_seed()
+    handle = tiny.uniform().submit(sampler=wb.ProcessorStage(waiting), max_tokens=2)
+    inside.wait(60)
+    during = numbers()
+    go_on.set()
+    handle.result(60)
+    assert [during, numbers()] == expected
+
+
+@pytest.mark.parametrize(
+    "noise",
+    [
+        lambda: torch.rand(6),
+        lambda: torch.distributions.Gamma(torch.ones(6), 1).sample(),
+        lambda: torch.tensor(np.random.standard_t(3, 6)),
+        lambda: torch.tensor([random.gauss(0, 1) for _ in range(6)]),
+    ],
+)
+def test_a_random_processor_writes_the_same_in_the_background(noise):
+    stage = wb.ProcessorStage(lambda input_ids, scores: scores + 9 * noise())
+    lm, options = tiny.uniform(), {"sampler": stage, "max_tokens": 20, "seed": 0}
+    assert lm.submit(**options).result(60).text == lm.generate(**options).text
 
 
 def test_a_processor_that_keeps_state_is_refused_unless_it_is_allowed(llama):

@@ -96,8 +96,7 @@ def _exclusive(method: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate
             with engine._lock:
                 try:
                     engine._holder = threading.get_ident()
-                    if engine._dirty:
-                        engine._cache.repair()
+                    engine._repair_if_dirty()
                     engine._dirty = True
                     result = method(engine, *args, **kwargs)
                     engine._dirty = False
@@ -130,6 +129,10 @@ class ThreadedEngine(Engine):
     sharing = _exclusive(Engine.sharing)
     check = _exclusive(Engine.check)
     close = _exclusive(Engine.close)
+
+    def _repair_if_dirty(self) -> None:
+        if self._dirty:
+            self._cache.repair()
 
     def _refuse_reentry(self) -> None:
         if self._holder == threading.get_ident():

@@ -66,10 +66,10 @@ class Generation:
         """Write one token: prepare, request, choose, append, and check the end."""
         if (draw := self.prepare(options)) is None:
             return
-        if self.prediction is None:
+        if draw.model is None:
             # The round makes the request, chooses for all its draws together, and then appends.
             token = await DrawCall(self.request(draw), draw, self.append)
-        else:
+        else:  # `look` has made the request
             token = self.draw_now(draw)
         if token is None and draw.cursor:
             self._complete_or_retry(draw.cursor)
@@ -79,12 +79,12 @@ class Generation:
     def prepare(self, options: StepOptions) -> PendingDraw | None:
         """The next draw, with its masks. None if a token was forced instead, or none can come."""
         stages, constraint, mask, may_force = options
-        if not self._tail and constraint is None:
-            return None if self.end_if_full() else self.pending(stages, mask=mask)
         with self.branch.run.stopwatch.phase("mask"):
-            if self._tail or constraint is None:
+            if self._tail:
                 mask = healing_mask(self.branch.vocab, self._tail, constraint)
                 return self.pending(stages, mask=mask, kind=TokenKind.HEALED)
+            if constraint is None:
+                return None if self.end_if_full() else self.pending(stages, mask=mask)
             cursor = self.decoder.cursor(constraint)
             if not cursor.queued and not cursor.state.can_continue:
                 self._complete_or_retry(cursor)
@@ -96,11 +96,9 @@ class Generation:
                 self.branch.log("fast-forward: the constraint leaves no choice")
                 self._force(cursor.queued[0], cursor)
                 return None
-            lazy_mask = self.decoder.lazy_mask(cursor, stages)
-        is_legal = cursor.state.allows if lazy_mask.is_open else None
-        return self.pending(
-            stages, mask=mask, cursor=cursor, lazy_mask=lazy_mask, is_legal=is_legal
-        )
+            lazy = self.decoder.lazy_mask(cursor, stages)
+            is_legal = cursor.state.allows if lazy.is_open else None
+            return self.pending(stages, mask=mask, cursor=cursor, lazy_mask=lazy, is_legal=is_legal)
 
     def pending(self, stages: Sequence[Stage], **parts: Any) -> PendingDraw:
         """The branch's next draw. `parts` are the optional fields of a `PendingDraw`."""
@@ -133,7 +131,7 @@ class Generation:
         return ModelCall(branch.engine, call.requests if needed else [], finish)
 
     def draw_now(self, draw: PendingDraw) -> int | None:
-        """Choose and append, where `look` has already made the request."""
+        """Choose and append at once, for a draw that has its logits."""
         self.branch.draws += 1
         with self.branch.run.stopwatch.phase("sampling"):
             return self.append(draw, self.branch.run.chooser.choose(draw))

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import torch
@@ -79,6 +80,9 @@ class Odds:
     def drawn(self) -> torch.Tensor:
         """What an ordinary draw would use: the mask first, then the stages."""
         return _logprobs(self._draw.resolve().funnel())
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
 
     def __repr__(self) -> str:
         return f"<Odds of {len(self._draw.vocab):,} tokens>"

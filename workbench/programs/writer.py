@@ -90,11 +90,6 @@ class Writer(ControllerView):
         """The token that it last drew or took, EOS too. None at first and after a rewind."""
         return self._last_token
 
-    @property
-    def odds(self) -> Odds:
-        """What the latest `look` gave, until a token is written."""
-        return self._looked().odds
-
     async def look(self, ahead: Tokens = ()) -> Odds:
         """The odds of the next token.
 

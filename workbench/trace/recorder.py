@@ -13,6 +13,7 @@ from workbench.text.token_set import Mask
 from workbench.text.vocabulary import Vocabulary
 from workbench.trace.candidates import Candidates
 from workbench.trace.records import (
+    PHASES,
     BranchPath,
     Effect,
     Event,
@@ -62,7 +63,7 @@ class Recorder:
         return Event(len(self.steps), branch, text, len(self.tokens))
 
     def add_last_step(self, step: StepRecord) -> None:
-        """A last round in which branches only ended is no step: its time joins the one before."""
+        """A last round in which branches only ended is no step: its cost joins the one before."""
         index = len(self.steps)
         acted = any(
             records and records[-1].step == index for records in (self.tokens, self.printed)
@@ -70,9 +71,13 @@ class Recorder:
         if acted or step.batch_size or not self.steps:
             self.steps.append(step)
             return
-        before = self.steps[-1].seconds
-        joined = PhaseSeconds({phase: before[phase] + step.seconds[phase] for phase in before})
-        self.steps[-1] = replace(self.steps[-1], seconds=joined)
+        last = self.steps[-1]
+        self.steps[-1] = replace(
+            last,
+            seconds=PhaseSeconds({one: last.seconds[one] + step.seconds[one] for one in PHASES}),
+            forward_passes=last.forward_passes + step.forward_passes,
+            computed_tokens=last.computed_tokens + step.computed_tokens,
+        )
 
     def settle_backtracking(self, tips: Iterable[int]) -> None:
         """A token that one branch dropped is not backtracked if another branch kept it."""

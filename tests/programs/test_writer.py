@@ -4,8 +4,10 @@ import math
 
 import pytest
 import tiny
+import torch
 
 import workbench as wb
+from controllers import PowerSampling, RejectionSampling
 
 
 @pytest.fixture
@@ -121,3 +123,64 @@ def test_misuse_is_named(lm, misuse, message):
 
     with pytest.raises(wb.WorkbenchError, match=message):
         lm.run(tiny.script(main))
+
+
+def test_a_fork_draws_from_the_odds_that_it_is_shown(lm):
+    async def main(seq):
+        writer = seq.writer(sampler=[wb.XTC(0.5, 0.15)])
+        await writer.look()
+        for fork in writer.fork(40):
+            drawn = (await fork.look()).drawn
+            seq.variables[fork.branch] = float(drawn[fork.draw()])
+
+    run = lm.run(tiny.script(main), seed=0)
+    records = [record for record in run.records if record.draw is not None]
+    assert run.variables == pytest.approx({r.branch: r.sampled_logprob for r in records})
+    assert (len(records), run.usage.forward_passes) == (40, 1)
+    assert len({record.stages[0].size for record in records}) == 2
+
+
+@pytest.mark.parametrize(("memory_from", "told"), [("logprobs", 0.3), ("drawn", 0.6)])
+@pytest.mark.parametrize("reads", ["model", "drawn", "allowed"])
+@pytest.mark.parametrize("takes", [True, False])
+def test_what_a_stage_is_told_does_not_depend_on_what_was_read(lm, memory_from, told, reads, takes):
+    heard = []
+
+    class Listening(Tiring):
+        def advance(self, state, token, logits):
+            heard.append(float(logits.softmax(-1)[token]))
+            return state
+
+    async def main(seq):
+        options = {"constraint": wb.Regex("[bc]+"), "sampler": [Listening()]}
+        writer = seq.writer(memory_from=memory_from, **options)
+        getattr(await writer.look(), reads)
+        writer.take(1) if takes else writer.draw(proposal=torch.eye(5)[1].log())
+
+    lm.run(tiny.script(main))
+    assert heard == [pytest.approx(told)]
+
+
+def test_a_finished_writer_says_why_after_its_sequence_has_gone_on(lm):
+    async def main(seq):
+        writer = seq.writer(max_tokens=0)
+        seq.append("a")
+        seq.variables["reasons"] = writer.finish_reason, seq.finish_reason
+        with pytest.raises(wb.InputError, match="memory_from must be one of"):
+            seq.writer(memory_from="model")
+
+    assert lm.run(tiny.script(main)).variables["reasons"] == ("length", None)
+
+
+def test_trying_forks_in_turn_is_no_stall_but_forking_without_the_model_is():
+    hopeless, limits = wb.toy("ab", lambda _: {"b": 1}), wb.Limits(stalled_actions=30)
+    search = RejectionSampling(100, batch=1)
+    assert len(hopeless.run(search, constraint=wb.Regex("a"), limits=limits).pruned) == 100
+    assert hopeless.run(PowerSampling(steps=100), max_tokens=4, limits=limits).text == "bbbb"
+
+    async def endless(seq):
+        while True:
+            seq.fork().prune("no")
+
+    with pytest.raises(wb.LimitError, match="without getting longer"):
+        hopeless.run(tiny.script(endless), limits=limits)

@@ -1,5 +1,7 @@
+import functools
 import math
 import threading
+import types
 
 import numpy as np
 import pytest
@@ -209,3 +211,20 @@ def test_only_instances_can_be_run():
         tiny.uniform().run(type(tiny.playing()))
     with pytest.raises(wb.InputError, match=r"expected a wb\.Controller"):
         tiny.uniform().run("a prompt")
+
+
+@pytest.mark.parametrize(
+    ("hold", "find"),
+    [
+        (lambda module: module.forward, lambda held: held.__self__),
+        (lambda module: functools.partial(print, module), lambda held: held.args[0]),
+        (lambda module: {"all": [module]}, lambda held: held["all"][0]),
+        (lambda module: types.SimpleNamespace(model=module), lambda held: held.model),
+    ],
+)
+def test_a_copy_shares_a_module_wherever_it_lies_and_copies_what_holds_it(hold, find):
+    module, controller = torch.nn.Linear(2, 2), tiny.playing()
+    controller.held = hold(module)
+    twin = controller.copy()
+    assert find(twin.held) is module
+    assert twin.held is not controller.held

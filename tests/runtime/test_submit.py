@@ -328,6 +328,17 @@ def test_a_real_kernel_is_interrupted_and_goes_on():
 
 
 @pytest.mark.slow
+def test_polling_a_handle_gets_it_past_a_blocked_program():
+    gate = threading.Event()
+    with tiny.uniform() as lm:
+        lm.submit(tiny.controller(lambda seq: gate.wait() and wb.Stop()))
+        other = lm.submit("a", **OPTIONS)
+        until(lambda: other.done)
+        gate.set()
+    assert other.run.text == alone("a")
+
+
+@pytest.mark.slow
 def test_a_spinning_program_is_cancelled_also_after_the_thread_is_turned_off():
     begun = threading.Event()
 
