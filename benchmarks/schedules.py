@@ -5,15 +5,15 @@
 
 import itertools
 import os
-from collections import Counter
 from typing import Any
 
+import numpy as np
 import torch
 from timing import SMOLLM, our_model
 
 import workbench as wb
 
-SCHEDULES = ("eager", "overlapped", "optimistic")
+SCHEDULES: tuple[Any, ...] = ("eager", "overlapped", "optimistic")
 TURNS, TOKENS = 6, 48
 
 
@@ -39,9 +39,7 @@ WORK: dict[str, tuple[str, wb.Constraint, int]] = {
 
 def main() -> None:
     lm, cores, seeds = our_model(SMOLLM), os.cpu_count() or 1, itertools.count()
-    print(
-        "| Constraint | Model's threads | Eager step | Of that, the mask | Overlapped | Optimistic |"
-    )
+    print("| Constraint | Threads | Eager step | Its mask | Overlapped | Optimistic |")
     print("|---|---|---|---|---|---|")
     for (name, (prompt, constraint, tokens)), threads in itertools.product(
         WORK.items(), (cores, max(1, cores - 1))
@@ -49,16 +47,15 @@ def main() -> None:
         torch.set_num_threads(threads)
         options: dict[str, Any] = {"constraint": constraint, "max_tokens": tokens}
         lm.generate(prompt, seed=next(seeds), **options)
-        totals = {schedule: Counter[str]() for schedule in SCHEDULES}
+        totals = {schedule: np.zeros(3) for schedule in SCHEDULES}
         for turn in range(TURNS):
             for schedule in SCHEDULES[:: -1 if turn % 2 else 1]:
                 # A seed of its own, or the second schedule would find the first one's masks cached.
                 run = lm.generate(prompt, seed=next(seeds), mask_schedule=schedule, **options)
                 steps = run.timings.iloc[1:].query("forward_passes > 0")
-                totals[schedule].update(steps[["wall", "mask"]].sum().to_dict(), steps=len(steps))
-        eager, *others = (totals[one]["wall"] / totals[one]["steps"] for one in SCHEDULES)
-        mask = totals["eager"]["mask"] / totals["eager"]["steps"]
-        ratios = " | ".join(f"{eager / other:.2f}x" for other in others)
+                totals[schedule] += steps["wall"].sum(), steps["mask"].sum(), len(steps)
+        (eager, mask), *others = (totals[one][:2] / totals[one][2] for one in SCHEDULES)
+        ratios = " | ".join(f"{eager / other:.2f}x" for other, _ in others)
         print(f"| {name} | {threads} | {eager * 1e3:.1f} ms | {mask * 1e3:.1f} ms | {ratios} |")
 
 
