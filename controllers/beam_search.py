@@ -104,7 +104,9 @@ class BeamSearch(wb.Script):
                 taken.append(writer.last_token)
                 logprob = parent.logprob + float(odds[parent].allowed[writer.last_token])
                 writer.annotate(score=logprob / scale)
-                if not writer.finished:
+                if logprob == -math.inf:
+                    writer.prune("the stages removed its token")
+                elif not writer.finished:
                     group.running.append(Beam(writer, logprob))
                 elif writer.valid:
                     group.finished.append((logprob / scale, writer))

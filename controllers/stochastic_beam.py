@@ -92,5 +92,8 @@ def _go_on(
         assert child.last_token is not None
         key, logprob, *_ = children[writer].after(child.last_token)  # `run.branch` may change it
         child.annotate(score=key)
-        beams.append(Beam(key, logprob, child))
+        if logprob == -math.inf:
+            child.prune("the stages removed its token")
+        else:
+            beams.append(Beam(key, logprob, child))
     return beams

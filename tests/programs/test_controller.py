@@ -1,7 +1,6 @@
 import functools
 import math
 import threading
-import types
 
 import numpy as np
 import pytest
@@ -213,18 +212,26 @@ def test_only_instances_can_be_run():
         tiny.uniform().run("a prompt")
 
 
+class Reward:
+    def __init__(self, models):
+        self.models = models
+
+    def score(self, text):
+        return len(text)
+
+
 @pytest.mark.parametrize(
     ("hold", "find"),
     [
         (lambda module: module.forward, lambda held: held.__self__),
         (lambda module: functools.partial(print, module), lambda held: held.args[0]),
-        (lambda module: {"all": [module]}, lambda held: held["all"][0]),
-        (lambda module: types.SimpleNamespace(model=module), lambda held: held.model),
+        (lambda module: Reward([module]).score, lambda held: held.__self__.models[0]),
     ],
 )
-def test_a_copy_shares_a_module_wherever_it_lies_and_copies_what_holds_it(hold, find):
+def test_a_copy_shares_a_module_inside_a_callable_but_not_one_in_a_list(hold, find):
     module, controller = torch.nn.Linear(2, 2), tiny.playing()
-    controller.held = hold(module)
+    controller.held, controller.heads = hold(module), [torch.nn.Linear(2, 2)]
     twin = controller.copy()
     assert find(twin.held) is module
     assert twin.held is not controller.held
+    assert twin.heads[0] is not controller.heads[0]

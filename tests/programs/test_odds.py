@@ -105,3 +105,12 @@ def test_without_needs_odds_the_error_says_what_to_write():
     for program in (tiny.controller(lambda seq: seq.odds), tiny.script(main)):
         with pytest.raises(wb.ControllerError, match="needs_odds = True"):
             tiny.uniform().run(program)
+
+
+def test_the_constraint_of_the_last_action_is_no_part_of_the_odds():
+    def step(seq):
+        seq.variables[len(seq.generated)] = seq.odds.mask.tolist(), seq.odds.drawn.tolist()
+        return wb.Sample(constraint=None if seq.generated else wb.Regex("[ab]"))
+
+    shown = tiny.uniform().run(seeing(step), "a", max_tokens=2).variables
+    assert shown[0] == shown[1] == shown[2]

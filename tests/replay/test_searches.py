@@ -112,3 +112,11 @@ def test_a_search_on_another_model_is_noticed(lm):
     run, other = lm.run(BeamSearch(1), "a", max_tokens=3), tiny.uniform(LETTERS)
     with pytest.raises(wb.ReplayError, match="the replay left the run"):
         run.attach(other, BeamSearch(1)).branch(1, "b")
+
+
+@pytest.mark.parametrize("search", [BeamSearch(3), StochasticBeam(3)])
+def test_a_beam_that_is_given_a_token_which_a_stage_removed_is_pruned(lm, search):
+    run = lm.run(search, "a", max_tokens=2, sampler=[wb.TopK(2)], seed=0)
+    branched = run.branch(int(run.steps.query("taken").index[0]), min(LETTERS, key=table("a").get))
+    assert "the stages removed its token" in [output.pruned for output in branched.pruned]
+    assert all(output.annotations["score"] > -math.inf for output in branched.outputs)

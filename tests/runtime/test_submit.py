@@ -328,14 +328,20 @@ def test_a_real_kernel_is_interrupted_and_goes_on():
 
 
 @pytest.mark.slow
-def test_polling_a_handle_gets_it_past_a_blocked_program():
-    gate = threading.Event()
+def test_a_spinning_program_is_cancelled_with_its_task_and_nobody_need_wait_for_the_rest():
+    def spin(seq):
+        while True:
+            pass
+
+    async def impatient(handle):
+        await asyncio.wait_for(handle, 0.05)
+
     with tiny.uniform() as lm:
-        lm.submit(tiny.controller(lambda seq: gate.wait() and wb.Stop()))
-        other = lm.submit("a", **OPTIONS)
-        until(lambda: other.done)
-        gate.set()
-    assert other.run.text == alone("a")
+        spinning, other = lm.submit(tiny.controller(spin)), lm.submit("a", **OPTIONS)
+        with pytest.raises(TimeoutError):
+            asyncio.run(impatient(spinning))
+        until(lambda: not lm.handles)
+    assert (spinning.state, other.run.text) == ("cancelled", alone("a"))
 
 
 @pytest.mark.slow

@@ -77,6 +77,9 @@ def test_global_randomness_in_a_processor_comes_from_the_seed_and_is_put_back():
     assert len(set(first)) > 1
 
 
+numpy_noise = np.random.laplace
+
+
 def test_a_background_run_leaves_the_global_generators_to_their_owner():
     inside, go_on = threading.Event(), threading.Event()
 
@@ -106,6 +109,9 @@ def test_a_background_run_leaves_the_global_generators_to_their_owner():
     "noise",
     [
         lambda: torch.rand(6),
+        lambda held=torch.randn: held(6),
+        lambda held=random.random: torch.tensor([held() for _ in range(6)]),
+        lambda: torch.tensor(numpy_noise(size=6)),
         lambda: torch.distributions.Gamma(torch.ones(6), 1).sample(),
         lambda: torch.tensor(np.random.standard_t(3, 6)),
         lambda: torch.tensor([random.gauss(0, 1) for _ in range(6)]),

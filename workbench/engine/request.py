@@ -92,7 +92,7 @@ class Request:
         self.wanted: dict[Node, Node | None] = dict.fromkeys(predict)
         """The nodes whose logits are still missing, each with the child to score, if any."""
         self.wanted.update((node.parent, node) for node in score if node not in self._scores)
-        self.keeps = frozenset(predict)
+        self.to_predict = frozenset(predict)
         self.tip = max([*predict, *(node.parent for node in score)], key=lambda n: n.position)
         """The last node whose logits are used."""
         self.ticket.sequences, self.ticket.tokens = 1, self.tip.position + 1
@@ -108,7 +108,7 @@ class Request:
         return not self.wanted or self.error is not None
 
     def receive(self, node: Node, prediction: Prediction, vocab: Vocabulary) -> None:
-        if node in self.keeps:
+        if node in self.to_predict:
             self._predictions[node] = prediction
         if (child := self.wanted[node]) is not None:
             score = child.score or Score.of(prediction, child.token, vocab)

@@ -48,7 +48,7 @@ def run_pass(
         for cost in request.charged_to:
             cost.passes.append((report, worked.get(request, 0)))
         for node in [node for node in request.wanted if node in predictions]:
-            if node in request.keeps:
+            if node in request.to_predict:
                 cache.remember(node, predictions[node])
             request.receive(node, predictions[node], vocab)
         if request.done:

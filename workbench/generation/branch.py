@@ -128,7 +128,7 @@ class Branch:
 
     # Actions
 
-    def act(self, *, writes: bool = True) -> None:
+    def begin_action(self, *, writes: bool = True) -> None:
         """Begin an action of the program's: check that it is allowed, and count it."""
         run = self.run
         if run.ended:
@@ -159,7 +159,7 @@ class Branch:
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Keep other tasks from changing the branch while this one waits for the model."""
-        self.act()
+        self.begin_action()
         outer, self._writing_task = self._writing_task, self.run.task
         try:
             yield
@@ -177,7 +177,7 @@ class Branch:
             record.annotations = (record.annotations or {}) | values
 
     def prune(self, reason: str) -> None:
-        self.act()
+        self.begin_action()
         self.ending = self.ending._replace(pruned=reason)
         self.branches.pruned += 1
         self.log(f"prune({reason!r})")
@@ -354,7 +354,7 @@ class Branch:
 
     def fork(self, count: int) -> list[Self]:
         """New branches that start from this one, which goes on too."""
-        self.act()  # not while another call is in the middle of writing it
+        self.begin_action()  # not while another call is in the middle of writing it
         self.branches.check_room(count, self.run.limits.branches)
         if count:
             self.log(f"fork({count})" if count > 1 else "fork()")

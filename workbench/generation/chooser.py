@@ -70,7 +70,7 @@ class PendingDraw:
     """Set if the masks let illegal tokens through. Drawing one is then a dead end."""
     taken: int | None = None
     """The token, if a search has picked it."""
-    learn_from: SamplerChain | None = None
+    memory_chain: SamplerChain | None = None
     """What stages with memory are told of, if the token does not come through them."""
     model: Prediction | None = None
 

@@ -23,7 +23,7 @@ class ConstrainedDecoder:
         self._owner = object()  # shared with forks
         self._retries: dict[int, tuple[Constraint, Retries]] = {}  # by the text's offset
 
-    def on(self, fork: Branch) -> Self:
+    def for_fork(self, fork: Branch) -> Self:
         twin = copy.copy(self)
         twin._branch, twin._retries = fork, dict(self._retries)
         return twin
@@ -60,12 +60,12 @@ class ConstrainedDecoder:
         banned = retries.banned_tokens(state.vocab, self._text(cursor)) if retries.count else []
         # A refused number could take more digits, so only the model can say that it has ended.
         refused = bool(fault_of(state)) and not state.complete
-        is_open = refused and self._text(cursor) not in retries.unfinished
+        allows_all = refused and self._text(cursor) not in retries.unfinished
         schedule = self._settings.mask_schedule
         commutes = (getattr(stage, "commutes_with_mask", False) for stage in stages)
         if schedule == "optimistic" and not all(commutes):
             schedule = "eager"
-        return LazyMask(cursor, schedule, banned, is_open=is_open)
+        return LazyMask(cursor, schedule, banned, allows_all=allows_all)
 
     def retry(self, cursor: ConstraintCursor) -> bool:
         """At a dead end that a judge caused, go back to the offending value, if retries remain."""

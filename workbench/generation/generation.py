@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from workbench.constraints.constraint import Constraint
 from workbench.engine.tree import Node
@@ -24,21 +24,12 @@ from workbench.trace.recorder import NamedMask
 from workbench.trace.records import Output, TokenKind
 
 
-class StepOptions(NamedTuple):
-    """How one token is to be drawn."""
-
-    stages: Sequence[Stage]
-    constraint: Constraint | None
-    mask: NamedMask | None = None
-    may_force: bool = True
-
-
 class Generation:
     """One stretch of generated text at the end of a branch, and the rules that end it."""
 
     def __init__(self, branch: Branch, settings: Settings, *, final: bool) -> None:
-        """A `final` one is the whole of the branch's output."""
-        branch.act()
+        """`final` says that nothing will be written on the branch after it, unlike in a script."""
+        branch.begin_action()
         branch.vocab.table.check(settings.stop.tokens)
         branch.marks.append(branch.here())
         for mark in branch.marks if final else branch.marks[-1:]:
@@ -56,15 +47,21 @@ class Generation:
 
     async def run(self) -> None:
         """Write tokens until the generation ends."""
-        options = StepOptions(self.settings.sampler, self.settings.constraint)
         with self.writing(), self._healing():
             while not self.ended:
-                self.branch.act()
-                await self.step(options)
+                self.branch.begin_action()
+                await self.step(self.settings.sampler, self.settings.constraint)
 
-    async def step(self, options: StepOptions) -> None:
+    async def step(
+        self,
+        stages: Sequence[Stage],
+        constraint: Constraint | None,
+        mask: NamedMask | None = None,
+        *,
+        may_force: bool = True,
+    ) -> None:
         """Write one token: prepare, request, choose, append, and check the end."""
-        if (draw := self.prepare(options)) is None:
+        if (draw := self.prepare(stages, constraint, mask, may_force)) is None:
             return
         if draw.model is None:
             # The round makes the request, chooses for all its draws together, and then appends.
@@ -76,9 +73,14 @@ class Generation:
         else:
             self.check_end(token)
 
-    def prepare(self, options: StepOptions) -> PendingDraw | None:
+    def prepare(
+        self,
+        stages: Sequence[Stage],
+        constraint: Constraint | None,
+        mask: NamedMask | None,
+        may_force: bool,
+    ) -> PendingDraw | None:
         """The next draw, with its masks. None if a token was forced instead, or none can come."""
-        stages, constraint, mask, may_force = options
         with self.branch.run.stopwatch.phase("mask"):
             if self._tail:
                 mask = healing_mask(self.branch.vocab, self._tail, constraint)
@@ -97,7 +99,7 @@ class Generation:
                 self._force(cursor.queued[0], cursor)
                 return None
             lazy = self.decoder.lazy_mask(cursor, stages)
-            is_legal = cursor.state.allows if lazy.is_open else None
+            is_legal = cursor.state.allows if lazy.allows_all else None
             return self.pending(stages, mask=mask, cursor=cursor, lazy_mask=lazy, is_legal=is_legal)
 
     def pending(self, stages: Sequence[Stage], **parts: Any) -> PendingDraw:
@@ -143,7 +145,7 @@ class Generation:
         branch, run, token = self.branch, self.branch.run, choice.token
         legal = draw.is_legal is None or draw.is_legal(token)
         kept = legal and (self._tail[:1] == [token] or not self._is_dropped(token))
-        chain = draw.learn_from or choice.chain
+        chain = draw.memory_chain or choice.chain
         memory = chain.remember(token, branch.memory) if chain and kept else None
         with run.stopwatch.phase("recording"):
             for state, score in zip(branch.unscored()[::-1], choice.earlier_scores, strict=False):
@@ -256,10 +258,10 @@ class Generation:
         self.branch.ensure_context()
         self.predictions = await calls.predict(self.branch, ahead)
 
-    def on(self, fork: Branch) -> Self:
+    def for_fork(self, fork: Branch) -> Self:
         """The same generation, going on in a fork of its branch."""
         twin = copy.copy(self)
-        twin.branch, twin.decoder = fork, self.decoder.on(fork)
+        twin.branch, twin.decoder = fork, self.decoder.for_fork(fork)
         return twin
 
     @contextmanager

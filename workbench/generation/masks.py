@@ -24,7 +24,7 @@ _worker = ThreadPoolExecutor(max_workers=1, thread_name_prefix="workbench-masks"
 
 
 class LazyMask:
-    """A constraint's mask for one draw, made when its schedule says. All give the same token."""
+    """A constraint's mask for one draw. `schedule` says when it is made, never what it holds."""
 
     def __init__(
         self,
@@ -32,11 +32,11 @@ class LazyMask:
         schedule: MaskSchedule,
         banned: Sequence[int] = (),
         *,
-        is_open: bool = False,
+        allows_all: bool = False,
     ) -> None:
         self._constraint, self._state, self._banned = cursor.constraint, cursor.state, banned
         self.schedule = schedule
-        self.is_open = is_open
+        self.allows_all = allows_all
         """Whether any token may be drawn, so that an illegal one can say that the value is over."""
         self._mask = self._compute() if schedule == "eager" else None
         self._future: Future[tuple[Mask, float]] | None = None
@@ -46,7 +46,7 @@ class LazyMask:
         return self._mask is not None
 
     def _compute(self) -> Mask:
-        if self.is_open:
+        if self.allows_all:
             return np.ones(len(self._state.vocab), dtype=np.bool_)
         return self._state.mask()
 
@@ -64,7 +64,7 @@ class LazyMask:
             return False
         if self._mask is not None:
             return bool(self._mask[token])
-        return self.is_open or self._state.allows(token)
+        return self.allows_all or self._state.allows(token)
 
     def refusal(self, token: int) -> str | None:
         return refusal_of(self._state, self._state.vocab[token])

@@ -8,8 +8,9 @@ from typing import Any, Literal, Self, TypedDict, get_args
 
 from workbench.checks import check_choice, check_flag, check_integer
 from workbench.constraints.constraint import Constraint, check_constraint
-from workbench.errors import InputError, LimitError
-from workbench.sampling.stage import Sampler, Stage, as_stages
+from workbench.errors import InputError
+from workbench.sampling.chain import as_stages
+from workbench.sampling.stage import Sampler, Stage
 from workbench.sampling.stopping import StopRule, StopRules
 
 MaskSchedule = Literal["eager", "overlapped", "optimistic"]
@@ -35,14 +36,6 @@ class Limits:
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             check_integer(f"Limits.{name}", value, minimum=1)
-
-
-def check_limit(limits: Limits, name: str, count: int, what: str) -> None:
-    if count > (limit := getattr(limits, name)):
-        raise LimitError(
-            f"the run has gone past {limit:,} {what}. If that is no mistake, "
-            f"pass limits=wb.Limits({name}=...)"
-        )
 
 
 class GenOptions(TypedDict, total=False):

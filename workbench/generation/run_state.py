@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from workbench.errors import ControllerError
+from workbench.errors import ControllerError, LimitError
 from workbench.generation.chooser import Chooser
-from workbench.generation.options import Limits, check_limit
+from workbench.generation.options import Limits
 from workbench.trace.recorder import Recorder
 from workbench.trace.records import BranchPath, Usage
 from workbench.trace.stopwatch import Stopwatch
@@ -33,11 +33,18 @@ class RunState:
 
     def count_round(self) -> None:
         self.rounds += 1
-        check_limit(self.limits, "steps", self.rounds, "steps")
+        self._check_limit("steps", self.rounds, "steps")
         if recorder := self.recorder:
             size = len(recorder.tokens) + len(recorder.actions) + len(recorder.effects)
             what = "records in its trace (trace=False keeps none)"
-            check_limit(self.limits, "trace_records", size, what)
+            self._check_limit("trace_records", size, what)
+
+    def _check_limit(self, name: str, count: int, what: str) -> None:
+        if count > (limit := getattr(self.limits, name)):
+            raise LimitError(
+                f"the run has gone past {limit:,} {what}. If that is no mistake, "
+                f"pass limits=wb.Limits({name}=...)"
+            )
 
     def refuse_in_effect(self, what: str) -> None:
         if self.in_effect:
@@ -49,8 +56,7 @@ class RunState:
     def capture_print(self, text: str) -> bool:
         """Keep what the program prints, and say whether it is to be shown as well."""
         self._printed_characters += len(text)
-        count = self._printed_characters
-        check_limit(self.limits, "printed_characters", count, "printed characters")
+        self._check_limit("printed_characters", self._printed_characters, "printed characters")
         self._prints.append(text)
         step = len(self.recorder.steps) if self.recorder else 0
         return not self.quiet and self.chooser.shows_prints(self.acting, step)

@@ -63,7 +63,7 @@ async def _score(
 
 
 async def score(branch: Branch, options: Iterable[str | Tokens], *, heal: bool) -> list[float]:
-    branch.act(writes=False)
+    branch.begin_action(writes=False)
     _, scored = await _score(branch, _listed(options), heal)
     return [option.total for option in scored]
 

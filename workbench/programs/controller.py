@@ -12,17 +12,17 @@ from workbench.constraints.state import ConstraintState
 from workbench.engine.sequence import length_after_rewind
 from workbench.errors import ControllerError, InputError
 from workbench.generation.branch import Branch
-from workbench.generation.generation import Generation, StepOptions
+from workbench.generation.generation import Generation
 from workbench.generation.masks import LazyMask
 from workbench.generation.options import Settings
-from workbench.generation.token_state import ConstraintCursor
 from workbench.programs.actions import Action, Fork, Sample, Splice, Stop, Wait
 from workbench.programs.odds import Odds
 from workbench.programs.program import Program, blaming, copy_of
 from workbench.programs.view import SequenceView
 from workbench.programs.waiting import VariableWait, gather
 from workbench.sampling.bias import bias_stage
-from workbench.sampling.stage import Stage, as_stages, stage_name
+from workbench.sampling.chain import as_stages
+from workbench.sampling.stage import Stage, stage_name
 from workbench.sampling.stopping import FinishReason
 from workbench.text.token_set import TokenSet, as_mask
 from workbench.trace.recorder import NamedMask
@@ -58,12 +58,8 @@ class ControllerView(SequenceView):
 
     @property
     def constraint_state(self) -> ConstraintState | None:
-        cursor = self._cursor()
+        cursor = self._generation.decoder.own_cursor() or self._generation.decoder.latest()
         return cursor.state if cursor else None
-
-    def _cursor(self) -> ConstraintCursor | None:
-        decoder = self._generation.decoder
-        return decoder.own_cursor() or decoder.latest()
 
     @property
     def odds(self) -> Odds:
@@ -93,11 +89,9 @@ async def _run_branch(
     with generation.writing():
         while not generation.ended:
             if action is None:
-                view._odds = (
-                    await _look(generation, view._cursor()) if controller.needs_odds else None
-                )
+                view._odds = await _look(generation) if controller.needs_odds is True else None
                 action = _ask(controller, view)
-            branch.act()
+            branch.begin_action()
             if isinstance(action, Fork):
                 branch.log(f"Fork({action.count})")
                 break
@@ -112,19 +106,22 @@ async def _run_branch(
     firsts = action.actions or [None] * action.count
     ends = await gather(
         *(
-            _run_branch(own, generation.on(child), first)
+            _run_branch(own, generation.for_fork(child), first)
             for own, child, first in zip(controllers, branches, firsts, strict=True)
         )
     )
     return [end for some in ends for end in some]
 
 
-async def _look(generation: Generation, cursor: ConstraintCursor | None) -> Odds:
-    """The odds before a `step`. The same pass computes what the constraint will force."""
+async def _look(generation: Generation) -> Odds:
+    """The odds before a `step`. The same pass computes what a constraint is about to force."""
+    decoder = generation.decoder
+    own = decoder.own_cursor()
     if generation.prediction is None:
-        forced = generation.decoder.with_forced(cursor).queued if cursor else ()
+        cursor = own or decoder.latest()
+        forced = decoder.with_forced(cursor).queued if cursor else ()
         await generation.look(forced[:_MAX_TOKENS_AHEAD])
-    lazy_mask = LazyMask(cursor, "optimistic") if cursor else None
+    lazy_mask = LazyMask(own, "optimistic") if own else None
     return Odds(generation.pending(generation.settings.sampler, lazy_mask=lazy_mask))
 
 
@@ -163,7 +160,7 @@ async def _perform(action: Sample | Splice | Wait | Stop, generation: Generation
                 constraint = constraint or check_constraint(action.constraint)
             branch.log(_describe_sample(action, mask, stages))
             plain = action.mask is None and action.bias is None
-            await generation.step(StepOptions(stages, constraint, mask, may_force=plain))
+            await generation.step(stages, constraint, mask, may_force=plain)
         case Splice():
             tokens = vocab.to_tokens(action.content)
             backtrack = f", backtrack={action.backtrack}" if action.backtrack else ""

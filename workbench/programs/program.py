@@ -12,7 +12,7 @@ import torch
 
 from workbench.errors import ControllerError, WorkbenchError, describe
 
-_NOT_COPIED = (int, float, str, bytes, type, FunctionType, ModuleType)
+_NOT_COPIED = (type, FunctionType, ModuleType)
 
 
 class Program:
@@ -28,23 +28,24 @@ class Program:
 
 
 def _models_in(program: Program) -> dict[int, object]:
-    """The torch modules and tokenizers that a deep copy would reach, by id.
+    """The torch modules and tokenizers to share, by id: attributes, and those inside callables.
 
-    They may lie anywhere: in a list, behind a bound method or a partial, or in another object.
+    A callable, such as a scorer, may be a bound method, a partial, or an object of the user's.
     """
     heavy: tuple[type, ...] = (torch.nn.Module,)
     if transformers := sys.modules.get("transformers"):
         heavy += (transformers.PreTrainedTokenizerBase,)
-    found: dict[int, object] = {}
-    seen, waiting = {id(program)}, list(vars(program).values())
+    found = {id(value): value for value in vars(program).values() if isinstance(value, heavy)}
+    seen, waiting = {id(program)}, [value for value in vars(program).values() if callable(value)]
     while waiting:
-        value = waiting.pop()
-        if isinstance(value, _NOT_COPIED) or id(value) in seen:
-            continue
-        seen.add(id(value))
-        if isinstance(value, heavy):
+        if isinstance(value := waiting.pop(), heavy):
             found[id(value)] = value
-        elif not hasattr(type(value), "__deepcopy__"):
+        elif not (
+            isinstance(value, _NOT_COPIED)
+            or hasattr(type(value), "__deepcopy__")
+            or id(value) in seen
+        ):
+            seen.add(id(value))
             waiting += gc.get_referents(value)
     return found
 

@@ -60,7 +60,7 @@ class Script(Program, ABC):
 async def run_script(script: Script, branch: Branch, settings: Settings) -> Branch:
     """Run a copy of the script on the branch. Gives the branch that its sequence ends up on."""
     twin, seq = copy_of(script), ScriptSequence(branch, settings)
-    branch.act()
+    branch.begin_action()
     with blaming(script, "main"):
         body = twin.main(seq)
         if not inspect.isawaitable(body):
@@ -84,7 +84,7 @@ class ScriptSequence(SequenceView):
 
     def append(self, content: str | int | Tokens) -> None:
         """Force plain text or token ids. They run in the next pass, and need none of their own."""
-        self._branch.act()
+        self._branch.begin_action()
         tokens = self.vocab.to_tokens(content)
         self._branch.log(f"append({preview(content if isinstance(content, str) else tokens)})")
         self._branch.force(tokens)
@@ -95,7 +95,7 @@ class ScriptSequence(SequenceView):
         `append` and `gen` then write inside it. For a reply, call `turn("assistant")` and `gen`.
         """
         branch = self._branch
-        branch.act()
+        branch.begin_action()
         tokens = encode_turn(self.vocab, [name for name, _ in branch.turns], role, content)
         if tokens[:1] == branch.tokens[-1:] and self.vocab.control_ids.intersection(tokens[:1]):
             del tokens[0]  # BOS, or the end of a turn, is there already
@@ -108,7 +108,7 @@ class ScriptSequence(SequenceView):
     def rewind(self, to: int | Label) -> None:
         """Drop this many tokens, or go back to a label."""
         branch = self._branch
-        branch.act()
+        branch.begin_action()
         branch.log(f"rewind({to!r})")
         if isinstance(to, Label):
             self._rewind_to(to)
@@ -128,7 +128,7 @@ class ScriptSequence(SequenceView):
     def open(self, prompt: Prompt = "", *, lm: HasEngine | None = None) -> "ScriptSequence":
         """A new sequence in this run, from a prompt of its own, on this model or another."""
         branch = self._branch
-        branch.act(writes=False)
+        branch.begin_action(writes=False)
         engine = branch.engine if lm is None else getattr(lm, "engine", None)
         if not isinstance(engine, Engine):
             raise InputError(f"lm must be a model from wb.load or wb.toy, not {lm!r:.80}")
@@ -158,11 +158,11 @@ class ScriptSequence(SequenceView):
         If there are none, go back to where this sequence's writer began, and end as a dead end.
         """
         kept, own, writer = list(ranked), self._branch, self._own_writer
-        own.act(writes=False)
+        own.begin_action(writes=False)
         for one in kept:
             if not isinstance(one, ScriptSequence | Writer):
                 raise InputError(f"keep takes sequences and writers, not {one!r:.80}")
-            branch_of(one).act()
+            branch_of(one).begin_action()
         branches, self._own_writer = [branch_of(one) for one in kept], None
         if len(set(branches)) < len(branches):
             raise InputError("keep was given the same sequence twice")
@@ -225,7 +225,7 @@ class ScriptSequence(SequenceView):
 
     async def logprobs(self) -> torch.Tensor:
         """The next token's logprobs: a new float32 tensor, [vocabulary], on the CPU."""
-        self._branch.act(writes=False)
+        self._branch.begin_action(writes=False)
         self._branch.ensure_context()
         (prediction,) = (await calls.predict(self._branch)).values()
         return prediction.logprobs()
@@ -248,7 +248,7 @@ class ScriptSequence(SequenceView):
 
     async def wait(self, *names: str) -> None:
         """Sleep until other branches have set all of these shared variables."""
-        self._branch.act(writes=False)
+        self._branch.begin_action(writes=False)
         self._branch.log(f"wait({', '.join(map(repr, names))})")
         await VariableWait(Wait(*names).names)
 

@@ -130,7 +130,7 @@ class Writer(ControllerView):
             with branch.run.stopwatch.phase("mask"):
                 draw.lazy_mask = LazyMask(draw.cursor, "eager")
         if proposal is not None:
-            draw.learn_from = self._chain_for_memory(look)
+            draw.memory_chain = self._chain_for_memory(look)
         return self._write(draw)
 
     def take(self, token: int) -> int:
@@ -146,7 +146,7 @@ class Writer(ControllerView):
             why = by_constraint.state.explain(token) if by_constraint else "there is no room"
             raise InputError(f"the writer cannot take token {token}: {why}")
         draw.taken, draw.lazy_mask = token, look.draw.lazy_mask
-        draw.learn_from = self._chain_for_memory(look)
+        draw.memory_chain = self._chain_for_memory(look)
         taken = self._write(draw)
         assert taken is not None
         return taken
@@ -167,7 +167,7 @@ class Writer(ControllerView):
         """A new writer with the same text and logits; or a list of `count` of them."""
         number = 1 if count is None else check_integer("count", count, minimum=0)
         self._check_open()
-        generations = map(self._generation.on, self._branch.fork(number))
+        generations = map(self._generation.for_fork, self._branch.fork(number))
         forks = [type(self)(generation, self._memory_from) for generation in generations]
         for fork in forks:
             fork._look, fork._last_token = self._look, self._last_token
@@ -179,7 +179,7 @@ class Writer(ControllerView):
         if check_integer("length", length, minimum=0) > len(self.generated):
             raise InputError(f"the writer has {len(self.generated)} tokens, not {length}")
         branch, generation = self._branch, self._generation
-        branch.act()
+        branch.begin_action()
         if length == len(self.generated) and generation.ending.text_end is not None:
             return  # the stop string is still there
         branch.rewind(generation.start.index + length)
@@ -188,7 +188,7 @@ class Writer(ControllerView):
         branch.resume()
         generation.finish(None)
         self._last_token = None
-        self._settle()
+        self._finish_if_stuck()
 
     def prune(self, reason: str) -> None:
         """Give this writer up. It stays in the tree, and goes to `run.pruned`."""
@@ -203,7 +203,7 @@ class Writer(ControllerView):
         self._check_open()
         if self.finished:
             raise ControllerError(f"this writer has finished, by {self.finish_reason!r}")
-        self._branch.act()
+        self._branch.begin_action()
         return self._branch
 
     def _looked(self) -> _Look:
@@ -230,10 +230,10 @@ class Writer(ControllerView):
     def _write(self, draw: PendingDraw) -> int | None:
         self._last_token = token = self._generation.draw_now(draw)
         self._generation.check_end(token)
-        self._settle()
+        self._finish_if_stuck()
         return token
 
-    def _settle(self) -> None:
+    def _finish_if_stuck(self) -> None:
         """Finish at once if no token can follow, so that `finished` needs no further call."""
         generation, state, self._look = self._generation, self.constraint_state, None
         if generation.ended or (state and state.complete):
@@ -252,7 +252,7 @@ def open_writer(branch: Branch, settings: Settings, memory_from: MemorySource) -
         settings = replace(settings, ignore_eos=False)
     branch.ensure_context()
     writer = Writer(Generation(branch, settings, final=False), memory_from)
-    writer._settle()
+    writer._finish_if_stuck()
     return writer
 
 

@@ -65,12 +65,14 @@ class JobReplayer:
         run: Run,
         at: TokenRecord | None = None,
         token: int | str | None = None,
-        spare: Sequence[Effect] = (),
+        later_effects: Sequence[Effect] = (),
     ) -> TapeChooser:
         """A chooser that follows `run`, with `token` at the record `at`."""
         if at is not None and not at.is_choice and (at.option is None or token is None):
             raise InputError(f"record {at.id} is not a draw: {not_drawn(at)}")
-        tape = Tape(run, scripted=isinstance(self._job.program, Script), spare=spare)
+        tape = Tape(
+            run, scripted=isinstance(self._job.program, Script), later_effects=later_effects
+        )
         return TapeChooser(tape, at, token)
 
     def branch(self, run: Run, at: TokenRecord, content: int | str) -> Run:

@@ -24,7 +24,7 @@ class Stepper:
         self.position = 0
         """How many rounds have been taken."""
         self._furthest, self._reach = self._driver.snapshot(), 0
-        self._spare: list[Effect] = []
+        self._later_effects: list[Effect] = []
         self._stopped = False
         self._costs: list[tuple[StepRecord, Usage]] = []
         """What each round took the first time."""
@@ -79,12 +79,16 @@ class Stepper:
     def _mark_furthest(self) -> None:
         chooser = self._driver.state.chooser
         self._furthest, self._reach = self._driver.snapshot(), self.position
-        self._spare = chooser.tape.unused_effects() if isinstance(chooser, TapeChooser) else []
+        self._later_effects = (
+            chooser.tape.unused_effects() if isinstance(chooser, TapeChooser) else []
+        )
 
     def back(self) -> None:
         if self.position == 0:
             return
-        driver = self._start(self._replayer.chooser(self._remember(), spare=self._spare))
+        driver = self._start(
+            self._replayer.chooser(self._remember(), later_effects=self._later_effects)
+        )
         for index in range(self.position - 1):
             self._advance(driver, index)
         self._switch(driver, self.position - 1)
@@ -92,7 +96,7 @@ class Stepper:
     def choose(self, at: TokenRecord, token: int | str) -> None:
         """Go back to a record's round, and take it with another token. What came after is lost."""
         run = self._remember()
-        chooser = self._replayer.chooser(run, run.records[at.id], token, self._spare)
+        chooser = self._replayer.chooser(run, run.records[at.id], token, self._later_effects)
         driver, position = self._start(chooser), 0
         while not chooser.replaced:
             self._advance(driver, position)

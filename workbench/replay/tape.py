@@ -27,30 +27,30 @@ def _by_branch(items: Iterable[T]) -> dict[BranchPath, deque[T]]:
 class Tape:
     """What each branch did in an earlier run, for as long as no change can have reached it."""
 
-    def __init__(self, run: Run, *, scripted: bool, spare: Sequence[Effect] = ()) -> None:
-        """`spare` effects come after the run's own: see `unused_effects`."""
+    def __init__(self, run: Run, *, scripted: bool, later_effects: Sequence[Effect] = ()) -> None:
+        """`later_effects` are known to come after the run's own: see `unused_effects`."""
         self.run = run
         self.changed = False
         """Whether the replay has come to its change."""
         self._depth = 1 if scripted else None
-        self._exposed: set[BranchPath] = set()
+        self._dependent: set[BranchPath] = set()
         self._records, self._effects = _by_branch(run.records), _by_branch(run.effects)
-        self._spare = _by_branch(spare)
+        self._later_effects = _by_branch(later_effects)
 
-    def expose(self, path: BranchPath) -> None:
+    def mark_dependent(self, path: BranchPath) -> None:
         """Note that a change, once it is made, can reach this branch and its forks."""
-        self._exposed.add(path[: self._depth])
+        self._dependent.add(path[: self._depth])
 
     def change(self, path: BranchPath) -> None:
         self.changed = True
-        self.expose(path)
+        self.mark_dependent(path)
 
-    def _is_exposed(self, path: BranchPath) -> bool:
-        return any(path[: length + 1] in self._exposed for length in range(len(path)))
+    def _is_dependent(self, path: BranchPath) -> bool:
+        return any(path[: length + 1] in self._dependent for length in range(len(path)))
 
     def follows(self, path: BranchPath) -> bool:
         """Whether the branch is still on the tape."""
-        return not self.changed or not self._is_exposed(path)
+        return not self.changed or not self._is_dependent(path)
 
     def repeats(self, path: BranchPath, step: int) -> bool:
         """Whether the branch did in the earlier run what it does in this step."""
@@ -70,11 +70,13 @@ class Tape:
         recorded = self._effects.get(path) and self.follows(path)
         return self._effects[path].popleft() if recorded else None
 
-    def pop_spare_effect(self, path: BranchPath) -> Effect | None:
-        known = self._spare.get(path) and not self._is_exposed(path)
-        return self._spare[path].popleft() if known else None
+    def pop_later_effect(self, path: BranchPath) -> Effect | None:
+        known = self._later_effects.get(path) and not self._is_dependent(path)
+        return self._later_effects[path].popleft() if known else None
 
     def unused_effects(self) -> list[Effect]:
         """What still lies ahead of the branches that no change has reached."""
-        queues = (*self._effects.items(), *self._spare.items())
-        return [effect for path, queue in queues if not self._is_exposed(path) for effect in queue]
+        queues = (*self._effects.items(), *self._later_effects.items())
+        return [
+            effect for path, queue in queues if not self._is_dependent(path) for effect in queue
+        ]

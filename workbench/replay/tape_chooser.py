@@ -131,7 +131,7 @@ class TapeChooser(Chooser):
         if (effect := self.tape.pop_effect(path)) is None:
             if old := self.tape.next_record(path):
                 self._require_same(old, "it asked for an effect that the run did not have")
-            effect = self.tape.pop_spare_effect(path)
+            effect = self.tape.pop_later_effect(path)
         if effect and isinstance(effect.outcome, Unsaved):
             reason = f"the outcome of an effect, {effect.outcome.description}, could not be saved"
             self._fail(ReplayError(f"{reason}, so the loaded run cannot go past it"))
@@ -141,7 +141,7 @@ class TapeChooser(Chooser):
         return not self.tape.repeats(path, step)
 
     def new_variables(self, acting: Callable[[], BranchPath]) -> dict[str, Any]:
-        return WatchedVariables(lambda: self.tape.expose(acting()))
+        return WatchedVariables(lambda: self.tape.mark_dependent(acting()))
 
     def check_ended(self, reasons: Mapping[BranchPath, FinishReason | str | None]) -> None:
         """The replay has ended, so it must have made its change."""

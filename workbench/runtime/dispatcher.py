@@ -10,10 +10,10 @@ from workbench.runtime import loop
 from workbench.runtime.driver import Driver
 from workbench.runtime.handle import Handle
 from workbench.runtime.interrupting import interrupt
-from workbench.runtime.submitted import Holder, SubmittedRun
+from workbench.runtime.submitted import Running, SubmittedRun
 
 _NAME = "workbench"
-_IDLE_SECONDS = 0.01
+_IDLE_SECONDS, _WATCH_SECONDS = 0.01, 0.1
 _MAX_PASS_SECONDS = 30
 
 
@@ -25,6 +25,7 @@ class Dispatcher:
         self._by_hand = False
         self._lock = threading.RLock()
         self._worker: threading.Thread | None = None
+        self._watcher: threading.Thread | None = None
         _dispatchers.add(self)
 
     def _open_runs(self) -> list[SubmittedRun]:
@@ -43,13 +44,13 @@ class Dispatcher:
     @by_hand.setter
     def by_hand(self, value: bool) -> None:
         self._by_hand = value
-        self._start_worker()
+        self._start()
 
     def submit(self, driver: Driver) -> Handle:
         submitted = SubmittedRun(driver)
         try:
             self._handles[submitted] = handle = Handle(submitted, self)
-            self.keep_going(waiting=False)
+            self._start()
         except BaseException:  # the caller never gets the handle
             self._handles.pop(submitted, None)
             submitted.request_cancel()
@@ -63,32 +64,46 @@ class Dispatcher:
         self._open_runs()
         return stepped
 
-    def keep_going(self, *, waiting: bool) -> None:
-        """Give the runs a new thread if a program has blocked theirs, or is `waiting` on it.
-
-        A blocked program that was cancelled is interrupted.
-        """
+    def leave_worker(self) -> None:
+        """If the caller is a program that is about to wait, give the other runs a new thread."""
         with self._lock:
-            if waiting and self._worker is threading.current_thread():
+            if self._worker is threading.current_thread():
                 self._worker = None
-            for submitted in list(self._handles):
-                if (holder := submitted.holder) and holder.is_blocked:
-                    if holder.thread is self._worker:
-                        self._worker = None
-                    if submitted.cancelled and holder.thread.name == _NAME:
-                        submitted.holder = Holder(holder.thread, time.monotonic())  # to clean up
-                        interrupt(holder.thread)
-            self._start_worker()
+            self._start()
 
     @property
     def _needs_worker(self) -> bool:
         return not self._by_hand and bool(self._open_runs())
 
-    def _start_worker(self) -> None:
+    @property
+    def _needs_watcher(self) -> bool:
+        return self._needs_worker or any(one.running for one in self._open_runs())
+
+    def _start(self) -> None:
         with self._lock:
-            if not (self._worker and self._worker.is_alive()) and self._needs_worker:
+            if self._needs_worker and not (self._worker and self._worker.is_alive()):
                 self._worker = threading.Thread(target=self._work, name=_NAME, daemon=True)
                 self._worker.start()
+            if self._needs_watcher and not (self._watcher and self._watcher.is_alive()):
+                self._watcher = threading.Thread(target=self._watch, name=_NAME, daemon=True)
+                self._watcher.start()
+
+    def _watch(self) -> None:
+        """Replace a worker that a program has blocked, and interrupt that if it was cancelled."""
+        while True:
+            time.sleep(_WATCH_SECONDS)
+            with self._lock:
+                if not self._needs_watcher:
+                    self._watcher = None
+                    return
+                for submitted in self._open_runs():
+                    if (running := submitted.running) and running.is_blocked:
+                        if running.thread is self._worker:
+                            self._worker = None
+                        if submitted.cancelled and running.thread.name == _NAME:
+                            submitted.running = Running(running.thread, time.monotonic())
+                            interrupt(running.thread)  # and again if its clean-up blocks too
+                self._start()
 
     def _work(self) -> None:
         me = threading.current_thread()
@@ -121,8 +136,8 @@ def _end_all() -> None:
     """A thread that is still inside torch when Python ends would abort the process."""
     for dispatcher in list(_dispatchers):
         dispatcher.cancel_all()
-    holders = (one.holder for each in list(_dispatchers) for one in each._open_runs())
-    blocked = {holder.thread for holder in holders if holder}
+    busy = (one.running for each in list(_dispatchers) for one in each._open_runs())
+    blocked = {running.thread for running in busy if running}
     for thread in threading.enumerate():
         if thread.name == _NAME and thread not in blocked and thread.is_alive():
             thread.join(_MAX_PASS_SECONDS)

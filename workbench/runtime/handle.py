@@ -25,7 +25,7 @@ class Stepping(Protocol):
 
     def step(self) -> bool: ...
 
-    def keep_going(self, *, waiting: bool) -> None: ...
+    def leave_worker(self) -> None: ...
 
 
 class Handle:
@@ -40,22 +40,17 @@ class Handle:
     def __repr__(self) -> str:
         return f"<Handle {self._submitted.ticket.name}: {self.state}>"
 
-    def _ended(self) -> bool:
-        return self._submitted.run is not None
-
     @property
     def done(self) -> bool:
         """Whether the run has ended, in any way."""
-        if not self._ended():
-            self._stepping.keep_going(waiting=False)
-        return self._ended()
+        return self._submitted.run is not None
 
     @property
     def state(self) -> str:
         """One of waiting, running and swapped; in the end, done, cancelled or failed."""
         submitted = self._submitted
         if not self.done:
-            return "running" if submitted.holder else submitted.ticket.state
+            return "running" if submitted.running else submitted.ticket.state
         return "failed" if submitted.error else "cancelled" if submitted.cancelled else "done"
 
     @property
@@ -70,7 +65,7 @@ class Handle:
         by hand does an interrupt cancel the run whose program it strikes.
         """
         seconds = None if timeout is None else check_number("timeout", timeout, minimum=0)
-        if not self._wait(self._ended, seconds):
+        if not self._wait(lambda: self.done, seconds):
             raise WaitError(f"the run has not ended after {timeout} s; it is {self.state}")
         return self._outcome()
 
@@ -78,18 +73,18 @@ class Handle:
         """End the run with what it has, and give that. A run that has ended stays as it is."""
         self._submitted.refuse_own_program()
         self._submitted.request_cancel()
-        self._wait(self._ended, _CANCEL_SECONDS)
+        self._wait(lambda: self.done, _CANCEL_SECONDS)
         return self.run
 
     def __await__(self) -> Generator[Any, None, Run]:
         """`result`. Cancelling the task that awaits it cancels the run."""
-        yield from self._await(self._ended).__await__()
+        yield from self._await(lambda: self.done).__await__()
         return self._outcome()
 
     def __iter__(self) -> Iterator[str]:
         """The first output's text in pieces, from its start, each as soon as it is certain."""
         count = 0
-        while self._wait(lambda: self._ended() or len(self._submitted.pieces) > count, None):  # noqa: B023
+        while self._wait(lambda: self.done or len(self._submitted.pieces) > count, None):  # noqa: B023
             if count == len(self._submitted.pieces):
                 self._outcome()
                 return
@@ -99,7 +94,7 @@ class Handle:
     async def __aiter__(self) -> AsyncIterator[str]:
         count = 0
         while True:
-            await self._await(lambda: self._ended() or len(self._submitted.pieces) > count)  # noqa: B023
+            await self._await(lambda: self.done or len(self._submitted.pieces) > count)  # noqa: B023
             if count == len(self._submitted.pieces):
                 self._outcome()
                 return
@@ -115,6 +110,7 @@ class Handle:
         if ready():
             return True
         self._submitted.refuse_own_program()
+        self._stepping.leave_worker()
         deadline = None if seconds is None else monotonic() + seconds
         changes: SimpleQueue[None] = SimpleQueue()
 
@@ -127,7 +123,6 @@ class Handle:
                 left = _POLL_SECONDS if deadline is None else deadline - monotonic()
                 if left <= 0:
                     return False
-                self._stepping.keep_going(waiting=True)
                 if not (self._stepping.by_hand and self._stepping.step()) and not ready():
                     with contextlib.suppress(Empty):
                         changes.get(timeout=min(left, _POLL_SECONDS))
@@ -148,7 +143,6 @@ class Handle:
         try:
             self._submitted.listeners[listener] = None
             while not ready():
-                self._stepping.keep_going(waiting=True)
                 if self._stepping.by_hand and self._stepping.step():
                     await asyncio.sleep(0)
                 elif not ready():
@@ -159,7 +153,6 @@ class Handle:
                     changed.clear()
         except asyncio.CancelledError:
             self._submitted.request_cancel()
-            self._stepping.keep_going(waiting=False)
             raise
         finally:
             self._submitted.listeners.pop(listener, None)

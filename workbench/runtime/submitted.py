@@ -15,7 +15,7 @@ BLOCKED_SECONDS = 0.5
 """A program that keeps its thread for longer than this is taken to be blocked."""
 
 
-class Holder(NamedTuple):
+class Running(NamedTuple):
     """The thread that is running a program, and since when."""
 
     thread: threading.Thread
@@ -36,7 +36,7 @@ class SubmittedRun:
         self.run: Run | None = None
         self.error: Exception | None = None
         self.cancelled = False
-        self.holder: Holder | None = None
+        self.running: Running | None = None
         self.listeners: dict[Callable[[], object], None] = {}
         """Called when there is a new piece, and at the end."""
         self._stream: TextStream | None = TextStream(driver)
@@ -48,15 +48,15 @@ class SubmittedRun:
         if (driver := self.driver) is None:
             assert self.run is not None
             return self.run
-        while (holder := self.holder) is not None:
-            if holder.is_blocked:
+        while (running := self.running) is not None:
+            if running.is_blocked:
                 return driver.snapshot()
             sleep(0.001)
         with self._lock:
             return driver.snapshot()
 
     def refuse_own_program(self) -> None:
-        if (holder := self.holder) and holder.thread is threading.current_thread():
+        if (running := self.running) and running.thread is threading.current_thread():
             raise InputError("a program cannot wait for the handle of its own run, or read it")
 
     def request_cancel(self) -> None:
@@ -67,13 +67,13 @@ class SubmittedRun:
 
     def take_turn(self, act: Act) -> bool:
         """Do something with the driver, unless it is held or has ended. A failure ends the run."""
-        if self.holder is not None:
+        if self.running is not None:
             return False
         with self._lock:
             if (driver := self.driver) is None:
                 return False
             try:
-                self.holder = Holder(threading.current_thread(), monotonic())
+                self.running = Running(threading.current_thread(), monotonic())
                 with driver.aborting():
                     if not self.cancelled:
                         act(driver)
@@ -89,7 +89,7 @@ class SubmittedRun:
             except BaseException as error:  # SystemExit must not end the thread that all share
                 self.error = ControllerError(f"the program raised {describe(error)}")
             finally:
-                self.holder = None
+                self.running = None
                 self._publish(driver)
         return True
 

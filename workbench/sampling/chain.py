@@ -1,7 +1,7 @@
 """The sampler chain: applies the mask and then each stage to the model's logits."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,12 +14,12 @@ from workbench.errors import InputError, SamplerError, describe
 from workbench.sampling.noise import address
 from workbench.sampling.parameters import check_tokens
 from workbench.sampling.prediction import Logits, Prediction
+from workbench.sampling.processors import adapted
 from workbench.sampling.stage import (
     Sampler,
     Stage,
     StageContext,
     StatefulStage,
-    as_stages,
     stage_name,
 )
 from workbench.text.token_set import Mask, TokenSet, as_mask
@@ -116,6 +116,24 @@ def _errors_naming(stage: Stage) -> Iterator[None]:
         yield
     except Exception as error:
         raise SamplerError(f"the stage {stage_name(stage)} raised {describe(error)}") from error
+
+
+def as_stages(sampler: Sampler | None) -> tuple[Stage, ...]:
+    """One stage or several as a tuple, checked. transformers' processors become stages."""
+    if sampler is None:
+        return ()
+    stages = tuple(sampler) if isinstance(sampler, Iterable) else (sampler,)
+    for stage in stages:
+        if isinstance(stage, type):
+            raise InputError(f"a stage is an instance, not a class: write {stage.__name__}(...)")
+        if not callable(stage):
+            if type(stage).__name__ == "GenerationConfig":
+                raise InputError("for a GenerationConfig, write wb.stages_from_config(config)")
+            raise InputError(
+                f"a sampler is a list of stages, each a callable (logits, context) -> logits, "
+                f"such as [wb.Temperature(0.8)]; got {sampler!r:.80}"
+            )
+    return tuple(own for stage in stages for own in adapted(stage))
 
 
 def distribution(

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from workbench.errors import InputError, SamplerError
-from workbench.sampling.context import Stage, StageContext
 from workbench.sampling.global_rng import global_generators_seeded
+from workbench.sampling.stage import Stage, StageContext
 
 _KNOWN_TO_KEEP_STATE = (
     "SynthIDTextWatermarkLogitsProcessor",
@@ -26,7 +26,7 @@ class ProcessorStage:
     A `LogitsProcessor` in a sampler is wrapped in this without asking. It gets a batch of one, on
     the CPU, with the whole history. The global generators of torch, NumPy and Python are seeded
     from `context.rng` for the call, and then put back. Off the main thread, that happens only if
-    its code names one of their functions.
+    it uses one.
 
     One processor serves every branch, so state inside it would not follow forks, backtracking or
     replays. One that is seen to change its attributes is therefore refused. `allow_state=True`

@@ -1,20 +1,51 @@
 """What a sampler stage is, and what it is told."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from typing import Generic, Self, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from typing import Any, Generic, Self, TypeVar
 
+import numpy as np
 import torch
 
-from workbench.errors import InputError
-from workbench.sampling.context import Stage as Stage
-from workbench.sampling.context import StageContext as StageContext
+from workbench.sampling.noise import address
 from workbench.sampling.parameters import LONGEST_NAME
-from workbench.sampling.processors import adapted
+from workbench.text.vocabulary import Vocabulary
 from workbench.values import ComparedByValue
 
 State = TypeVar("State")
 
+
+class StageContext:
+    """What a stage may know besides the logits. It is valid during the call alone."""
+
+    def __init__(
+        self, tokens: Sequence[int], start: int, vocab: Vocabulary | None, key: int, state: Any
+    ) -> None:
+        self._tokens, self._start, self._key = tokens, start, key
+        self.vocab = vocab
+        """The model's vocabulary; None under `distribution`, which has no model."""
+        self.state = state
+        """The state of a `StatefulStage`; otherwise None."""
+
+    @property
+    def history(self) -> list[int]:
+        """Every token so far, the prompt included."""
+        return list(self._tokens)
+
+    @property
+    def generated(self) -> list[int]:
+        """The tokens after the prompt."""
+        return list(self._tokens[self._start :])
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        """Random numbers for this stage at this draw, fixed by the run's seed."""
+        return np.random.default_rng(address(self._key, "stage"))
+
+
+Stage = Callable[[torch.Tensor, StageContext], torch.Tensor]
+"""Maps float32 logits, [vocabulary], to new ones; -inf removes a token. It may write in place."""
 
 Sampler = Stage | Iterable[Stage]
 
@@ -38,24 +69,6 @@ class StatefulStage(ComparedByValue, ABC, Generic[State]):
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
-
-
-def as_stages(sampler: Sampler | None) -> tuple[Stage, ...]:
-    """One stage or several as a tuple, checked. transformers' processors become stages."""
-    if sampler is None:
-        return ()
-    stages = tuple(sampler) if isinstance(sampler, Iterable) else (sampler,)
-    for stage in stages:
-        if isinstance(stage, type):
-            raise InputError(f"a stage is an instance, not a class: write {stage.__name__}(...)")
-        if not callable(stage):
-            if type(stage).__name__ == "GenerationConfig":
-                raise InputError("for a GenerationConfig, write wb.stages_from_config(config)")
-            raise InputError(
-                f"a sampler is a list of stages, each a callable (logits, context) -> logits, "
-                f"such as [wb.Temperature(0.8)]; got {sampler!r:.80}"
-            )
-    return tuple(own for stage in stages for own in adapted(stage))
 
 
 def stage_name(stage: Stage) -> str:

@@ -145,7 +145,8 @@ class Run:
         if self._needs_replay(record, is_candidate=candidate is not None):
             draw = self.revisit(record)
             if record.taken and isinstance(token, str) and named_token(draw.vocab, token) is None:
-                return Verdicts(self.records).of_unknown(record, token)
+                verdict = Verdicts(self.records).of_unknown(record, token)
+                return replace(verdict, sentence=f"{token!r:.80} is not one token. {verdict}")
             record, wanted = replace(record), one_token(draw.vocab, token)
             describe_draw(record, draw.funnel(), draw.masks, draw.vocab, candidate=wanted)
             candidate = next(one for one in record.candidates or () if one.token == wanted)

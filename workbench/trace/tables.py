@@ -94,6 +94,7 @@ def token_table(
         "actions": pd.Series([tuple(acts.get(r.id, ())) for r in records], dtype=object),
         "annotations": pd.Series([_annotations(record) for record in records], dtype=object),
         "note": column("note", object),
+        "taken": column("taken", bool),
     }
     return pd.DataFrame(table).rename_axis("id")
 

@@ -8,10 +8,10 @@ import torch
 from workbench.errors import InputError, SamplerError
 from workbench.lm import LM
 from workbench.sampling.basic import Temperature, TopK, TopP
-from workbench.sampling.chain import SamplerChain
+from workbench.sampling.chain import SamplerChain, as_stages
 from workbench.sampling.noise import address
 from workbench.sampling.prediction import Prediction
-from workbench.sampling.stage import Sampler, Stage, as_stages
+from workbench.sampling.stage import Sampler, Stage
 from workbench.text.prompt import Prompt
 from workbench.trace.draw import Draw
 from workbench.trace.run import Run
