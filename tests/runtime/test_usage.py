@@ -1,5 +1,9 @@
 """A program's own `lm` calls count in its usage. The oracle is a count at the runner."""
 
+import contextvars
+import gc
+import weakref
+
 import pytest
 import tiny
 
@@ -52,3 +56,15 @@ def test_a_sweep_charges_each_strategy_for_its_own_calls():
     table = wb.sweep(lm, ["ab"], given, max_tokens=4, progress=False).table
     assert list(table["forward_passes"]) == [4, 4 + 5]
     assert table["model_tokens"][1] > table["model_tokens"][0]
+
+
+@pytest.mark.slow
+def test_a_context_that_outlasts_the_run_keeps_no_model_alive():
+    copying = tiny.controller(lambda seq: contexts.append(contextvars.copy_context()) or wb.Stop())
+    contexts, later = [], tiny.uniform()
+    tiny.uniform().run(copying)
+    contexts[0].run(later.generate, max_tokens=2)
+    engine = weakref.ref(later.engine)
+    del later
+    gc.collect()
+    assert engine() is None

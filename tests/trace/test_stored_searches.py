@@ -12,14 +12,14 @@ from pathlib import Path
 
 import pytest
 import tiny
-from workbench.widgets.loom import Loom
 
 import controllers
 import workbench as wb
 from workbench.trace.run import lineage
 from workbench.trace.storage import file, layout
 from workbench.trace.storage.prefixes import FrontCoded, float_bits, front_code
-from workbench.widgets.feed import Feed
+from workbench.widgets.feed import DeltaFeed
+from workbench.widgets.run_tree import RunTree
 
 FIXTURE = Path(__file__).parent.parent / "fixtures" / "version-2.run"
 """`beams(80)`, saved in version 2. It is never written again."""
@@ -198,7 +198,12 @@ def test_a_saved_search_grows_in_step_with_its_length(trace, always_compact, tmp
 
 def test_showing_a_search_spells_out_no_pruned_output(tmp_path):
     loaded = wb.Run.load(FIXTURE)
-    repr(loaded), loaded.steps, Feed(Loom(loaded)).delta(), loaded.to_html(tmp_path / "a.html")
+    (
+        repr(loaded),
+        loaded.steps,
+        DeltaFeed(RunTree(loaded)).delta(),
+        loaded.to_html(tmp_path / "a.html"),
+    )
     assert not any({"text", "tokens", "logprobs", "data"} & set(vars(o)) for o in loaded.pruned)
 
 

@@ -11,7 +11,7 @@ from ipywidgets.widgets.widget import _instances as registry
 from jupyter_client.manager import start_new_kernel
 
 import workbench as wb
-from workbench.engine.engine import Engine
+from workbench.engine.threaded import ThreadedEngine
 from workbench.widgets import Inspector, display_tracker, lifetime
 
 
@@ -67,9 +67,10 @@ def test_a_dropped_widget_takes_its_class_run_model_and_comms_with_it(name):
     own_class = [] if name == "explorer" else [type(widget)]  # anywidget makes one an instance
     heavy = {id(run), id(lm.engine)}  # a weak reference would also die if a finalizer revived them
     parts = [weakref.ref(part) for part in (widget, widget.layout, run, lm.engine, *own_class)]
+    kinds = wb.Run, ThreadedEngine
     del lm, run, widget, own_class
     gc.collect()
-    assert not any(id(one) in heavy and type(one) in (wb.Run, Engine) for one in gc.get_objects())
+    assert not any(id(one) in heavy and type(one) in kinds for one in gc.get_objects())
     assert sizes() == before
     assert [part() for part in parts] == [None] * len(parts)
 

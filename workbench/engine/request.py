@@ -70,6 +70,10 @@ class NestedCost:
         self.passes: deque[tuple[Pass, int]] = deque()
         """Each pass that served one, and the tokens that it computed for it."""
 
+    def close(self) -> None:
+        """Keep nothing from now on. A copied context, or an interrupt, can outlast the run."""
+        self.rounds, self.passes = deque(maxlen=0), deque(maxlen=0)
+
 
 charged_to: ContextVar[tuple[NestedCost, ...]] = ContextVar("charged_to", default=())
 """The logs of the runs whose programs the caller is inside."""

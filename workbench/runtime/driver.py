@@ -182,6 +182,7 @@ class Driver:
     def discard(self) -> None:
         """End a run that nobody will see. Its program's clean-up has no effects or prints."""
         self.state.discarded = True
+        self.meter.nested.close()
         self._withdraw()
         with capturing_prints(lambda _: False):
             if self._tasks and self.run is None:
@@ -219,6 +220,7 @@ class Driver:
         with state.stopwatch.phase("recording"):
             run = self._assemble(reason)
         step = self._meter_round()
+        self.meter.nested.close()
         if state.recorder:
             state.recorder.add_last_step(step)
             run.step_records = state.recorder.steps
