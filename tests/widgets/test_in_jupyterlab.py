@@ -13,6 +13,7 @@ SETUP = f"""
 import os, time
 import ipywidgets
 import workbench as wb
+from controllers import BeamSearch
 
 HOSTILE = {HOSTILE!r}
 lm = wb.toy(["a", " b", "c", HOSTILE], lambda _: {{"a": 0.5, " b": 0.3, "c": 0.2}})
@@ -51,6 +52,7 @@ CELLS = {
     "untraced": "lm.generate('a', max_tokens=3, sampler=[wb.Greedy()], trace=False)",
     "why": "fork = lm.generate('a', max_tokens=3, sampler=[wb.Greedy()],"
     " constraint=wb.Regex('(a| b)+')).inspect()\nfork",
+    "beam": "beam = lm.run(BeamSearch(1), 'a', max_tokens=3).inspect()\nbeam",
     "boxed": "part = lm.generate('a', max_tokens=3, seed=0).inspect()\n"
     "ipywidgets.HBox([ipywidgets.VBox([part.tree, part.text, part.charts]), part.step_panel])",
     "debugger": "debugger = lm.debug(Slow(), 'a', max_tokens=9999, sampler=[wb.Greedy()])\n"
@@ -157,6 +159,17 @@ def test_asking_why_and_branching(notebook):
     notebook.wait_until("fork.run.text == ' b ba'")
     view.locator(".wb-tree .wb-ending").first.click()
     notebook.wait_until("fork.run.text == 'aaa'")
+
+
+def test_a_token_that_a_search_took_can_be_branched(notebook):
+    view = cell(notebook, "beam")
+    expect(view.locator(".wb-text .wb-body")).to_have_text("aaaa")
+    view.locator('.wb-tree [data-node="2"]').click()
+    expect(view.locator(".wb-step")).to_contain_text("The search took this token")
+    press(view, "c")
+    expect(view.locator(".wb-tree .wb-viewport .wb-chosen")).to_have_text("c")
+    expect(view.locator(".wb-text .wb-body")).to_have_text("aaca")
+    assert notebook.evaluate("[r.text for r in beam.runs]") == "['aaa', 'aca']"
 
 
 def test_panels_in_a_box_share_the_selection(notebook):
