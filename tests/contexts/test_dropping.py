@@ -1,5 +1,7 @@
 """Dropping a span, exactly or by shifting; and conversations."""
 
+import random
+
 import pytest
 import tiny
 import torch
@@ -171,3 +173,48 @@ def test_a_generous_max_tokens_does_not_cost_the_past():
     for text in ("Hello", "yes", "no"):
         chat.say(text, tiny.playing(wb.Splice("so")), max_tokens=1000)
     assert chat.turns == 3
+
+
+def turn(question, answer="yes"):
+    return [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
+
+
+@pytest.mark.parametrize("overflow", ["drop", "shift"])
+def test_the_turns_that_go_are_those_of_dropping_one_at_a_time(overflow):
+    lm, rng, counts = tiny.quiet_lm(tiny.tiny_model()), random.Random(0), set()
+
+    def words(most):
+        return " ".join(rng.choices(["the", "cat", "sat", "on"], k=rng.randint(1, most)))
+
+    for _ in range(40):
+        system = [{"role": "system", "content": "Answer"}] * rng.randint(0, 1)
+        turns = [turn(words(8), words(8))[: rng.randint(1, 2)] for _ in range(rng.randint(0, 9))]
+        question, room = turn(words(rng.choice([8, 8, 66])))[0], rng.randint(1, 24)
+        chat = lm.conversation(sum(turns, system), overflow=overflow)
+        chat.say(question["content"], tiny.playing(), max_tokens=room)
+        before = len(turns)
+        while turns:
+            text = tiny.TOKENIZER.apply_chat_template(
+                [*sum(turns, system), question], add_generation_prompt=True, tokenize=False
+            )
+            if len(tiny.TOKENIZER.encode(text, add_special_tokens=False)) + room <= 96:
+                break
+            del turns[0]
+        assert chat.messages[:-1] == [*sum(turns, system), question]
+        counts.add("all" if before > 2 and not turns else before - len(turns))
+    assert counts >= {0, 1, 2, 3, "all"}
+
+
+@pytest.mark.parametrize("overflow", ["drop", "shift"])
+def test_dropping_many_turns_renders_each_a_few_times(overflow, monkeypatch):
+    chat = roomy().conversation(turn("Hello") * 160, overflow=overflow)
+    render, rendered = tiny.TOKENIZER.apply_chat_template, []
+
+    def counting(_, messages, **options):
+        rendered.extend(messages)
+        return render(messages, **options)
+
+    monkeypatch.setattr(type(tiny.TOKENIZER), "apply_chat_template", counting)
+    chat.say("Hi", tiny.playing())
+    assert 1 < chat.turns < 40
+    assert 320 < len(rendered) < 6 * 320

@@ -1,6 +1,8 @@
 """A chat that keeps its messages, and with them its KV."""
 
+import bisect
 import copy
+import functools
 from collections.abc import Sequence as SequenceOf
 from dataclasses import replace
 from typing import Any, Literal, Protocol, Self, Unpack, get_args
@@ -141,8 +143,8 @@ class Conversation:
         """
         if not self._check_turns(turns):
             return
-        draft, starts = self.fork(), [*self._starts(), len(self._messages)]
-        draft._messages = self._messages[: starts[0]] + self._messages[starts[turns] :]
+        draft = self.fork()
+        draft._messages = self._without_oldest(turns)
         new = draft._tokens()
         if shift and draft.turns:
             old = self._tokens()
@@ -161,6 +163,10 @@ class Conversation:
     def _starts(self) -> list[int]:
         return [i for i, message in enumerate(self._messages) if message["role"] == "user"]
 
+    def _without_oldest(self, turns: int) -> list[Message]:
+        starts = [*self._starts(), len(self._messages)]
+        return self._messages[: starts[0]] + self._messages[starts[turns] :]
+
     def _check_turns(self, turns: int) -> int:
         if check_integer("turns", turns, minimum=0) > self.turns:
             raise InputError(f"cannot drop {turns} turns from a conversation of {self.turns}")
@@ -177,22 +183,29 @@ class Conversation:
         extend(sequence, tokens[shared : self._lm.engine.max_length])
 
     def _make_room(self, message: Message, max_tokens: int) -> None:
-        engine, trial = self._lm.engine, self.fork()
+        """Drop the fewest turns that leave room for the message and a reply, or else all."""
+        engine, turns = self._lm.engine, self.turns
         max_tokens = min(max_tokens, engine.max_length // 4)  # or a generous one would cost all
 
-        def length() -> int:
-            return len(self._keys([*trial._messages, message]))
+        @functools.cache
+        def length(dropped: int) -> int:
+            return len(self._keys([*self._without_oldest(dropped), message]))
 
-        while (
-            self.overflow != "error" and trial.turns and length() + max_tokens > engine.max_length
-        ):
-            trial.drop_oldest()
+        def enough(dropped: int) -> bool:
+            return dropped == turns or length(dropped) + max_tokens <= engine.max_length
+
+        if self.overflow == "error" or enough(0):
+            dropped = 0
+        elif enough(1):  # the usual case once a chat has filled the context
+            dropped = 1
+        else:  # each try renders all that is kept, and fewer turns are never longer
+            dropped = bisect.bisect_left(range(turns), True, lo=2, key=enough)
         try:
-            engine.check_length(length(), "the conversation")
+            engine.check_length(length(dropped), "the conversation")
         except ContextError as error:
-            hint = '; call drop_oldest(), or start it with overflow="drop"' if trial.turns else ""
+            hint = '; call drop_oldest(), or start it with overflow="drop"' * (dropped < turns)
             raise ContextError(f"{error}{hint}") from None
-        self.drop_oldest(self.turns - trial.turns, shift=self.overflow == "shift")
+        self.drop_oldest(dropped, shift=self.overflow == "shift")
 
 
 def sequence_of(conversation: Conversation) -> Sequence:
