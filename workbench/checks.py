@@ -3,6 +3,7 @@
 import math
 import numbers
 from collections.abc import Collection, Iterable
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -26,7 +27,9 @@ def check_number(name: str, value: object, *, minimum: float, maximum: float = m
     raise InputError(f"{name} must be a number {bounds}, not {value!r}")
 
 
-def check_flag(name: str, value: object) -> bool:
+def check_flag(name: str, value: object, *, or_none: bool = False) -> bool:
+    if or_none and value is None:
+        return False
     if not isinstance(value, int | np.bool_) or value not in (True, False):
         raise InputError(f"{name} must be True or False, not {value!r:.80}")
     return bool(value)
@@ -36,6 +39,12 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name} must be one of {listed(choices)}, not {value!r:.80}")
     return value
+
+
+def is_list(value: object) -> TypeGuard[Iterable[Any]]:
+    """Whether it holds items. A string and a tensor of no dimensions only look as if they did."""
+    single = isinstance(value, str | bytes) or getattr(value, "ndim", None) == 0
+    return isinstance(value, Iterable) and not single
 
 
 def listed(choices: Iterable[object]) -> str:

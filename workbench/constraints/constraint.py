@@ -12,7 +12,7 @@ from workbench.constraints.processor import ConstraintProcessor
 from workbench.constraints.state import ConstraintState, completed_by, require_complete, serialised
 from workbench.errors import ConstraintError, InputError
 from workbench.text.decoder import to_text
-from workbench.text.vocabulary import Vocabulary
+from workbench.text.vocabulary import Vocabulary, as_vocabulary
 
 MATCHERS_KEPT = 16
 MAX_COMBINED = 50
@@ -79,9 +79,7 @@ class Constraint(ABC):
 @serialised
 def matcher_for(constraint: Constraint, vocab: Vocabulary) -> Matcher[Any]:
     """A constraint's matcher for one vocabulary. Equal constraints share it, and its caches."""
-    if not isinstance(vocab, Vocabulary):
-        raise InputError(f"expected a wb.Vocabulary, such as lm.vocab, not {vocab!r:.80}")
-    return _bound(_Key(constraint._identity(), constraint), vocab)
+    return _bound(_Key(constraint._identity(), constraint), as_vocabulary(vocab))
 
 
 @dataclass(frozen=True)

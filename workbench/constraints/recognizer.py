@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
+from workbench.checks import check_integer
 from workbench.constraints.alphabet import byte_alphabet
 from workbench.constraints.constraint import Constraint
 from workbench.constraints.matcher import Matcher
@@ -61,6 +62,10 @@ class Recognizer(ComparedByValue, Constraint, Generic[S]):
         It finds states that are unhashable or unequal to themselves, answers that change, and
         dead ends: states from which it can be shown that no text is ever accepted.
         """
+        walks = check_integer("walks", walks, minimum=0)
+        length = check_integer("length", length, minimum=0)
+        if not isinstance(seed, int | float | str | bytes | None):  # what `Random` takes
+            seed = check_integer("seed", seed, minimum=0)
         calls, rng = _Calls(self), random.Random(seed)
         seen: dict[S, tuple[bytes, object]] = {}
         for _ in range(walks):

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from workbench.checks import check_flag, is_list
 from workbench.constraints.combined import ThenMatcher
 from workbench.constraints.constraint import Constraint, check_source, matcher_for
 from workbench.constraints.matcher import Matcher
@@ -37,7 +38,7 @@ class Choices(Constraint):
     options: tuple[str, ...]
 
     def __init__(self, options: Iterable[str]) -> None:
-        if isinstance(options, str | bytes) or not isinstance(options, Iterable):
+        if not is_list(options):
             raise ConstraintError(f"Choices takes a list of strings, not {options!r:.80}")
         object.__setattr__(self, "options", tuple(options))
         if not [_encoded(option, "each choice") for option in self.options]:
@@ -66,6 +67,7 @@ class Substring(Constraint):
     def __post_init__(self) -> None:
         _encoded(self.source, "the source")
         _encoded(self.closing, "the closing text")
+        check_flag("whole_words", self.whole_words, or_none=True)
         if not (self.source.strip() if self.whole_words else self.source):
             raise ConstraintError("the source is empty, so it has nothing to quote")
 

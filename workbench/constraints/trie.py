@@ -6,8 +6,11 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from workbench.checks import check_integer
+from workbench.errors import InputError
+from workbench.text.decoder import as_bytes
 from workbench.text.token_set import Mask
-from workbench.text.vocabulary import Vocabulary
+from workbench.text.vocabulary import Vocabulary, as_vocabulary
 
 
 class TokenTrie:
@@ -55,8 +58,16 @@ class TokenTrie:
     def __repr__(self) -> str:
         return f"<TokenTrie of {len(self.ids):,} tokens in {len(self):,} nodes>"
 
+    def _checked(self, node: int) -> int:
+        if type(node) is not int or node < 0:
+            node = check_integer("a node", node, minimum=0)
+        if node >= len(self.byte):
+            raise InputError(f"the trie has {len(self):,} nodes, so none is {node}")
+        return node
+
     def children(self, node: int = 0) -> Iterator[tuple[int, int]]:
         """The byte and the node of each edge out of a node."""
+        node = self._checked(node)
         child, end = node + 1, self.end.item(node)
         while child < end:
             yield self.byte.item(child), child
@@ -64,14 +75,17 @@ class TokenTrie:
 
     def tokens_at(self, node: int) -> list[int]:
         """The ids that end at a node: none, one or, with byte fallback, two."""
+        node = self._checked(node)
         return list(self.ids[self.first.item(node) : self.first.item(node + 1)].tolist())
 
     def prefix(self, node: int) -> bytes:
         """The bytes on the way from the root to a node."""
+        node = self._checked(node)
         return self.spellings[self.first.item(node)][: self.depth.item(node)] if node else b""
 
-    def find(self, prefix: bytes) -> int | None:
+    def find(self, prefix: str | bytes) -> int | None:
         """The node that these bytes lead to, if any token starts with them."""
+        prefix = prefix if type(prefix) is bytes else as_bytes("prefix", prefix)
         index = bisect.bisect_left(self.spellings, prefix)
         if index == len(self.spellings) or not self.spellings[index].startswith(prefix):
             return None
@@ -115,6 +129,7 @@ _tries: WeakKeyDictionary[Vocabulary, TokenTrie] = WeakKeyDictionary()
 
 def token_trie(vocab: Vocabulary) -> TokenTrie:
     """The trie of a vocabulary. It is built once."""
+    vocab = as_vocabulary(vocab)
     if vocab not in _tries:
         ids = np.array([token for _, token in vocab.table.sorted_tokens], dtype=np.intp)
         rank = np.full(len(vocab), len(ids), dtype=np.intp)

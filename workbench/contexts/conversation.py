@@ -7,7 +7,7 @@ from collections.abc import Sequence as SequenceOf
 from dataclasses import replace
 from typing import Any, Literal, Protocol, Self, Unpack, get_args
 
-from workbench.checks import check_choice, check_integer
+from workbench.checks import check_choice, check_flag, check_integer
 from workbench.engine.engine import Engine
 from workbench.engine.sequence import Sequence, as_prompt, exact, extend, keys_of
 from workbench.errors import ContextError, InputError
@@ -141,6 +141,7 @@ class Conversation:
 
         `shift` is that of `Sequence.drop`.
         """
+        shift = check_flag("shift", shift, or_none=True)
         if not self._check_turns(turns):
             return
         draft = self.fork()

@@ -1,12 +1,11 @@
 """The five answers that a controller can give."""
 
-import numbers
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
 
 import torch
 
-from workbench.checks import check_integer
+from workbench.checks import check_integer, is_list
 from workbench.constraints.constraint import Constraint
 from workbench.errors import InputError
 from workbench.sampling.bias import Bias
@@ -51,7 +50,7 @@ class Fork:
 
     def __init__(self, branches: "int | Iterable[Action]") -> None:
         self.actions: tuple[Action, ...] = ()
-        if isinstance(branches, numbers.Number) or not isinstance(branches, Iterable):
+        if not is_list(branches):
             self.count = check_integer("the number of branches", branches, minimum=1)
             return
         self.actions = tuple(branches)

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, Self, get_args, overload
 
 import torch
 
-from workbench.checks import check_choice, check_integer
+from workbench.checks import check_choice, check_flag, check_integer
 from workbench.engine.tree import Node
 from workbench.errors import ControllerError, InputError
 from workbench.generation.branch import Branch
@@ -124,7 +124,7 @@ class Writer(ControllerView):
             raise InputError("a draw takes a bias or a proposal, not both")
         stages = self._generation.settings.sampler if proposal is None else (_Proposal(proposal),)
         draw = self._pending(stages if bias is None else (bias_stage(bias, self.vocab), *stages))
-        if not masked:
+        if not check_flag("masked", masked, or_none=True):
             draw.mask, draw.is_legal = None, look.odds.allows
         elif draw.cursor:
             with branch.run.stopwatch.phase("mask"):

@@ -1,7 +1,7 @@
 """The sampler chain: applies the mask and then each stage to the model's logits."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from workbench.checks import check_integer
+from workbench.checks import check_integer, is_list
 from workbench.errors import InputError, SamplerError, describe
 from workbench.sampling.noise import address
 from workbench.sampling.parameters import check_tokens
@@ -122,7 +122,7 @@ def as_stages(sampler: Sampler | None) -> tuple[Stage, ...]:
     """One stage or several as a tuple, checked. transformers' processors become stages."""
     if sampler is None:
         return ()
-    stages = tuple(sampler) if isinstance(sampler, Iterable) else (sampler,)
+    stages = tuple(sampler) if is_list(sampler) else (sampler,)
     for stage in stages:
         if isinstance(stage, type):
             raise InputError(f"a stage is an instance, not a class: write {stage.__name__}(...)")

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from workbench.checks import is_list
 from workbench.errors import InputError, WorkbenchError, WorkbenchWarning, describe
 from workbench.sampling.basic import Greedy, MinP, Temperature, TopK, TopP
 from workbench.sampling.bias import LogitBias
@@ -93,7 +94,10 @@ def stages_from_config(config: Any, *, ignore: Iterable[str] = ()) -> list[Stage
         raise
     except (TypeError, ValueError) as error:
         raise InputError(f"a setting has the wrong form: {describe(error)}") from error
-    ignored = {ignore} if isinstance(ignore, str) else set(ignore)
+    names = list(ignore) if is_list(ignore) else [ignore]
+    if not all(isinstance(name, str) for name in names):
+        raise InputError(f"ignore must be a list of settings' names, not {ignore!r:.80}")
+    ignored = set(names)
     if left := [name for name in settings if name not in ignored | _WHEN_SAMPLING.keys()]:
         reasons = [
             f"{name}={settings[name]!r:.40}"

@@ -3,11 +3,10 @@
 import dataclasses
 import math
 import numbers
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from workbench.checks import check_flag, check_integer, check_number
+from workbench.checks import check_flag, check_integer, check_number, is_list
 from workbench.errors import InputError
 from workbench.fingerprint import omitted_fields, stored_name
 from workbench.sampling.noise import address
@@ -78,7 +77,7 @@ def abridged(name: str) -> str:
 def check_tokens(name: str, tokens: Any, size: int | None = None) -> tuple[int, ...]:
     """The token ids of a list, array or tensor, where there is no vocabulary to check them."""
     values = tokens.tolist() if hasattr(tokens, "tolist") else tokens
-    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+    if not is_list(values):
         raise InputError(f"{name} must be a list of token ids, not {values!r:.80}")
     ids = tuple(check_integer(f"a token id in {name}", token, minimum=0) for token in values)
     if size is not None and ids and max(ids) >= size:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from workbench.checks import check_flag
 from workbench.errors import InputError, SamplerError
 from workbench.sampling.global_rng import global_generators_seeded
 from workbench.sampling.stage import Stage, StageContext
@@ -43,6 +44,7 @@ class ProcessorStage:
             raise InputError(
                 f"a processor is a callable (input_ids, scores), not {self.processor!r:.80}"
             )
+        check_flag("allow_state", self.allow_state, or_none=True)
         if not self.allow_state and _is_a(self.processor, *_KNOWN_TO_KEEP_STATE):
             raise InputError(self._refusal("keeps state between calls"))
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
+from workbench.checks import is_list
 from workbench.errors import InputError
 from workbench.sampling.parameters import Parameters, check_tokens
 from workbench.sampling.stage import StageContext
@@ -149,7 +150,7 @@ class DRY(_LookingBack):
         self._number("multiplier", 0)
         self._number("base", 1)
         self._integer("allowed_length", 1)
-        if isinstance(self.breakers, str | bytes) or not isinstance(self.breakers, Iterable):
+        if not is_list(self.breakers):
             raise InputError(f"DRY's breakers must be a list, not {self.breakers!r:.80}")
         self._set("breakers", tuple(map(_check_breaker, self.breakers)))
 

@@ -1,17 +1,18 @@
 """A green-list watermark, and the test that finds it in a text without the model."""
 
 import math
+import numbers
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import torch
 
-from workbench.checks import check_integer
+from workbench.checks import check_flag, check_integer
 from workbench.errors import InputError
 from workbench.sampling.parameters import Parameters, check_tokens
 from workbench.sampling.stage import StageContext
-from workbench.text.vocabulary import Vocabulary
+from workbench.text.vocabulary import Vocabulary, as_vocabulary
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,9 @@ class Watermark(Parameters):
         `ignore_repeats=False` does; the p-value of a repetitive text then means little.
         The p-value is the exact binomial tail, not the normal approximation from `z`.
         """
-        if isinstance(vocab, Vocabulary):
+        ignore_repeats = check_flag("ignore_repeats", ignore_repeats, or_none=True)
+        if not isinstance(vocab, numbers.Number | int):
+            vocab = as_vocabulary(vocab)
             size, ids = len(vocab), vocab.encode(text) if isinstance(text, str) else text
         elif isinstance(text, str):
             raise InputError("to detect a watermark in a string, give the model's Vocabulary")

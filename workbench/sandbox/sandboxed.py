@@ -82,9 +82,11 @@ class Sandboxed(Controller):
     ) -> None:
         if not isinstance(limits, SandboxLimits):
             raise InputError(f"limits must be a wb.SandboxLimits, not {limits!r:.80}")
+        if not isinstance(class_name, str | None):
+            raise InputError(f"class_name must be a class's name, not {class_name!r:.80}")
         try:
             given = json.loads(json.dumps({**(arguments or {})}))
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, RuntimeError) as error:
             raise InputError(f"arguments must be a dict of JSON values: {error}") from error
         self._code, self._limits = _Code(as_path(path), class_name), limits
         self._arguments = json.dumps(

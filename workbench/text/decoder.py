@@ -35,6 +35,15 @@ def to_label(data: bytes) -> str:
     return data.decode(errors="backslashreplace")
 
 
+def as_bytes(name: str, text: object) -> bytes:
+    """An argument that may be a string or bytes."""
+    if isinstance(text, str):
+        return to_bytes(text)
+    if not isinstance(text, bytes | bytearray):
+        raise InputError(f"{name} must be a string or bytes, not {text!r:.80}")
+    return bytes(text)
+
+
 def to_bytes(text: str) -> bytes:
     """Encode as UTF-8, or raise an InputError that points at the character that has none."""
     try:

@@ -1,5 +1,6 @@
 """Sets of token ids, stored as one boolean a token."""
 
+import operator
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -23,6 +24,8 @@ class TokenSet:
         self.mask: Mask = as_mask(mask).copy()
         """A read-only boolean array, one entry a token id."""
         self.mask.flags.writeable = False
+        if name is not None and not isinstance(name, str):
+            raise InputError(f"a TokenSet's name must be a string, not {name!r:.80}")
         self.name = name if name is None or len(name) <= _LONGEST_NAME else None
         """How the set was made, for the trace."""
 
@@ -43,7 +46,11 @@ class TokenSet:
         return TokenSet(~self.mask, self.name and f"~{self.name}")
 
     def __contains__(self, token: int) -> bool:
-        return 0 <= token < len(self.mask) and bool(self.mask[token])
+        try:
+            index = operator.index(token)
+        except TypeError:
+            raise InputError(f"a TokenSet holds token ids, not {token!r:.80}") from None
+        return 0 <= index < len(self.mask) and bool(self.mask[index])
 
     def __iter__(self) -> Iterator[int]:
         return iter(np.flatnonzero(self.mask).tolist())

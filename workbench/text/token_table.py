@@ -12,9 +12,12 @@ from workbench.text.token_set import TokenSet
 
 
 def check_id(token: Any, size: int) -> int:
-    if isinstance(token, bool) or not hasattr(token, "__index__"):
-        raise InputError(f"a token id is an integer, not {token!r}")
-    index = operator.index(token)
+    try:
+        index = None if isinstance(token, bool) else operator.index(token)
+    except TypeError:
+        index = None
+    if index is None:
+        raise InputError(f"a token id is an integer, not {token!r:.80}")
     if not 0 <= index < size:
         raise InputError(f"token id {index} is out of range: ids go from 0 to {size - 1}")
     return index

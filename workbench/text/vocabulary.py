@@ -1,16 +1,18 @@
 """The exact bytes of every token, and the ways between text and token ids."""
 
 import bisect
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import numbers
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from cachetools import LRUCache
 
+from workbench.checks import check_flag, check_integer, is_list
 from workbench.errors import InputError, describe
 from workbench.text import hub
-from workbench.text.decoder import to_bytes, to_label, to_text
+from workbench.text.decoder import as_bytes, to_bytes, to_label, to_text
 from workbench.text.token_set import TokenSet
 from workbench.text.token_table import TokenTable, check_id, check_ids
 from workbench.text.tokenizer import Tokenizer
@@ -28,19 +30,24 @@ class Vocabulary:
 
     def __init__(
         self,
-        tokens: Sequence[bytes],
+        tokens: Sequence[bytes | str],
         *,
         eos_ids: Tokens,
         bos_id: int | None = None,
         control_ids: Tokens = (),
         tokenizer: Tokenizer | None = None,
     ) -> None:
-        self._bytes = tuple(tokens)
-        self.eos_ids = frozenset(check_ids(eos_ids, len(tokens)))
-        self.bos_id = bos_id
-        self.control_ids = frozenset(check_ids(control_ids, len(tokens)))
+        given: object = tokens
+        if isinstance(given, Mapping) or not is_list(given):
+            raise InputError(f"tokens must be a list of each id's bytes, not {tokens!r:.80}")
+        if tokenizer is not None and not isinstance(tokenizer, Tokenizer):
+            raise InputError("for a tokenizer's vocabulary, call wb.Vocabulary.from_tokenizer")
+        self._bytes = tuple(t if type(t) is bytes else as_bytes("a token", t) for t in tokens)
+        self.eos_ids = frozenset(check_ids(eos_ids, len(self)))
+        self.bos_id = None if bos_id is None else check_id(bos_id, len(self))
+        self.control_ids = frozenset(check_ids(control_ids, len(self)))
         self.tokenizer = tokenizer
-        self.text_bytes = tuple(b"" if i in self.control_ids else b for i, b in enumerate(tokens))
+        self.text_bytes = tuple(b"" if i in self.control_ids else b for i, b in enumerate(self))
         """What each token adds to the text."""
         self.table = TokenTable(self._bytes, self.text_bytes, self.eos_ids)
         self._sets: LRUCache[object, TokenSet] = LRUCache(maxsize=256)
@@ -60,6 +67,13 @@ class Vocabulary:
         of the logits: by default the first configuration's, or else the tokenizer's.
         """
         view = Tokenizer(tokenizer)
+        for config in configs:
+            if isinstance(config, numbers.Number | str | Mapping):
+                raise InputError(
+                    f"after the tokenizer come transformers configurations, not {config!r:.80}; "
+                    "the width of the logits is given as size="
+                )
+        size = None if size is None else check_integer("size", size, minimum=0)
         known = view.token_bytes()
         size = size or (configs and getattr(configs[0], "vocab_size", None)) or max(known) + 1
         tokens = [known.get(i, b"") for i in range(size)]
@@ -86,6 +100,12 @@ class Vocabulary:
     def __getitem__(self, token: int) -> bytes:
         return self._bytes[check_id(token, len(self._bytes))]
 
+    def __contains__(self, token: str | bytes | int) -> bool:
+        """Whether one token has this text, or this id."""
+        if isinstance(token, numbers.Integral):
+            return 0 <= int(token) < len(self)
+        return as_bytes("a token that is no id", token) in self._bytes
+
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
@@ -98,6 +118,7 @@ class Vocabulary:
 
     def check_same(self, other: "Vocabulary") -> None:
         """Raise an InputError unless each id means the same in both, as mixing logits needs."""
+        other = as_vocabulary(other)
         if len(self) != len(other):
             found = f"one has {len(self):,} tokens and the other {len(other):,}"
         elif self._bytes != other._bytes:
@@ -121,7 +142,7 @@ class Vocabulary:
         ids = {to_label(self._bytes[i]): i for i in sorted(self.control_ids)}
         if self.tokenizer:
             ids |= {marker: i for marker, i in self.tokenizer.markers.items() if i < len(self)}
-        if name not in ids:
+        if not isinstance(name, str) or name not in ids:
             some = ", ".join(list(ids)[:8]) + (", ..." if len(ids) > 8 else "")
             raise InputError(
                 f"{name!r} is not a control token of this vocabulary, which has {some}"
@@ -141,8 +162,10 @@ class Vocabulary:
 
     def can_spell(self, text: str | bytes) -> bool:
         """Whether any tokens have exactly these bytes."""
+        if not isinstance(text, str | bytes):
+            raise InputError(f"expected text to spell, not {text!r:.80}")
         try:
-            self._spell(to_bytes(text) if isinstance(text, str) else text)
+            self._spell(as_bytes("text", text))
         except InputError:
             return False
         return True
@@ -170,7 +193,7 @@ class Vocabulary:
 
     def decode(self, tokens: Tokens, *, control: bool = False) -> str:
         """The text of the tokens; with `control`, the names of control tokens too."""
-        table = self._bytes if control else self.text_bytes
+        table = self._bytes if check_flag("control", control, or_none=True) else self.text_bytes
         return to_text(b"".join([table[token] for token in self.table.check(tokens)]))
 
     @cached_property
@@ -211,20 +234,30 @@ class Vocabulary:
         """The EOS ids as a set: `vocab.where(...) | vocab.eos` lets the text end."""
         return TokenSet(self.only(self.eos_ids).mask, "eos")
 
-    def starting_with(self, prefix: bytes) -> list[int]:
+    def starting_with(self, prefix: str | bytes) -> list[int]:
         """The text tokens whose bytes start with `prefix`."""
+        data = as_bytes("prefix", prefix)
 
         def head(entry: tuple[bytes, int]) -> bytes:
-            return entry[0][: len(prefix)]
+            return entry[0][: len(data)]
 
-        first = bisect.bisect_left(self.table.sorted_tokens, prefix, key=head)
-        last = bisect.bisect_right(self.table.sorted_tokens, prefix, key=head)
+        first = bisect.bisect_left(self.table.sorted_tokens, data, key=head)
+        last = bisect.bisect_right(self.table.sorted_tokens, data, key=head)
         return [token for _, token in self.table.sorted_tokens[first:last]]
 
     @cached_property
     def _id_of(self) -> dict[bytes, int]:
         markers = set(self.tokenizer.markers.values()) if self.tokenizer else set()
         return {data: i for i, data in enumerate(self.text_bytes) if data and i not in markers}
+
+
+def as_vocabulary(value: object) -> Vocabulary:
+    """A vocabulary, or that of something that has one, such as an LM."""
+    vocab = getattr(value, "vocab", value)
+    if not isinstance(vocab, Vocabulary):
+        hint = "; wb.Vocabulary.from_tokenizer makes one" * hasattr(value, "backend_tokenizer")
+        raise InputError(f"expected a wb.Vocabulary, such as lm.vocab, not {value!r:.80}{hint}")
+    return vocab
 
 
 def sequence_text(vocab: Vocabulary, data: bytes | bytearray) -> str:

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from inspect import signature
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
-from workbench.checks import check_integer
+from workbench.checks import check_choice, check_integer
 from workbench.errors import InputError, ReplayError
 from workbench.files import FilePath, write_atomically
 from workbench.text.prompt import EncodedPrompt
@@ -116,6 +117,8 @@ class Run:
         """One of `records`, given as itself or by its id."""
         if not self.traced:
             raise InputError("this run was made with trace=False, so it has no records")
+        if isinstance(at, Output):
+            raise InputError("expected a record or its id, not an output: pass its .last_record")
         index = at.id if isinstance(at, TokenRecord) else check_integer("a record", at, minimum=0)
         if index >= len(self.records):
             raise InputError(f"the run has {len(self.records):,} records, so none is {index}")
@@ -123,12 +126,18 @@ class Run:
             raise InputError(f"record {index} is from another run")
         return self.records[index]
 
-    def path(self, last: int | None) -> list[TokenRecord]:
-        """The records from a root down to the one with this id, such as an output's last."""
-        path = []
-        while last is not None:
-            path.append(self.records[last])
-            last = path[-1].parent
+    def path(self, last: int | TokenRecord | None) -> list[TokenRecord]:
+        """The records from a root down to one, given as itself or by its id.
+
+        An output's `last_record` is such an id. A negative one counts from the end of `records`.
+        """
+        at: Any = last
+        at = at.item() if getattr(at, "ndim", None) == 0 else at
+        if isinstance(at, int) and -len(self.records) <= at < 0:
+            at += len(self.records)
+        path = [] if at is None else [self.record(at)]
+        while path and (parent := path[-1].parent) is not None:
+            path.append(self.records[parent])
         return path[::-1]
 
     def why(self, at: int | TokenRecord, token: int | str) -> Verdict:
@@ -206,7 +215,10 @@ class Run:
 
     def inspect(self, **options: Any) -> Any:
         """The inspector, as a widget to keep or to put in a box."""
-        return display.views().Inspector(self, **options)
+        inspector = display.views().Inspector
+        for name in options:
+            check_choice("an option of inspect", name, list(signature(inspector).parameters)[1:])
+        return inspector(self, **options)
 
     def figure(self, chart: str = "all", *, output: int = 0) -> "Figure":
         """A chart of an output by step, for a paper: "logprob", "mask", "latency" or "all"."""

@@ -186,7 +186,7 @@ class Inspector(RunWidget):
         return self._check_colouring(proposal.value)
 
     def _check_colouring(self, name: str) -> str:
-        if name not in COLOURINGS:
+        if not isinstance(name, str) or name not in COLOURINGS:
             annotated = (node.record.annotations or {} for node in self._run_tree.nodes)
             numbers = {k for found in annotated for k, v in found.items() if not isinstance(v, str)}
             check_choice("colour_by", name, [*COLOURINGS, *sorted(numbers)])

@@ -12,7 +12,7 @@ from workbench.trace.summary import printable
 from workbench.widgets import assets
 from workbench.widgets.formats import Json
 from workbench.widgets.kv_picture import kv_picture
-from workbench.widgets.lifetime import Widget
+from workbench.widgets.lifetime import Validated, Widget
 from workbench.widgets.notebook import on_event
 
 QUIET_SECONDS = 2.0
@@ -31,7 +31,7 @@ class KVView(Widget):
     _esm = assets.script("kv.js")
     _css = assets.styles("wb-kv-view", "kv.css")
 
-    follow = traitlets.Any(False).tag(sync=True)
+    follow = Validated(False).tag(sync=True)
     _picture = traitlets.Dict().tag(sync=True)
     _busy = traitlets.Bool(False).tag(sync=True)
     """The browser polls while this is true, so the kernel needs no timer."""

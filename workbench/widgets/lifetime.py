@@ -17,6 +17,7 @@ from typing import Any
 
 import anywidget
 import ipywidgets  # type: ignore[import-untyped]
+import traitlets
 from ipywidgets.widgets.widget import _instances as registry  # type: ignore[import-untyped]
 
 from workbench.widgets.display_tracker import tracker
@@ -97,3 +98,7 @@ def close_collected() -> None:
     with suppress(IndexError):  # another thread may take the last one
         while True:
             _collected.popleft().close()
+
+
+class Validated(traitlets.TraitType[Any, Any]):
+    """A trait that its validator alone judges. `traitlets.Any` lets None past the validator."""

@@ -27,7 +27,7 @@ class Grammar(Constraint):
 
     def __post_init__(self) -> None:
         check_source(self.source, "a grammar")
-        if self.syntax not in ("lark", "gbnf"):
+        if not isinstance(self.syntax, str) or self.syntax not in ("lark", "gbnf"):
             raise ConstraintError(f"syntax must be 'lark' or 'gbnf', not {self.syntax!r}")
         if self.start_rule is not None:
             check_source(self.start_rule, "start_rule")

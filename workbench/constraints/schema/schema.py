@@ -32,7 +32,7 @@ class JsonSchema(Constraint):
     spacing: Spacing
 
     def __init__(self, schema: Any, *, spacing: Spacing = "default") -> None:
-        if spacing not in ("default", "compact", "flexible"):
+        if not isinstance(spacing, str) or spacing not in ("default", "compact", "flexible"):
             raise ConstraintError(f"spacing must be default, compact or flexible, not {spacing!r}")
         try:
             if hasattr(schema, "model_json_schema"):

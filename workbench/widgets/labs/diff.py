@@ -14,7 +14,7 @@ from workbench.trace.summary import branch_name, printable
 from workbench.widgets import assets, formats
 from workbench.widgets.details import candidate_rows, funnel_levels
 from workbench.widgets.formats import Json, shorten
-from workbench.widgets.lifetime import Widget
+from workbench.widgets.lifetime import Validated, Widget
 from workbench.widgets.pieces import read_pieces
 
 
@@ -28,7 +28,7 @@ class DiffLab(Widget):
     _esm = assets.script("labs/diff.js")
     _css = assets.styles("wb-diff", "step.css", "labs/diff.css")
 
-    outputs = traitlets.Any().tag(sync=True)
+    outputs = Validated(None).tag(sync=True)
     _comparison = traitlets.Dict().tag(sync=True)
 
     def __init__(self, a: Run, b: Run, outputs: tuple[int, int] | None = None) -> None:
