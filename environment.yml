@@ -30,5 +30,6 @@ dependencies:
   - python-xxhash>=3.4
   - pip
   - pip:
-      # Also transformers and its own libraries, since images need 5.18 and conda-forge has 5.17.
+      # Also transformers and its own libraries, since images need 5.18 and conda-forge has 5.17,
+      # and chardet, since conda-forge's is older than 7.8.
       - --editable .[wasm]

@@ -38,7 +38,8 @@ AS_SAVED = {
     "bom": written().encode("utf-8-sig"),
     "utf-16": written(delimiter="\t").encode("utf-16"),
     "utf-16 with no mark": written().encode("utf-16-be"),
-    "windows": written(delimiter=";").replace("\n", "\r\n").encode("cp1252"),
+    "utf-32 with no mark": written().encode("utf-32-le"),
+    "windows": written(delimiter=";").replace("\n", "\r\n"),
     "declared": "sep=|\n" + written(delimiter="|"),
     "all quoted": written(quoting=csv.QUOTE_ALL),
     "blank rows": "\n" + written(lineterminator="\r\n").replace("\r\n", "\n,,\n\n"),
@@ -127,8 +128,6 @@ def test_a_missing_key_does_not_turn_whole_numbers_into_floats(read):
         ("a.csv", "My prompts\nprompt\nHi there\n", "line 1 may be a title"),
         ("a.csv", "a,b\n", "no rows"),
         ("a.csv", "\n", "empty"),
-        ("a.csv", "a\né\n".encode() + "é\n".encode("cp1252"), "line 3 is not utf-8"),
-        ("a.csv", ("a\n" + "ж" * 5).encode("cp1251"), "line 2 .*encoding="),
         ("a.jsonl", '{"a": 1}\n{"a": 2,}\n', "line 2, column"),
         ("a.jsonl", '{"a": 1}\n\n[2]\n', "line 3 is"),
         ("a.json", '[{"a": 1, "a": 2}]', "'a' comes twice"),
@@ -140,6 +139,50 @@ def test_a_missing_key_does_not_turn_whole_numbers_into_floats(read):
 def test_what_is_ambiguous_or_broken_is_named(read, name, content, message):
     with pytest.raises(wb.FileError, match=f"{name}: .*{message}"):
         read(name, content)
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("Dzień dobry, proszę o pomoc", "cp1250"),
+        ("Привет, как дела?", "cp1251"),
+        ("Grüße aus München, 5 €", "cp1252"),
+        ("Günaydın, nasılsın? Teşekkürler", "cp1254"),  # noqa: RUF001
+        ("こんにちは、元気ですか", "cp932"),
+        ("你好今天天氣怎麼樣", "cp950"),
+    ],
+)
+def test_a_windows_file_is_read_with_a_warning_that_names_the_guess(read, text, encoding):
+    data, rows = f"prompt;id\n{text};1\n".encode(encoding), [{"prompt": text, "id": "1"}]
+    with pytest.warns(wb.WorkbenchWarning, match="a.csv .*guess.*encoding='") as seen:
+        assert read("a.csv", data) == rows
+    assert [warning.filename for warning in seen] == [__file__]
+    named = str(seen[0].message).split("'")[1]
+    assert read("a.csv", data, encoding=named) == rows
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "é",
+        "a\x1b[31mred",
+        "+AGEAYgBj-",
+        "GIF89a is",
+        '<meta charset="cp1251">',
+        "a" * 300_000 + "é",
+    ],
+    ids=lambda text: ascii(text[:9]),
+)
+def test_utf_8_is_read_with_no_warning(read, text):
+    assert read("a.txt", text) == [{"prompt": text}]
+
+
+def test_a_stray_byte_in_utf_8_is_not_passed_over(read):
+    data = "a\né\n".encode() + b"\xe9\n"
+    with pytest.warns(wb.WorkbenchWarning, match="not valid Unicode"):
+        read("a.csv", data)
+    with pytest.raises(wb.FileError, match="line 3 is not utf-8"):
+        read("a.csv", data, encoding="utf-8")
 
 
 def test_an_option_settles_what_was_ambiguous(read):

@@ -67,7 +67,8 @@ def read_dataset(
             return _read_parquet(data)
         if kind == "xlsx":
             return _frame(read_workbook(data, sheet, header_line))
-        return _frame(_read_text(decode(data, encoding), kind, delimiter, header_line))
+        text = decode(data, encoding, source.name)
+        return _frame(_read_text(text, kind, delimiter, header_line))
     except OSError as error:
         raise FileError(f"cannot read {path}: {error.strerror}") from None
     except FileError as error:

@@ -1,27 +1,24 @@
 """From a file's bytes to its text."""
 
-import codecs
 import re
+import warnings
 
-from workbench.errors import FileError, InputError
+from workbench.errors import FileError, InputError, WorkbenchWarning
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
-_UTF8_CHARACTER = re.compile(
-    rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3}"
+_UNICODE = (
+    *("ascii", "utf-8", "utf-8-sig"),
+    *("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
 )
-_NOT_WESTERN = re.compile(rb"[\x80-\xff]{4}|[\x81\x8d\x8f\x90\x9d]")
-"""Western text has no long runs of such bytes, and Windows-1252 leaves five undefined."""
+_WINDOWS = (
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257"),
+    *("cp874", "cp932", "cp949", "cp950", "gb18030"),
+)
+"""What Windows and Excel write, less Vietnamese cp1258, which is guessed for Portuguese too."""
 
 
-def decode(data: bytes, encoding: str | None) -> str:
+def decode(data: bytes, encoding: str | None, source: str) -> str:
     """The text, with every kind of line end as a newline and no byte order marks."""
-    name = encoding or _guess(data)
+    name = encoding or _detect(data)
     try:
         text = data.decode(name)
     except LookupError:
@@ -30,21 +27,22 @@ def decode(data: bytes, encoding: str | None) -> str:
         line = data[: error.start].decode(name, "replace").count("\n") + 1
         raise FileError(f"line {line} is not {name}; name the encoding with encoding=") from None
     if "\0" in text:
-        raise FileError("it is not text; if its name is wrong, pass format=")
+        raise FileError("it is not text; pass format= if its name is wrong, or else encoding=")
+    if not encoding and name not in _UNICODE and not text.isascii():
+        warnings.warn(
+            f"{source} is not valid Unicode, and was read as {name}, which is a guess. Check its "
+            f"text, then pass encoding={name!r} or the right one",
+            WorkbenchWarning,
+            stacklevel=3,
+        )
     text = re.sub(r"\r+\n|\r", "\n", text).removesuffix("\x1a")
     return re.sub("^\ufeff+", "", text, flags=re.MULTILINE)  # files that were joined have several
 
 
-def _guess(data: bytes) -> str:
-    for mark, name in _MARKS.items():
-        if data.startswith(mark):
-            return name
-    even, odd = data[:2000:2].count(0), data[1:2000:2].count(0)
-    if max(even, odd) > max(10 * min(even, odd), len(data[:2000]) // 8):
-        return "utf-16-le" if odd > even else "utf-16-be"
-    try:
-        data.decode()
-    except UnicodeDecodeError:
-        if not _UTF8_CHARACTER.search(data) and not _NOT_WESTERN.search(data):
-            return "cp1252"
-    return "utf-8"
+def _detect(data: bytes) -> str:
+    import chardet
+
+    found = chardet.detect(
+        data, max_bytes=len(data) + 1, include_encodings=_UNICODE + _WINDOWS, compat_names=False
+    )
+    return found["encoding"] or "utf-8"  # ASCII with control characters is given no name
