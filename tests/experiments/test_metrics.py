@@ -1,4 +1,6 @@
 import math
+import random
+from fractions import Fraction
 
 import pytest
 import sacrebleu
@@ -115,3 +117,96 @@ def test_the_last_number(text, number):
 def test_answers_as_pandas_holds_them():
     assert measured(wb.metrics.exact_match(), ["7"], answer=7.0) == [1]
     assert measured(wb.metrics.exact_match(), ["b"], answer=("a", "b")) == [1]
+
+
+LOOPS = ["3" * 200_000, "0." + "3" * 5000, "[" * 5000, "[" * 5000 + "]" * 5000, '{"a":' * 5000]
+LOOPS += ["1e999999999", "1e" + "9" * 5000, "NaN", "-Infinity"]
+
+
+def test_an_output_that_loops_scores_zero():
+    m = wb.metrics
+    for metric in [
+        m.same_number(),
+        m.same_number(extract=m.last_number),
+        m.same_json(),
+        m.exact_match(extract=m.last_number),
+        m.valid(wb.JsonSchema({"const": 5})),
+    ]:
+        assert measured(metric, [*LOOPS, "5"], answer="5") == [0] * len(LOOPS) + [1]
+    assert measured(m.extracted(m.last_number), LOOPS[:2]) == LOOPS[:2]
+
+
+def test_long_numbers_keep_their_value():
+    m, digits = wb.metrics, "3" * 5000
+    for metric in (m.same_number(), m.same_json(), m.exact_match(extract=m.last_number)):
+        assert measured(metric, [digits, digits[:-1] + "4"], answer=digits) == [1, 0]
+        assert measured(metric, ["5." + "0" * 5000], answer=5) == [1]
+        assert measured(metric, [str(10**23)], answer=1e23) == [1]
+    assert measured(m.same_number(extract=m.last_number), ["0.5", "2"], answer=0.5) == [1, 0]
+    for length in range(4296, 4303):  # around the most digits that Python prints
+        texts = ["3" * length, "0." + "3" * length]
+        assert measured(m.exact_match(extract=m.last_number), texts, answer=5) == [0, 0]
+
+
+def test_json_numbers_compare_as_fractions_do():
+    rng = random.Random(0)
+    parts = (
+        ["", "-"],
+        ["0", "1", "10", str(2**64), str(2**64 + 1)],
+        ["", ".0"],
+        ["", "e1", "e400"],
+    )
+    numbers = ["".join(map(rng.choice, parts)) for _ in range(40)]
+    for answer in numbers[:8]:
+        found = measured(wb.metrics.same_json(), [f"[{n}]" for n in numbers], answer=f"[{answer}]")
+        assert found == [Fraction(n) == Fraction(answer) for n in numbers]
+    assert measured(wb.metrics.same_json(), ["true", '"1"', "[1]", "1.0"], answer=1) == [0, 0, 0, 1]
+
+
+@pytest.mark.parametrize("afterwards", [False, True])
+def test_a_metric_that_raises_on_a_cell_costs_that_cell(afterwards):
+    calls, lm = [], wb.toy("a", lambda text: {"a": 1})
+
+    def inverse(cell):
+        calls.append((cell.prompt, cell.seed))
+        return 1 / cell.seed
+
+    options = {"seeds": [1, 0, 2], "max_tokens": 1, "progress": False}
+    with pytest.warns(wb.WorkbenchWarning, match="2 of 6 cells.*seed 0: ZeroDivision") as seen:
+        results = wb.sweep(
+            lm, ["a", "aa"], {"s": None}, metrics=() if afterwards else inverse, **options
+        ).add_metrics(inverse if afterwards else ())
+    assert [warning.filename for warning in seen] == [__file__]
+    assert len(calls) == len(set(calls)) == 6
+    assert results.table["inverse"].tolist() == approx([1, math.nan, 0.5] * 2)
+    assert results.summary().loc["s", ["inverse", "inverse_missing"]].tolist() == [0.75, 2]
+
+
+def test_a_text_that_the_judge_cannot_take_costs_that_cell():
+    judge = wb.toy("xab", lambda text: {"a": 1, "b": 3}, context_length=16)
+    too_long = "a" * 17
+    with pytest.warns(wb.WorkbenchWarning, match="1 of 3 cells"):
+        found = measured(wb.metrics.logprob(judge), ["a", too_long, "b"])
+    assert found == approx([math.log(1 / 4), math.nan, math.log(3 / 4)])
+
+
+@pytest.mark.parametrize(
+    ("slip", "message"),
+    [
+        (lambda r: r.summary(ci=0.9), "summary has no option 'ci'.*'confidence'"),
+        (lambda r: r.compare("tokens", "plain", alpha=0.1), "'alpha'.*'confidence'"),
+        (lambda r: r.compare_tuned("tokens", "plain", n=1), "'n'.*'budget'"),
+        (lambda r: r.compare_tuned("tokens", r.table), "is not a family"),
+        (lambda r: r.best_by_budget("tokens", lower=True), "'lower'.*'higher_is_better'"),
+        (lambda r: r.plot_pareto("tokens", "logprob", minimise=[]), "'minimise'.*'minimize'"),
+        (lambda r: r.plot_curves("tokens", param="k"), "'param'.*'parameter'"),
+        (lambda r: r.to_latex(metric="tokens"), "'metric'.*'metrics'"),
+        (lambda r: r.add_metrics(n=wb.metrics.last_number), "same_number"),
+        (lambda r: wb.metrics.exact_match(["yes", "no"]), "name of the dataset's column"),
+        (lambda r: wb.metrics.last_number(5), "takes a text"),
+        (lambda r: wb.assert_distribution(None, None, {"a": 1}), "model"),
+    ],
+)
+def test_a_slip_is_told_what_is_wanted(slip, message):
+    with pytest.raises(wb.InputError, match=message):
+        slip(toys.sweep(given={"plain": None}))

@@ -8,7 +8,7 @@ from workbench.checks import check_number
 from workbench.errors import DistributionError, InputError
 from workbench.experiments.samples import take_samples
 from workbench.experiments.strategy import Strategy
-from workbench.lm import LM
+from workbench.lm import LM, check_model
 from workbench.text.prompt import Prompt
 
 _MIN_EXPECTED = 5
@@ -35,6 +35,7 @@ def assert_distribution(
     """
     from scipy.stats import chi2
 
+    check_model(lm)
     level, shares = check_number("level", level, minimum=0, maximum=1), _shares(expected)
     found = take_samples(lm, strategy, prompt, samples, seed, options).texts
     if impossible := [text for text, _ in found.most_common() if not shares.get(text, 0)]:

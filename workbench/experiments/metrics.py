@@ -3,14 +3,16 @@
 import json
 import math
 import re
+import sys
 from collections.abc import Callable, Sequence
+from decimal import Decimal, InvalidOperation
 from fractions import Fraction
 from typing import Any
 
 from workbench.checks import check_integer
 from workbench.constraints.constraint import Constraint, check_constraint
-from workbench.errors import InputError
-from workbench.experiments.scoring import Cell, Metric, item_of, of_each
+from workbench.errors import InputError, WorkbenchError
+from workbench.experiments.scoring import Cell, Metric, attempt_each, item_of, of_each
 from workbench.experiments.sweeps import measuring
 from workbench.lm import LM, check_model
 from workbench.trace.unsaved import Unsaved
@@ -40,12 +42,20 @@ _NUMBER = re.compile(
 )
 
 
-def last_number(text: str) -> Fraction | None:
-    """The last number in a text, by value, so that 1,000 and 1000.0 are one answer."""
+def last_number(text: str) -> Fraction | Decimal | None:
+    """The last number in a text, by value, so that 1,000 and 1000.0 are one answer.
+
+    It is a Fraction, or a Decimal if it has more digits than Python will print of an integer.
+    """
+    if not isinstance(text, str):
+        raise InputError(f"last_number takes a text, such as cell.text, not {text!r:.80}")
     if not (numbers := _NUMBER.findall(text)):
         return None
     minus, digits = numbers[-1]
-    return Fraction(digits.replace(",", "")) * (-1 if minus else 1)
+    whole, _, decimals = digits.replace(",", "").partition(".")
+    digits = f"{whole.lstrip('0') or 0}.{decimals.rstrip('0')}"
+    number = Decimal(f"-{digits}" if minus else digits)
+    return Fraction(number) if len(digits) <= sys.int_info.default_max_str_digits else number
 
 
 def _extractor(extract: Extractor) -> Callable[[str], str | None]:
@@ -65,7 +75,8 @@ def _answer(cell: Cell, column: str) -> Any:
     if isinstance(answer, Unsaved):
         raise InputError(f"the folder could not keep the answer {answer.description}")
     # pandas makes floats of whole numbers as soon as one in their column is missing or is not.
-    return int(answer) if isinstance(answer, float) and answer.is_integer() else answer
+    whole = isinstance(answer, float) and answer.is_integer()
+    return int(Decimal(str(answer))) if whole else answer  # int(1e23) is not 10**23
 
 
 def extracted(extract: Extractor) -> Metric:
@@ -96,7 +107,8 @@ def exact_match(
 
 def same_number(column: str = "answer", *, extract: Extractor = str) -> Metric:
     """Whether the last number in the text is the last in the answer, as GSM8K is scored."""
-    find = _extractor(extract)
+    # As text, the Fraction that `last_number` makes of 0.5 would end in the number 2.
+    find = _extractor(str if extract is last_number else extract)
 
     def matches(cell: Cell) -> bool:
         answer = _answer(cell, column)
@@ -108,19 +120,25 @@ def same_number(column: str = "answer", *, extract: Extractor = str) -> Metric:
     return of_each("same_number", matches, column)
 
 
+def _json_value(text: str) -> Any:
+    """JSON as a value to compare. Numbers are exact, and in tuples, or true would equal 1."""
+
+    def number(digits: str) -> tuple[Decimal]:
+        return (Decimal(digits),)
+
+    return json.loads(text, parse_int=number, parse_float=number, parse_constant=lambda c: (c,))
+
+
 def same_json(column: str = "answer", *, extract: Extractor = str) -> Metric:
     """Whether the text is JSON with the answer's value, whatever its spacing and order of keys."""
     find = _extractor(extract)
 
-    def canonical(text: str) -> str:  # as Python values, true would equal 1
-        return json.dumps(json.loads(text, parse_int=float), sort_keys=True)
-
     def matches(cell: Cell) -> bool:
         answer = _answer(cell, column)
-        expected = canonical(answer if isinstance(answer, str) else json.dumps(answer))
+        expected = _json_value(answer if isinstance(answer, str) else json.dumps(answer))
         try:
-            return canonical(find(cell.text) or "") == expected
-        except ValueError:
+            return bool(_json_value(find(cell.text) or "") == expected)
+        except (ValueError, RecursionError, InvalidOperation):  # the last: an endless exponent
             return False
 
     return of_each("same_json", matches, column)
@@ -140,11 +158,17 @@ def words() -> Metric:
 def _judged(lm: LM, name: str, value: Callable[[float, int], float]) -> Metric:
     check_model(lm)
 
-    def measure(cells: Sequence[Cell]) -> list[float]:
+    def together(cells: Sequence[Cell]) -> list[float]:
         prompt: Any = item_of(cells[0]).encode_for_another(lm.engine)
         texts = [lm.vocab.encode(cell.text) for cell in cells]
         scores = iter(lm.score(prompt, [t for t in texts if t]) if any(texts) else [])
         return [value(next(scores) if text else 0.0, len(text)) for text in texts]
+
+    def measure(cells: Sequence[Cell]) -> list[Any]:
+        try:
+            return together(cells)
+        except WorkbenchError:  # one text that is too long for the judge fails the whole batch
+            return attempt_each(lambda cell: together([cell])[0], cells)
 
     return Metric(name, measure)
 

@@ -1,12 +1,14 @@
 """What a sweep returns."""
 
 import html
-from collections.abc import Collection, Sequence
+import inspect
+import warnings
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
-from workbench.checks import check_integer
-from workbench.errors import InputError
+from workbench.checks import check_integer, listed
+from workbench.errors import InputError, WorkbenchWarning
 from workbench.experiments.export import to_csv, to_latex
 from workbench.experiments.scoring import Metric, Metrics, read_metrics
 from workbench.experiments.sweeps.columns import MEASURES
@@ -102,7 +104,7 @@ class Results:
         rows = [item.row for item in self._outline.items]
         given = read_metrics(metrics, self.parameters, rows)
         given |= read_metrics(named, self.parameters, rows)
-        for error in compute_metrics(self, given).values():
+        for error in compute_metrics(self, given, stacklevel=3).values():
             raise error
         return self
 
@@ -113,6 +115,7 @@ class Results:
         """
         from workbench.experiments.statistics.summary import summarise
 
+        _check_options("summary", options, summarise)
         if len(metrics) == 1 and isinstance(metrics[0], list | tuple):
             metrics = tuple(metrics[0])
         own = [name for name in self.metrics if name in self._added]
@@ -124,6 +127,7 @@ class Results:
         """Paired differences from a baseline, corrected for their number."""
         from workbench.experiments.statistics.differences import compare
 
+        _check_options("compare", options, compare)
         return compare(self.table, metric, baseline, **options)
 
     def compare_tuned(
@@ -132,20 +136,28 @@ class Results:
         """`compare` between grids, each tuned with the same `budget` on other prompts."""
         from workbench.experiments.statistics.tuned import compare_tuned
 
+        _check_options("compare_tuned", options, compare_tuned)
         return compare_tuned(self.table, metric, baseline, **options)
 
     def best_by_budget(self, metric: str, **options: Any) -> "pd.DataFrame":
         """For each grid, the held-out score of the best of 1, 2, 3... settings tried."""
         from workbench.experiments.statistics.tuning import best_by_budget
 
+        _check_options("best_by_budget", options, best_by_budget)
         return best_by_budget(self.table, metric, **options)
 
     def plot_pareto(self, x: str, y: str, **options: Any) -> "Figure":
         """Each strategy by two metrics, with the Pareto front."""
+        from workbench.experiments.statistics.summary import summarise
+
+        _check_options("plot_pareto", options, display.views().pareto_figure, summarise)
         return self._figure("pareto_figure", x, y, **options)
 
     def plot_curves(self, metric: str, parameter: str | None = None, **options: Any) -> "Figure":
         """A metric against the parameters of the grids."""
+        from workbench.experiments.statistics.summary import summarise
+
+        _check_options("plot_curves", options, self.plot_curves, summarise)
         return self._figure("curves_figure", metric, parameter, **options)
 
     def plot_differences(
@@ -174,6 +186,9 @@ class Results:
         self, path: FilePath | None = None, *, metrics: str | Sequence[str] = (), **options: Any
     ) -> str:
         """The `summary` of `metrics` as a LaTeX table, also written to `path` if there is one."""
+        from workbench.experiments.statistics.summary import summarise
+
+        _check_options("to_latex", options, self.to_latex, summarise)
         names = metrics if isinstance(metrics, list | tuple) else [metrics]
         return to_latex(self.summary(*names, **options), path)
 
@@ -204,18 +219,34 @@ def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun if number == 1 else plural}"
 
 
-def compute_metrics(results: Results, metrics: dict[str, Metric]) -> dict[str, InputError]:
-    """Add the metrics that work, and give the errors of the others."""
+def _check_options(call: str, given: Collection[str], *takers: Callable[..., Any]) -> None:
+    """Refuse an option that none of the functions behind a public call takes."""
+    parameters = (one for taker in takers for one in inspect.signature(taker).parameters.values())
+    known = [one.name for one in parameters if one.default is not one.empty]
+    if unknown := [name for name in given if name not in known]:
+        raise InputError(f"{call} has no option {listed(unknown)}; choose from: {listed(known)}")
+
+
+def compute_metrics(
+    results: Results, metrics: dict[str, Metric], *, stacklevel: int = 5
+) -> dict[str, InputError]:
+    """Add the metrics that work on any cell, and give the errors of the others.
+
+    One that raises on only some cells gives a warning, by default at the line that called `sweep`.
+    """
     from workbench.experiments.sweeps.table import measure
 
-    errors = {}
+    errors, gaps = {}, []
     for name, metric in metrics.items():
         try:
-            results.table[name] = measure(results.table, results._outline, metric, results.run)
-            results._added[name] = None
+            column, gap = measure(results.table, results._outline, metric, results.run)
+            results.table[name], results._added[name] = column, None
+            gaps.append(gap)
         except InputError as error:
             errors[name] = error
     if added := [name for name in metrics if name not in errors]:
         cells = list(map(results._cell, *(results.table[name] for name in _PLACE)))
         results._store.save_metrics(results.table[added].set_axis(cells), results._basis)
+    for gap in filter(None, gaps):
+        warnings.warn(gap, WorkbenchWarning, stacklevel=stacklevel)
     return errors

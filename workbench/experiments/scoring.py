@@ -1,14 +1,14 @@
 """What a metric is, and what it is shown."""
 
 import numbers
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from workbench.errors import InputError, describe
+from workbench.errors import InputError
 from workbench.experiments.sweeps.columns import check_column_name
 from workbench.trace.run import Run
 
@@ -45,7 +45,10 @@ def item_of(cell: Cell) -> "Item":
 
 @dataclass(frozen=True)
 class Metric:
-    """Measures together the cells that differ only in their seed, and gives a value for each."""
+    """Measures together the cells that differ only in their seed, and gives a value for each.
+
+    For a cell on which it fails, `measure` gives the exception in place of a value.
+    """
 
     __fingerprint_tag__ = "Metric"
 
@@ -54,30 +57,42 @@ class Metric:
     columns: tuple[str, ...] = ()
     """The dataset's columns that it reads."""
 
-    def values(self, cells: Sequence[Cell]) -> list[float | str | None]:
+    def values(self, cells: Sequence[Cell]) -> list[float | str | Exception | None]:
         try:
-            return [_checked(value) for value in self.measure(cells)]
+            return attempt_each(_checked, self.measure(cells))
         except Exception as error:
-            cause = error if isinstance(error, InputError) else describe(error)
-            where = f"{cells[0].strategy!r} and the prompt {cells[0].prompt!r:.60}"
-            raise InputError(f"the metric {self.name!r} failed on {where}: {cause}") from error
+            return [error] * len(cells)
 
 
 Metrics = Mapping[str, Metric | Callable[[Cell], Any]] | Iterable[Metric | Callable[[Cell], Any]]
 
 
-def _checked(value: object) -> float | str | None:
+def attempt_each(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    """The function's result for each item, or the exception that it raised there."""
+    results = []
+    for item in items:
+        try:
+            results.append(function(item))
+        except Exception as error:
+            results.append(error)
+    return results
+
+
+def _checked(value: object) -> float | str | Exception | None:
     if getattr(value, "shape", None) == () and hasattr(value, "item"):
         value = value.item()
     if isinstance(value, numbers.Real | np.bool_):
         return float(value)
-    if value is None or isinstance(value, str):
+    if value is None or isinstance(value, str | Exception):
         return value
     raise InputError(f"it must give a number, a truth value, a string or None, not {value!r:.80}")
 
 
 def of_each(name: str, function: Callable[[Cell], Any], *columns: str) -> Metric:
-    return Metric(name, lambda cells: [function(cell) for cell in cells], columns)
+    for column in columns:
+        if not isinstance(column, Hashable):
+            raise InputError(f"{name} takes the name of the dataset's column, not {column!r:.80}")
+    return Metric(name, lambda cells: attempt_each(function, cells), columns)
 
 
 def read_metrics(
@@ -117,5 +132,7 @@ def _as_metric(name: str, given: object) -> Metric:
         raise InputError(f"a metric is a function of a cell, or from wb.metrics, not {given!r:.80}")
     public = getattr(given, "__qualname__", "").isidentifier()
     if public and getattr(given, "__module__", None) == "workbench.experiments.metrics":
+        if _name(given) == "last_number":
+            raise InputError("last_number is for extract=; as a metric, use same_number()")
         raise InputError(f"{name!r} makes a metric, so call it: wb.metrics.{_name(given)}(...)")
     return of_each(name, given)

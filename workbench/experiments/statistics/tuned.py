@@ -71,7 +71,8 @@ def compare_tuned(
 def _baseline(baseline: object, model: object, keys: list[Any]) -> Any:
     """The model and the family against which a model's families are set."""
     named = not isinstance(baseline, tuple)
-    if (wanted := (model, baseline) if named else baseline) not in keys:
+    wanted = (model, baseline) if named else baseline
+    if not isinstance(baseline, str | tuple) or wanted not in keys:
         choices = [family for owner, family in keys if owner == model] if named else keys
         raise InputError(
             f"the baseline {baseline!r} is not a family; choose from: {listed(choices)}"

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from workbench.errors import InputError
+from workbench.errors import InputError, problem_of
 from workbench.experiments.scoring import Cell, Metric
 from workbench.experiments.sweeps.columns import MEASURES, TEXTS
 from workbench.experiments.sweeps.outline import Outline
@@ -44,20 +44,40 @@ def _texts(values: list[Any]) -> "pd.Series":
 
 def measure(
     table: pd.DataFrame, outline: Outline, metric: Metric, load_run: Callable[[int], Run]
-) -> "pd.Series":
-    """Compute a metric's column. A cell that failed is not passed to it, and has no value."""
+) -> tuple["pd.Series", str | None]:
+    """A metric's column, and a warning if it raised on some cells, which then have no value.
+
+    A cell that failed is not passed to it. If it raises on all the others, that is an InputError.
+    """
     by_row: dict[int, Any] = {}
+    first: tuple[Cell, Exception] | None = None
     good = table[table["error"].isna()]
     for _, group in good.groupby(["model", "strategy", "prompt_id"], sort=False):
         rows: Any = group.to_dict("index")
         cells = [_cell(values, outline, partial(load_run, row)) for row, values in rows.items()]
-        by_row.update(zip(rows, metric.values(cells), strict=True))
+        for row, cell, value in zip(rows, cells, metric.values(cells), strict=True):
+            if isinstance(value, Exception):
+                first = first or (cell, value)
+            else:
+                by_row[row] = value
+    warning = None
+    if first:
+        cell, error = first
+        where = f"{cell.strategy!r} and the prompt {cell.prompt!r:.60}"
+        cause = f"{problem_of(error):.500}"
+        if not by_row:
+            raise InputError(f"the metric {metric.name!r} failed on {where}: {cause}") from error
+        warning = (
+            f"the metric {metric.name!r} failed on {len(good) - len(by_row):,} of {len(good):,} "
+            f"cells, which have no value and are left out of its means. The first is {where} "
+            f"with seed {cell.seed}: {cause}"
+        )
     column = [by_row.get(row) for row in table.index]
     kinds = {type(value) for value in column if value is not None and value == value}
     if len(kinds) > 1:
         raise InputError(f"the metric {metric.name!r} gave both numbers and strings")
     values = _texts(column) if kinds == {str} else pd.Series(column, dtype=float)
-    return values.set_axis(table.index)
+    return values.set_axis(table.index), warning
 
 
 def _cell(values: dict[str, Any], outline: Outline, load_run: Callable[[], Run]) -> Cell:
