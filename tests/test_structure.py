@@ -14,7 +14,8 @@ MODULES = {
 OTHER_LIBRARIES = {
     *("_asdict", "_fields", "_replace"),
     *("_forward_hooks", "_forward_pre_hooks", "_reorder_linear_weight", "_linear_pointwise"),
-    *("_model_mapping", "_handle_msg"),
+    *("_model_mapping", "_handle_msg", "_parameters", "_buffers", "_modules", "_version"),
+    *("_global_forward_hooks", "_global_forward_pre_hooks", "_getframe", "_current_frames"),
 }
 
 

@@ -9,6 +9,7 @@ lm.generate("Once upon a time", n=4, seed=0)
 from types import ModuleType as _ModuleType
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+from workbench import _libraries  # noqa: F401 (it must come first)
 from workbench.constraints.constraint import Constraint
 from workbench.constraints.explanation import Explanation
 from workbench.constraints.grammar.grammar import Grammar
@@ -51,6 +52,7 @@ from workbench.experiments.sweep import sweep
 from workbench.experiments.truth import Truth, enumerate_truth
 from workbench.generation.options import Limits
 from workbench.generation.scoring import Selection
+from workbench.interrupts import guarded as _guarded
 from workbench.lm import LM
 from workbench.lm import check_model as _check_model
 from workbench.loaders import from_transformers, load, toy
@@ -217,6 +219,7 @@ __all__ = [
 ]
 
 
+@_guarded
 def _load_views() -> _ModuleType:
     from workbench import widgets
 

@@ -1,5 +1,9 @@
 """The errors and the warning that the workbench raises."""
 
+import sys
+import warnings
+from types import FrameType
+
 
 class WorkbenchError(Exception):
     """The base of every error that the workbench raises."""
@@ -55,6 +59,15 @@ class IntegrityError(WorkbenchError):
 
 class WorkbenchWarning(UserWarning):
     """The call goes on, but not quite as it was asked to."""
+
+
+def warn(message: str) -> None:
+    """Issue a WorkbenchWarning at the line that called into the workbench."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame and str(frame.f_globals.get("__name__")).startswith(("workbench.", "contextlib")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, WorkbenchWarning, stacklevel=level)
 
 
 def describe(error: BaseException) -> str:

@@ -1,9 +1,11 @@
 """Compiling with Numba. Importing this module is slow, so it happens on first use."""
 
 from collections.abc import Callable
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numba
+
+from workbench.interrupts import guarded
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -14,7 +16,9 @@ _LIBERTIES = {"reassoc", "contract", "nsz"}
 def compiled(function: Function) -> Function:
     def jit(cache: bool) -> Function:
         compiler = numba.njit(cache=cache, nogil=True, fastmath=_LIBERTIES, error_model="numpy")
-        return cast(Function, compiler(function))
+        dispatcher: Any = compiler(function)
+        dispatcher.compile = guarded(dispatcher.compile)
+        return cast(Function, dispatcher)
 
     try:
         return jit(cache=True)

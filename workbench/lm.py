@@ -13,6 +13,7 @@ from workbench.files import FilePath
 from workbench.generation import scoring
 from workbench.generation.options import RunOptions
 from workbench.generation.scoring import Selection, SelectMode
+from workbench.interrupts import guarded
 from workbench.programs.controller import Controller
 from workbench.programs.program import Program
 from workbench.programs.script import Script, check_program
@@ -81,12 +82,14 @@ class LM:
         messages = [{"role": "system", "content": start}] if isinstance(start, str) else start
         return Conversation(self, messages, overflow)
 
+    @guarded
     def save_snapshot(self, path: FilePath, saved: object) -> None:
         """Write a sequence or a conversation, or a list or dict of them, with their KV."""
         from workbench.contexts import snapshot
 
         snapshot.save(self.engine, path, saved)
 
+    @guarded
     def load_snapshot(self, path: FilePath) -> Any:
         """What `save_snapshot` was given, with nothing to compute again. It runs no code."""
         from workbench.contexts import snapshot
@@ -233,6 +236,8 @@ class LM:
         return chosen
 
     def _encode(self, prompt: Prompt | EncodedPrompt) -> EncodedPrompt:
+        """Every call with a prompt starts here, so this is where a changed model is noticed."""
+        self.engine.refresh()
         if isinstance(prompt, Sequence):
             return as_prompt(prompt, self.engine)
         if isinstance(prompt, EncodedPrompt):

@@ -9,13 +9,15 @@ import torch
 from workbench.checks import check_integer
 from workbench.engine.engine import STEP_TOKENS
 from workbench.engine.threaded import ThreadedEngine
-from workbench.errors import InputError
+from workbench.errors import InputError, warn
+from workbench.forking import check_fork
 from workbench.lm import LM
 from workbench.model import loading
 from workbench.model.identity import Identity
 from workbench.model.loading import Model, RunnerChoice
 from workbench.model.pool import return_memory
 from workbench.model.toy import ToyFunction, ToyRunner, toy_vocabulary
+from workbench.model.watch import ModelWatch, Watch
 from workbench.text import hub
 from workbench.text.hub import Source
 from workbench.text.images import ImageEncoder
@@ -39,7 +41,7 @@ def load(
     kv_tokens    the size of the KV pool, by default from the free memory; taken only as used
     step_tokens  the most tokens in one forward pass
     swap_tokens  the most tokens whose KV preempted runs may keep in host memory
-    runner       "fused", "packed" or "plain"; "auto" takes the quickest that is right
+    runner       "fused", "packed", "plain" or "stepwise"; "auto" takes the quickest that is right
     image_options  for a model that takes images, its processor's: {"do_image_splitting": False}
     """
     sizes: dict[str, Any] = {
@@ -56,11 +58,14 @@ def load(
         image_options=image_options,
         **sizes,
     )
+    check_fork()
     device, dtype = loading.resolve_device(device), loading.resolve_dtype(dtype)
     model = loading.prepare(
         *loading.read_model(source, dtype), device, dtype, runner, image_options
     )
     return_memory(device)  # the weights as they were read, now that the runner has repacked them
+    for warning in model.warnings:
+        warn(warning)
     return LM(ThreadedEngine(model, **sizes), recipe)
 
 
@@ -80,19 +85,21 @@ def from_transformers(
 
     For images, give its processor as the tokenizer. The options are `load`'s.
     By default the model runs where it is: in float32 on a CPU, and
-    elsewhere in its own type. After changing its weights or hooks, call this again.
+    elsewhere in its own type. The LM follows later changes to the model and its hooks.
     """
     if not isinstance(model, torch.nn.Module) or not hasattr(model, "config"):
         raise InputError(f"expected a transformers model, not a {type(model).__name__}")
+    check_fork()
     first = next(model.parameters())
     device = loading.resolve_device(first.device if device is None else device)
-    dtype = loading.resolve_dtype(dtype or ("float32" if device.type == "cpu" else first.dtype))
-    prepared = loading.prepare(model, tokenizer, device, dtype, runner, image_options)
-    return LM(
-        ThreadedEngine(
-            prepared, kv_tokens=kv_tokens, step_tokens=step_tokens, swap_tokens=swap_tokens
-        )
-    )
+    usual = torch.float32 if device.type == "cpu" else first.dtype
+    dtype = loading.resolve_dtype(usual if dtype is None else dtype)
+    options = tokenizer, device, dtype, runner, image_options
+    watch = ModelWatch(model, lambda original: loading.prepare(original, *options))
+    for warning in watch.model.warnings:
+        warn(warning)
+    sizes = {"kv_tokens": kv_tokens, "step_tokens": step_tokens, "swap_tokens": swap_tokens}
+    return LM(ThreadedEngine(watch.model, watch=watch, **sizes))
 
 
 def toy(
@@ -117,7 +124,7 @@ def toy(
         vocab,
         ToyRunner(vocab, predict),
         length,
-        Identity("", (), (predict, length)),
+        Identity("", (predict, length)),
         ImageEncoder("a toy model takes no images"),
     )
     sizes: dict[str, Any] = {
@@ -126,4 +133,4 @@ def toy(
         "swap_tokens": swap_tokens,
     }
     recipe = partial(toy, list(vocab), predict, context_length=length, **sizes)
-    return LM(ThreadedEngine(model, **sizes), recipe)
+    return LM(ThreadedEngine(model, watch=Watch(model, {"predict": predict}), **sizes), recipe)

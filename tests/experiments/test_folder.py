@@ -241,19 +241,6 @@ def test_a_strategy_that_counts_or_caches_has_not_changed(tmp_path):
     assert len(stored(tmp_path)) == 10
 
 
-def test_weights_and_hooks_that_change_under_a_loaded_model(tmp_path):
-    model, steering = tiny.tiny_model(), {"scale": 1}
-    model.model.norm.register_forward_hook(lambda _, __, output: output * steering["scale"])
-    arguments = (tiny.quiet_lm(model), [[5, 6]], {"x": None})
-    toys.sweep(*arguments, folder=tmp_path)
-    steering["scale"] = 2
-    with pytest.warns(wb.WorkbenchWarning, match="the model"):
-        toys.sweep(*arguments, folder=tmp_path)
-    model.model.norm.weight.data += 1
-    with pytest.raises(wb.ModelError, match="have changed"):
-        toys.sweep(*arguments, folder=tmp_path)
-
-
 def test_stored_metrics_stay_with_their_cells(tmp_path):
     rows = pd.DataFrame({"prompt": ["a", "b"], "answer": [np.array(["ab", "c"], object)] * 2})
     arguments = (None, rows, {"x": wb.Regex("ab"), "y": wb.Regex("b")})

@@ -17,6 +17,7 @@ from workbench.constraints.combined import ThenMatcher
 from workbench.constraints.constraint import Constraint, check_source, matcher_for
 from workbench.constraints.matcher import Matcher
 from workbench.errors import ConstraintError, InputError
+from workbench.interrupts import guarded
 from workbench.text.decoder import to_bytes
 from workbench.text.token_set import Mask
 from workbench.text.vocabulary import Vocabulary
@@ -146,6 +147,7 @@ class _SpanMatcher(Matcher[_Reached]):
         found = set(self._text[np.frombuffer(state.positions, dtype=np.intp)].tolist())
         return bytes(sorted(found - {_BARRIER}))
 
+    @guarded
     def _text_mask(self, state: _Reached) -> Mask:
         from workbench.constraints.kernels import follow_text
 

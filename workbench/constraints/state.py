@@ -1,7 +1,6 @@
 """How far a text has come in a constraint, as an immutable value."""
 
 import functools
-import threading
 from collections.abc import Callable
 from typing import Any, ParamSpec, Self, TypeVar
 
@@ -10,6 +9,7 @@ from workbench.constraints.explanation import Explanation
 from workbench.constraints.forcing import forced_tokens
 from workbench.constraints.matcher import Fault, Matcher
 from workbench.errors import ConstraintError, InputError
+from workbench.forking import check_fork, new_lock
 from workbench.text.decoder import to_label
 from workbench.text.token_set import Mask
 from workbench.text.vocabulary import Vocabulary
@@ -17,7 +17,7 @@ from workbench.text.vocabulary import Vocabulary
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_lock = threading.RLock()
+_lock = new_lock()
 
 
 def serialised(function: Callable[P, T]) -> Callable[P, T]:
@@ -25,6 +25,7 @@ def serialised(function: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(function)
     def locked(*args: P.args, **kwargs: P.kwargs) -> T:
+        check_fork()
         with _lock:
             return function(*args, **kwargs)
 

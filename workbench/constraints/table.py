@@ -20,6 +20,7 @@ import numpy as np
 
 from workbench.constraints.alphabet import Alphabet
 from workbench.constraints.trie import TokenTrie
+from workbench.interrupts import guarded
 from workbench.text.token_set import Mask
 
 S = TypeVar("S", bound=Hashable)
@@ -37,6 +38,7 @@ class Table(ABC, Generic[S]):
     `is_marked` picks the states that leave a token undecided: see `mask_and_exits` and `sort`.
     """
 
+    @guarded
     def __init__(
         self, trie: TokenTrie, alphabet: Alphabet, is_marked: Callable[[S], bool] | None = None
     ) -> None:

@@ -19,6 +19,7 @@ from workbench.sampling.prediction import Prediction
 
 def save(engine: Engine, path: FilePath, saved: object) -> None:
     shape, items = _taken_apart(saved)
+    engine.refresh(thorough=True)
     sequences = [_checked_sequence(item, engine) for item in items]
     index: dict[Node, int] = {engine.tree.root: -1}
     parts, logits = [], {}
@@ -81,6 +82,7 @@ def _entry(item: object, end: int, images: SavedImages) -> dict[str, Any]:
 def load(lm: Chatting, path: FilePath) -> Any:
     engine = lm.engine
     engine.check_open()
+    engine.refresh(thorough=True)
     contents, tensors = snapshot_file.read(path, engine)
     columns = (tensors[name].tolist() for name in ("tokens", "parents", "shifted"))
     nodes: list[Node] = []

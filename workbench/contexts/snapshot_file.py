@@ -65,7 +65,6 @@ def _checksum(text: str, tensors: Tensors) -> str:
 
 def _describe(engine: Engine) -> dict[str, Any]:
     identity, runner = engine.identity, engine.runner
-    identity.check_unchanged(engine.name)
     return {
         "name": engine.name,
         "dtype": runner.dtype_name,

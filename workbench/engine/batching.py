@@ -37,6 +37,10 @@ class SlotPaths:
         self._known[tip] = path
         return path
 
+    def span(self, rows: slice, tip: Node) -> Span:
+        path = self.to(tip)
+        return Span(rows, path, self._tree.prompt_length(path[0]))
+
     def forget(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
             self._known.pop(node, None)
@@ -60,7 +64,7 @@ def build_batch(
     nodes: list[Node] = []
     spans = []
     for own in rows:
-        spans.append(Span(slice(len(nodes), len(nodes) + len(own)), paths.to(own[-1])))
+        spans.append(paths.span(slice(len(nodes), len(nodes) + len(own)), own[-1]))
         nodes += own
     outputs = [row for row, node in enumerate(nodes) if node in wanted]
     batch = Batch(

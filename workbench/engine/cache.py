@@ -104,6 +104,13 @@ class Cache:
                 node.host_kv = None
                 self.swapped.discard(node)
 
+    def clear(self, capacity: int) -> None:
+        """Forget all that the model has computed."""
+        self._predictions.clear()
+        self.runner.forget()
+        self.tree.clear(capacity)
+        self.repair()
+
     def repair(self) -> None:
         """Recover from a failure or an interrupt at any point."""
         self.tree.repair()

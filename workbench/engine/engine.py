@@ -16,11 +16,13 @@ from workbench.engine.request import Pass, Request, Ticket, charged_to
 from workbench.engine.scheduler import in_order, schedule
 from workbench.engine.sharing import Sharing, describe_queue, lay_out
 from workbench.engine.step import run_pass
-from workbench.engine.tree import Node, PrefixTree
+from workbench.engine.tree import Key, Node, PrefixTree, PromptStart
 from workbench.errors import ContextError, InputError, ModelError, WorkbenchError, describe
+from workbench.forking import check_fork
 from workbench.model.loading import Model
 from workbench.model.pool import default_capacity, return_memory
 from workbench.model.runner import ClosedRunner, Runner, is_out_of_memory
+from workbench.model.watch import Watch
 from workbench.sampling.prediction import Prediction
 from workbench.text.images import ImageEncoder
 
@@ -43,22 +45,24 @@ class Engine:
         kv_tokens: int | None = None,
         step_tokens: int = STEP_TOKENS,
         swap_tokens: int | None = None,
+        watch: Watch | None = None,
     ) -> None:
+        """A `watch` is for a model that its owner can still change."""
         self.name, self.vocab, self.identity = model.name, model.vocab, model.identity
         self.context_length, self.images = model.context_length, model.images
         self.step_tokens = check_integer("step_tokens", step_tokens, minimum=1)
         """The most tokens in one forward pass. A longer prompt runs in chunks."""
-        runner = model.runner
-        if kv_tokens is None:
-            kv_tokens = default_capacity(runner.bytes_per_token, runner.device)
+        runner, self._kv_tokens, self._watch = model.runner, kv_tokens, watch
         if swap_tokens is None:
             swap_tokens = default_capacity(runner.bytes_per_token, torch.device("cpu")) // 2
-        capacity = check_integer("kv_tokens", kv_tokens, minimum=1)
+        capacity = self._capacity_for(runner)
         swap_tokens = check_integer("swap_tokens", swap_tokens, minimum=0)
         self._cache = Cache(runner, self.tree_type(capacity), swap_tokens, len(self.vocab))
         runner.reserve(capacity)
         self.max_length = min(self.context_length, capacity)
         """The most tokens in one sequence."""
+        self.changes = 0
+        """How often it has found its model changed."""
         self.steps = 0
         """How many passes it has run or tried."""
         self.closed = False
@@ -67,6 +71,11 @@ class Engine:
         """The queue. Each change to it is atomic, so that queueing never waits for a pass."""
         self.tickets: WeakKeyDictionary[Ticket, None] = WeakKeyDictionary()
         """The tickets of the runs that use it, also of those that are between two rounds."""
+
+    def _capacity_for(self, runner: Runner) -> int:
+        if self._kv_tokens is None:
+            return default_capacity(runner.bytes_per_token, runner.device)
+        return check_integer("kv_tokens", self._kv_tokens, minimum=1)
 
     @property
     def runner(self) -> Runner:
@@ -91,7 +100,7 @@ class Engine:
         return self
 
     def __fingerprint__(self) -> object:
-        self.identity.check_unchanged(self.name)
+        self.refresh(thorough=True)
         return self.identity.weights, self.identity.rest, self.vocab
 
     def __repr__(self) -> str:
@@ -102,6 +111,58 @@ class Engine:
     def check_open(self) -> None:
         if self.closed:
             raise ModelError(f"{self.name} has been closed; load it again")
+
+    def refresh(self, *, thorough: bool = False) -> None:
+        """If the model has changed, empty the cache and go on with the model as it is now.
+
+        Every call starts with this. What is to be stored is worth a `thorough` look.
+        """
+        check_fork()
+        if thorough:
+            self._refresh_thoroughly()
+        elif (watch := self._watch) and watch.has_changed(thorough=False):
+            self._reload(watch)
+
+    def refresh_in_a_run(self) -> None:
+        """`refresh`, cheap enough for every round."""
+        if (watch := self._watch) and watch.has_changed_in_a_run():
+            self._reload(watch)
+
+    def _refresh_thoroughly(self) -> None:
+        if self._watch and self._watch.has_changed(thorough=True):
+            self._load_again(self._watch)
+
+    def _reload(self, watch: Watch) -> None:
+        if watch is self._watch:  # or another thread has done it
+            self._load_again(watch)
+
+    def _load_again(self, old: Watch) -> None:
+        """The new watch is kept last, so that after an error or an interrupt all is done again."""
+        watch = old.updated(lambda: self._cache.clear(self.tree.capacity))
+        if watch.model is not old.model:
+            self._install(watch.model)
+        self._watch = watch
+
+    def _install(self, model: Model) -> None:
+        if len(model.vocab) != len(self.vocab) or self.images.holds_any:
+            what = "images were encoded" if self.images.holds_any else "vocabulary was read"
+            raise ModelError(
+                f"{self.name} has changed since its {what}; call wb.from_transformers again"
+            )
+        same_size = model.runner.bytes_per_token == self.runner.bytes_per_token
+        capacity = self.tree.capacity if same_size else self._capacity_for(model.runner)
+        model.runner.reserve(capacity)
+        self._cache.clear(capacity)
+        self.changes += 1
+        self._cache.runner, self.identity, self.images = model.runner, model.identity, model.images
+        self.context_length = model.context_length
+        self.max_length = min(self.context_length, capacity)
+
+    def prompt_keys(self, keys: Sequence[Key]) -> Sequence[Key]:
+        """The keys under which a sequence with this prompt starts."""
+        if keys and self.runner.needs_prompt_length and isinstance(keys[0], int):
+            return [PromptStart(keys[0], len(keys)), *keys[1:]]
+        return keys
 
     def check_length(self, length: int, what: str) -> None:
         """Raise a ContextError unless a sequence of this length fits the model and the pool."""
@@ -129,6 +190,7 @@ class Engine:
         for request in requests:
             self.check_length(request.tip.position + 1, "the sequence")
             self.tree.touch(request.tip)
+            request.take_known_scores()
             for node in list(request.wanted):
                 if (prediction := self._cache.prediction(node)) is not None:
                     request.receive(node, prediction, self.vocab)
@@ -287,7 +349,8 @@ class Engine:
 
     def close(self) -> None:
         """Free the weights and all KV. Requests that are waiting end with an error."""
-        self.closed, self.identity = True, replace(self.identity, rest=None)
+        self.closed, self._watch = True, None
+        self.identity = replace(self.identity, rest=None, patches={})
         self.images = ImageEncoder(f"{self.name} has been closed; load it again")
         for node in self.tree.nodes():  # sequences that are still about must not hold any
             node.host_kv = node.score = None

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from workbench.checks import check_integer
+from workbench.checks import check_flag, check_integer
 from workbench.engine.request import Ticket
 
 
@@ -19,7 +19,7 @@ class Policy:
     _boost_ends_at = _steps_since_boost = 0
 
     def __init__(self, *, swap: bool = swap, patience: int = patience, turn: int = turn) -> None:
-        self.swap = swap
+        self.swap = check_flag("swap", swap, or_none=True)
         self.patience = check_integer("patience", patience, minimum=1)
         self.turn = check_integer("turn", turn, minimum=1)
 

@@ -92,10 +92,10 @@ class Request:
         self.charged_to: tuple[NestedCost, ...] = ()
         self._predict, self._score = predict, score
         self._predictions: dict[Node, Prediction] = {}
-        self._scores = {node: known for node in score if (known := node.score) is not None}
+        self._scores: dict[Node, Score] = {}
         self.wanted: dict[Node, Node | None] = dict.fromkeys(predict)
         """The nodes whose logits are still missing, each with the child to score, if any."""
-        self.wanted.update((node.parent, node) for node in score if node not in self._scores)
+        self.wanted.update((node.parent, node) for node in score)
         self.to_predict = frozenset(predict)
         self.tip = max([*predict, *(node.parent for node in score)], key=lambda n: n.position)
         """The last node whose logits are used."""
@@ -110,6 +110,16 @@ class Request:
     @property
     def done(self) -> bool:
         return not self.wanted or self.error is not None
+
+    def take_known_scores(self) -> None:
+        """Take the scores that the nodes hold, and want no logits for those."""
+        for parent, child in list(self.wanted.items()):
+            if child is not None and (score := child.score) is not None:
+                self._scores[child] = score
+                if parent in self.to_predict:
+                    self.wanted[parent] = None
+                else:
+                    del self.wanted[parent]
 
     def receive(self, node: Node, prediction: Prediction, vocab: Vocabulary) -> None:
         if node in self.to_predict:

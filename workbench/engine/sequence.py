@@ -5,10 +5,10 @@ from typing import Self
 
 import torch
 
-from workbench.checks import check_integer
+from workbench.checks import check_flag, check_integer
 from workbench.engine.engine import Engine
 from workbench.engine.request import Request
-from workbench.engine.tree import Key, Shifted
+from workbench.engine.tree import Key, PromptStart, Shifted
 from workbench.errors import InputError
 from workbench.text.images import ImagePiece
 from workbench.text.prompt import EncodedPrompt, first_token
@@ -21,7 +21,7 @@ class Sequence:
     def __init__(self, engine: Engine, keys: SequenceOf[Key]) -> None:
         engine.check_length(len(keys), "the prompt")
         self.engine = engine
-        self.node = engine.tree.extend(engine.tree.root, keys)
+        self.node = engine.tree.extend(engine.tree.root, engine.prompt_keys(keys))
 
     @property
     def tokens(self) -> list[int]:
@@ -81,6 +81,7 @@ class Sequence:
         still reflects the tokens that are gone, so the sequence becomes `approximate`.
         """
         start, end = check_integer("start", start, minimum=0), check_integer("end", end, minimum=0)
+        shift = check_flag("shift", shift, or_none=True)
         if not start <= end <= len(self):
             raise InputError(f"{start} to {end} is no span of a sequence of {len(self)} tokens")
         if start == end:
@@ -88,15 +89,19 @@ class Sequence:
         engine, path = self.engine, self.node.path()
         keys: list[Key] = [exact(node.key) for node in path[end:]]
         if shift:
+            engine.refresh()
             engine.runner.check_shifts()
             if any(isinstance(key, ImagePiece) for key in keys):
                 raise InputError("an image's KV is not shifted; drop the span without shift")
         if shift and (moved := path[end:-1]):  # the last token has to run anyway, for its logits
             kv = engine.runner.shift(engine.read(moved)[0], start - end)
             keys[:-1] = [Shifted(n.token, row) for n, row in zip(moved, kv, strict=True)]
-        self.node = engine.tree.extend(path[start].parent, keys)
+        self.node = engine.tree.extend(
+            path[start].parent, keys if start else engine.prompt_keys(keys)
+        )
 
     def _request(self) -> Request:
+        self.engine.refresh()
         if len(self):
             return Request([self.node])
         return Request([self.engine.tree.child(self.node, first_token(self.engine.vocab))])
@@ -113,7 +118,8 @@ class Sequence:
 
 
 def keys_of(sequence: Sequence) -> list[Key]:
-    return [node.key for node in sequence.node.path()]
+    """Its keys, as a new prompt would have them."""
+    return [n.token if isinstance(n.key, PromptStart) else n.key for n in sequence.node.path()]
 
 
 def extend(sequence: Sequence, keys: SequenceOf[Key]) -> None:
@@ -130,7 +136,7 @@ def as_prompt(sequence: Sequence, engine: Engine) -> EncodedPrompt:
 
 def exact(key: Key) -> int | ImagePiece:
     """The key that the token would have, had its KV not been shifted."""
-    return key.token if isinstance(key, Shifted) else key
+    return key.token if isinstance(key, Shifted | PromptStart) else key
 
 
 def length_after_rewind(length: int, count: int) -> int:

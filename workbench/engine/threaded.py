@@ -18,6 +18,7 @@ from workbench.engine.engine import Engine
 from workbench.engine.request import Pass, Request
 from workbench.engine.tree import Key, Node, PrefixTree
 from workbench.errors import ModelError, WorkbenchError
+from workbench.forking import new_lock
 from workbench.model.loading import Model
 
 _MAX_WAIT_SECONDS = 0.05
@@ -72,7 +73,7 @@ class _LockedTree(PrefixTree):
 
     def __init__(self, capacity: int) -> None:
         super().__init__(capacity)
-        self._lock = threading.RLock()
+        self._lock = new_lock()
 
     def child(self, parent: Node, key: Key) -> Node:
         with self._lock:
@@ -117,7 +118,7 @@ class ThreadedEngine(Engine):
 
     def __init__(self, model: Model, **sizes: Any) -> None:
         super().__init__(model, **sizes)
-        self._lock, self._barrier = threading.RLock(), StepBarrier()
+        self._lock, self._barrier = new_lock(), StepBarrier()
         self._holder: int | None = None
         self._dirty = False
 
@@ -129,6 +130,8 @@ class ThreadedEngine(Engine):
     sharing = _exclusive(Engine.sharing)
     check = _exclusive(Engine.check)
     close = _exclusive(Engine.close)
+    _reload = _exclusive(Engine._reload)
+    _refresh_thoroughly = _exclusive(Engine._refresh_thoroughly)
 
     def _repair_if_dirty(self) -> None:
         if self._dirty:

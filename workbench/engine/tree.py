@@ -21,7 +21,7 @@ from workbench.trace.candidates import Score
 _MIN_CHILDREN_TO_SWEEP = 8
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Shifted:
     """The key of a token whose KV was moved from another position.
 
@@ -30,15 +30,24 @@ class Shifted:
     """
 
     token: int
-    kv: torch.Tensor
+    kv: torch.Tensor | None
+    """None once the model has changed. The token is then computed like any other."""
 
 
-Key = int | ImagePiece | Shifted
+@dataclass(frozen=True)
+class PromptStart:
+    """The key of a first token, for a runner whose logits depend on the prompt's length."""
+
+    token: int
+    prompt_length: int
+
+
+Key = int | ImagePiece | Shifted | PromptStart
 
 
 def name_of(key: Key) -> Hashable:
     """A key's hashable stand-in. It holds no KV or embedding, as it can outlive its node."""
-    if isinstance(key, int):
+    if isinstance(key, int | PromptStart):
         return key
     return ("shifted", id(key)) if isinstance(key, Shifted) else (key.digest, key.index)
 
@@ -119,6 +128,11 @@ class PrefixTree:
 
     def resident(self) -> list[Node]:
         return list(self._resident.values())
+
+    def prompt_length(self, first_slot: int) -> int:
+        """That of the paths which start in this slot, or 0 if their key does not say."""
+        key = self._resident[first_slot].key
+        return key.prompt_length if isinstance(key, PromptStart) else 0
 
     def child(self, parent: Node, key: Key) -> Node:
         name = name_of(key)
@@ -226,6 +240,15 @@ class PrefixTree:
                 self._link(node, node.slot)
         self._freed = [s for s in range(1, self._highest_slot + 1) if s not in self._resident]
         self._unwritten = []
+
+    def clear(self, capacity: int) -> None:
+        """Forget all that was computed. The nodes stay, so sequences stay valid."""
+        for node in reversed(self.nodes()):  # leaves first, in case of an interrupt
+            node.slot = node.score = node.host_kv = None
+            if isinstance(node.key, Shifted):
+                node.key.kv = None
+        self.capacity, self._highest_slot = capacity, 0
+        self.repair()
 
     def check(self) -> None:
         """Raise an IntegrityError that names the first broken invariant."""

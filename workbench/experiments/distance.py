@@ -1,17 +1,17 @@
 """How far strategies are from the true conditional, and at what cost."""
 
 import math
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from workbench.errors import InputError, WorkbenchWarning
+from workbench.errors import InputError, warn
 from workbench.experiments.samples import Samples, take_samples
 from workbench.experiments.strategy import Strategy
 from workbench.experiments.truth import Truth
+from workbench.interrupts import guarded
 from workbench.trace import display
 
 if TYPE_CHECKING:
@@ -41,12 +41,14 @@ class Distances:
     def __repr__(self) -> str:
         return f"{self.table.round(4)}\nA perfect sampler would be at {self.noise_floor:.3f}."
 
+    @guarded
     def _ipython_display_(self) -> None:
         from IPython.display import display as show
 
         show(self.table.round(4), self.figure())
 
 
+@guarded
 def distance_from_truth(
     truth: Truth,
     strategies: Mapping[str, Strategy],
@@ -68,11 +70,9 @@ def distance_from_truth(
     if not named or not strategies or "truth" in strategies:
         raise InputError('strategies is a dict from names, other than "truth", to strategies')
     if truth.conditional_left_out > _TOLERABLE_GAP:
-        warnings.warn(
+        warn(
             f"the truth may lack {truth.conditional_left_out:.0%} of its probability, and each "
-            "distance may be off by as much: enumerate it with a larger budget",
-            WorkbenchWarning,
-            stacklevel=2,
+            "distance may be off by as much: enumerate it with a larger budget"
         )
     given = {"constraint": truth.constraint, "max_tokens": truth.max_tokens, **options}
     found = {

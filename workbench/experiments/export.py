@@ -13,6 +13,7 @@ import numpy as np
 
 from workbench.errors import InputError
 from workbench.files import FilePath, write_atomically
+from workbench.interrupts import guarded
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -39,6 +40,7 @@ _BARE_ESTIMATES = ("difference", "score")
 """The columns whose bounds are called just `low` and `high`."""
 
 
+@guarded
 def to_csv(frame: "pd.DataFrame", path: FilePath) -> None:
     """Write UTF-8 with a byte order mark, which is how Excel knows the encoding.
 
@@ -54,6 +56,7 @@ def to_csv(frame: "pd.DataFrame", path: FilePath) -> None:
     write_atomically(path, out.getvalue().encode("utf-8-sig", errors="backslashreplace"))
 
 
+@guarded
 def to_latex(frame: "pd.DataFrame", path: FilePath | None = None) -> str:
     """A `tabular` for the booktabs package, also written to `path` if there is one.
 

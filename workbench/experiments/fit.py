@@ -8,6 +8,7 @@ from workbench.checks import check_number
 from workbench.errors import DistributionError, InputError
 from workbench.experiments.samples import take_samples
 from workbench.experiments.strategy import Strategy
+from workbench.interrupts import guarded
 from workbench.lm import LM, check_model
 from workbench.text.prompt import Prompt
 
@@ -17,6 +18,7 @@ _ROWS_SHOWN = 5
 _SUM_TOLERANCE = 1e-3
 
 
+@guarded
 def assert_distribution(
     lm: LM,
     strategy: Strategy,

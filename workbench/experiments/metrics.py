@@ -14,6 +14,7 @@ from workbench.constraints.constraint import Constraint, check_constraint
 from workbench.errors import InputError, WorkbenchError
 from workbench.experiments.scoring import Cell, Metric, attempt_each, item_of, of_each
 from workbench.experiments.sweeps import measuring
+from workbench.interrupts import guarded
 from workbench.lm import LM, check_model
 from workbench.trace.unsaved import Unsaved
 
@@ -218,6 +219,7 @@ def distinct(n: int = 2) -> Metric:
     return Metric(f"distinct_{n}", pooled.measure)
 
 
+@guarded
 def self_bleu() -> Metric:
     """sacrebleu's BLEU of each text against those of the other seeds, from 0 to 100."""
     from sacrebleu.metrics.bleu import BLEU

@@ -2,18 +2,18 @@
 
 import html
 import inspect
-import warnings
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 from workbench.checks import check_integer, listed
-from workbench.errors import InputError, WorkbenchWarning
+from workbench.errors import InputError, warn
 from workbench.experiments.export import to_csv, to_latex
 from workbench.experiments.scoring import Metric, Metrics, read_metrics
 from workbench.experiments.sweeps.columns import MEASURES
 from workbench.files import FilePath
 from workbench.fingerprint import fingerprint
+from workbench.interrupts import guarded
 from workbench.replay.replayer import JobReplayer
 from workbench.trace import display
 from workbench.trace.run import Run
@@ -58,6 +58,7 @@ class Results:
                 table[name], self._added[str(name)] = stored[name].reindex(cells).array, None
 
     @classmethod
+    @guarded
     def load(cls, folder: FilePath, revision: int = -1) -> Self:
         """Open the latest sweep in a folder, or an earlier one. It needs no model.
 
@@ -99,15 +100,17 @@ class Results:
         """A row is known by its labels, since the table may have been sorted or filtered."""
         return self._outline.cell(model, strategy, int(prompt), int(seed))
 
+    @guarded
     def add_metrics(self, metrics: Metrics = (), /, **named: Any) -> Self:
         """Add or replace columns, without generating. A folder keeps them."""
         rows = [item.row for item in self._outline.items]
         given = read_metrics(metrics, self.parameters, rows)
         given |= read_metrics(named, self.parameters, rows)
-        for error in compute_metrics(self, given, stacklevel=3).values():
+        for error in compute_metrics(self, given).values():
             raise error
         return self
 
+    @guarded
     def summary(self, *metrics: str, **options: Any) -> "pd.DataFrame":
         """Each strategy's means, with confidence intervals whose unit is the prompt.
 
@@ -121,6 +124,7 @@ class Results:
         own = [name for name in self.metrics if name in self._added]
         return summarise(self.table, metrics or own or self.metrics, **options)
 
+    @guarded
     def compare(
         self, metric: str, baseline: str | tuple[str, str], **options: Any
     ) -> "pd.DataFrame":
@@ -130,6 +134,7 @@ class Results:
         _check_options("compare", options, compare)
         return compare(self.table, metric, baseline, **options)
 
+    @guarded
     def compare_tuned(
         self, metric: str, baseline: str | tuple[str, str], **options: Any
     ) -> "pd.DataFrame":
@@ -139,6 +144,7 @@ class Results:
         _check_options("compare_tuned", options, compare_tuned)
         return compare_tuned(self.table, metric, baseline, **options)
 
+    @guarded
     def best_by_budget(self, metric: str, **options: Any) -> "pd.DataFrame":
         """For each grid, the held-out score of the best of 1, 2, 3... settings tried."""
         from workbench.experiments.statistics.tuning import best_by_budget
@@ -146,6 +152,7 @@ class Results:
         _check_options("best_by_budget", options, best_by_budget)
         return best_by_budget(self.table, metric, **options)
 
+    @guarded
     def plot_pareto(self, x: str, y: str, **options: Any) -> "Figure":
         """Each strategy by two metrics, with the Pareto front."""
         from workbench.experiments.statistics.summary import summarise
@@ -153,6 +160,7 @@ class Results:
         _check_options("plot_pareto", options, display.views().pareto_figure, summarise)
         return self._figure("pareto_figure", x, y, **options)
 
+    @guarded
     def plot_curves(self, metric: str, parameter: str | None = None, **options: Any) -> "Figure":
         """A metric against the parameters of the grids."""
         from workbench.experiments.statistics.summary import summarise
@@ -170,10 +178,12 @@ class Results:
         """`best_by_budget` as curves."""
         return self._figure("budget_figure", metric, **options)
 
+    @guarded
     def _figure(self, view: str, *arguments: Any, **options: Any) -> "Figure":
         made: Figure = getattr(display.views(), view)(self, *arguments, **options)
         return made
 
+    @guarded
     def explore(self, x: str | None = None, y: str | None = None) -> Any:
         """A widget in which a click on a point or a row opens that run in the inspector."""
         return display.views().Explorer(self, x=x, y=y)
@@ -182,6 +192,7 @@ class Results:
         """Write the table. No text in it becomes a formula in a spreadsheet."""
         to_csv(self.table, path)
 
+    @guarded
     def to_latex(
         self, path: FilePath | None = None, *, metrics: str | Sequence[str] = (), **options: Any
     ) -> str:
@@ -207,6 +218,7 @@ class Results:
     def __repr__(self) -> str:
         return f"<Results: {self._heading()}>"
 
+    @guarded
     def _repr_html_(self) -> str:
         from workbench.experiments.sweeps.table import merge_intervals
 
@@ -227,12 +239,10 @@ def _check_options(call: str, given: Collection[str], *takers: Callable[..., Any
         raise InputError(f"{call} has no option {listed(unknown)}; choose from: {listed(known)}")
 
 
-def compute_metrics(
-    results: Results, metrics: dict[str, Metric], *, stacklevel: int = 5
-) -> dict[str, InputError]:
+def compute_metrics(results: Results, metrics: dict[str, Metric]) -> dict[str, InputError]:
     """Add the metrics that work on any cell, and give the errors of the others.
 
-    One that raises on only some cells gives a warning, by default at the line that called `sweep`.
+    One that raises on only some cells gives a warning.
     """
     from workbench.experiments.sweeps.table import measure
 
@@ -248,5 +258,5 @@ def compute_metrics(
         cells = list(map(results._cell, *(results.table[name] for name in _PLACE)))
         results._store.save_metrics(results.table[added].set_axis(cells), results._basis)
     for gap in filter(None, gaps):
-        warnings.warn(gap, WorkbenchWarning, stacklevel=stacklevel)
+        warn(gap)
     return errors

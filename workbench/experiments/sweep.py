@@ -8,12 +8,14 @@ from workbench.experiments.results import Results
 from workbench.experiments.scoring import Metrics, read_metrics
 from workbench.experiments.strategy import Grid, PerPrompt, Strategy
 from workbench.files import FilePath
+from workbench.interrupts import guarded
 from workbench.lm import LM
 
 if TYPE_CHECKING:
     from workbench.experiments.sweeps.prompts import Template
 
 
+@guarded
 def sweep(
     lm: LM | Sequence[LM] | Mapping[str, LM],
     prompts: Iterable[Any],

@@ -18,6 +18,7 @@ from workbench.constraints.constraint import Constraint, check_constraint
 from workbench.constraints.state import ConstraintState
 from workbench.engine.request import Request
 from workbench.errors import ConstraintError
+from workbench.interrupts import guarded
 from workbench.lm import LM, check_model
 from workbench.sampling.prediction import Prediction
 from workbench.text.decoder import to_text
@@ -50,6 +51,7 @@ class Truth:
     max_tokens: int
 
     @property
+    @guarded
     def table(self) -> "pd.DataFrame":
         """Both distributions by text, the likeliest under the conditional first."""
         import pandas as pd

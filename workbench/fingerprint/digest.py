@@ -12,7 +12,6 @@ import functools
 import importlib.util
 import sys
 import sysconfig
-from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, MappingView
 from pathlib import Path
 from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
@@ -26,9 +25,9 @@ from workbench.errors import InputError
 from workbench.fingerprint.frozen import released_digests
 from workbench.fingerprint.tags import frozen_fields, is_ours, omitted_fields, tag_of
 from workbench.fingerprint.uses import Uses
+from workbench.interrupts import guarded
 
 _ATOMS = (type(None), bool, int, float, complex, str, type(...))
-_LOGS = (int, float, list, dict, set, deque, Counter, defaultdict)
 _BOOKKEEPING = {
     "__abstractmethods__",
     "__annotate_func__",
@@ -50,10 +49,13 @@ _BOOKKEEPING = {
 """What Python itself keeps in a class, some of it only once the class has been used."""
 
 
-def fingerprint(value: object) -> str:
-    """32 hex digits. An object with a `__fingerprint__()` counts as what that returns."""
+def fingerprint(value: object, met: list[object] | None = None) -> str:
+    """32 hex digits. An object with a `__fingerprint__()` counts as what that returns.
+
+    Each such object is also appended to `met`.
+    """
     try:
-        return _Walk().digest(value).hex()
+        return _Walk([] if met is None else met).digest(value).hex()
     except RecursionError:
         raise InputError(
             f"{value!r:.80} refers to objects that are nested too deeply to tell whether they "
@@ -86,7 +88,8 @@ def is_users(module: str | None) -> bool:
 
 
 class _Walk:
-    def __init__(self) -> None:
+    def __init__(self, met: list[object]) -> None:
+        self._met = met
         self._known: dict[int, tuple[object, bytes]] = {}
         self._open: dict[int, int] = {}
 
@@ -114,6 +117,7 @@ class _Walk:
         elif isinstance(value, type):
             yield from _class_parts(value)
         elif hasattr(kind, "__fingerprint__"):
+            self._met.append(value)
             yield from (kind, value.__fingerprint__())
         elif kind in (bytes, bytearray):
             yield from ("bytes", memoryview(value))
@@ -164,6 +168,8 @@ def _class_parts(kind: type) -> Iterator[Any]:
 
 
 def _function_parts(function: FunctionType) -> Iterator[Any]:
+    if function.__globals__ is guarded.__globals__:  # stored digests are of the function alone
+        function = vars(function)["__wrapped__"]
     code = function.__code__
     if function.__doc__ and code.co_consts[:1] == (function.__doc__,):
         code = code.replace(co_consts=(None, *code.co_consts[1:]))
@@ -178,14 +184,13 @@ def _function_parts(function: FunctionType) -> Iterator[Any]:
         values |= {name: known[name] for name in uses.globals if name in known}
         yield [_imported(*wanted, known.get("__package__")) for wanted in uses.imports]
     for name, value in values.items():
-        # A log or a counter changes by running the code, and has no bearing on what it does.
-        logs = name not in uses.read and type(value) in _LOGS
         if isinstance(value, ModuleType) and name not in uses.whole:
             yield name, list(_used_of(value, uses.attributes, set()))
-        elif not logs:
+        elif not uses.is_log(name, value):
             yield name, value
 
 
+@guarded
 def _imported(name: str, level: int, package: str | None) -> ModuleType | None:
     """A module of the user's that a function imports when it runs."""
     try:
@@ -246,7 +251,10 @@ def _pickled_parts(value: Any) -> Iterator[Any]:
     try:
         reduce = copyreg.dispatch_table.get(type(value))
         reduced: Any = reduce(value) if reduce else value.__reduce_ex__(4)
-    except Exception:  # a lock or an open file, of which the class is all that can be known
+    except Exception:
+        # Of a lock or an open file, the class is all that can be known.
+        if isinstance(value, torch.nn.Module) or is_users(type(value).__module__):
+            yield object.__getstate__(value)
         return
     if isinstance(reduced, str):
         yield reduced

@@ -5,6 +5,7 @@ user's function counts with, and in what order. A better guess would make stored
 """
 
 import dis
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from types import CodeType
 
@@ -12,6 +13,7 @@ _GLOBAL = ("LOAD_GLOBAL", "LOAD_NAME")
 _ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
 _STORES = ("STORE_GLOBAL", "STORE_DEREF", "STORE_SUBSCR")
 _ADDING = {"add", "append", "appendleft", "extend", "insert", "update"}
+_LOGS = (int, float, list, dict, set, deque, Counter, defaultdict)
 
 
 class Uses:
@@ -30,6 +32,10 @@ class Uses:
             self._read(
                 [step for step in dis.get_instructions(one) if step.opname != "EXTENDED_ARG"]
             )
+
+    def is_log(self, name: str, value: object) -> bool:
+        """Whether the code only adds to this value, which then has no bearing on what it does."""
+        return name not in self.read and type(value) in _LOGS
 
     def _read(self, steps: list[dis.Instruction]) -> None:
         # The target of a store, such as `counts[key]`, starts in the source where its name does.

@@ -1,8 +1,9 @@
 """The masks that the decode loop makes itself: a constraint's, and token healing's."""
 
+import _thread
 import sys
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from queue import SimpleQueue
 from time import perf_counter
 
 import numpy as np
@@ -20,7 +21,6 @@ from workbench.trace.records import MaskRecord, MaskSource
 from workbench.trace.stopwatch import Stopwatch
 
 _BANS = MaskRecord(MaskSource.RETRY, "what does not lead to a refused value")
-_worker = ThreadPoolExecutor(max_workers=1, thread_name_prefix="workbench-masks")
 
 
 class LazyMask:
@@ -39,7 +39,8 @@ class LazyMask:
         self.allows_all = allows_all
         """Whether any token may be drawn, so that an illegal one can say that the value is over."""
         self._mask = self._compute() if schedule == "eager" else None
-        self._future: Future[tuple[Mask, float]] | None = None
+        self._pending: SimpleQueue[tuple[Mask | BaseException, float]] | None = None
+        """No `Future`, whose lock an interrupt can leave held."""
 
     @property
     def is_made(self) -> bool:
@@ -50,13 +51,17 @@ class LazyMask:
             return np.ones(len(self._state.vocab), dtype=np.bool_)
         return self._state.mask()
 
-    def _timed(self) -> tuple[Mask, float]:
+    def _compute_into(self, pending: SimpleQueue[tuple[Mask | BaseException, float]]) -> None:
         started = perf_counter()
-        return self._compute(), perf_counter() - started
+        try:
+            pending.put((self._compute(), perf_counter() - started))
+        except BaseException as error:
+            pending.put((error, 0.0))
 
     def before_pass(self) -> None:
         if self.schedule == "overlapped":
-            self._future = _worker.submit(self._timed)
+            self._pending = SimpleQueue()
+            _thread.start_new_thread(self._compute_into, (self._pending,))
 
     def allows(self, token: int) -> bool:
         """`mask[token]`, without making the mask."""
@@ -71,10 +76,13 @@ class LazyMask:
 
     def masks(self, stopwatch: Stopwatch) -> list[NamedMask]:
         """The constraint's mask, and then that of the bans, if there are any."""
-        if self._future is not None:
-            self._mask, seconds = self._future.result()
+        if (pending := self._pending) is not None:
+            self._pending = None
+            made, seconds = pending.get()
+            if isinstance(made, BaseException):
+                raise made
+            self._mask = made
             stopwatch.overlapped += seconds
-            self._future = None
         elif self._mask is None:
             self._mask = self._compute()
         name = sys.intern(type(self._constraint).__name__.lstrip("_"))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple, get_args
 
-from workbench.checks import check_choice, check_flag
+from workbench.checks import check_choice, check_flag, is_list
 from workbench.errors import InputError
 from workbench.generation import calls
 from workbench.generation.branch import Branch
@@ -39,7 +39,7 @@ class _Scored(NamedTuple):
 
 
 def _listed(options: Iterable[str | Tokens]) -> list[str | Tokens]:
-    if isinstance(options, str | bytes | set | frozenset) or not isinstance(options, Iterable):
+    if isinstance(options, set | frozenset) or not is_list(options):
         raise InputError(f"the options are a list of strings, not {options!r:.80}")
     return list(options)
 

@@ -93,13 +93,13 @@ def is_customised(module: nn.Module) -> bool:
     return bool(module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module))
 
 
+def is_stock(module: nn.Module) -> bool:
+    return type(module).__module__.startswith(("transformers.", "torch.nn.modules."))
+
+
 def is_unmodified(model: nn.Module) -> bool:
     """Whether all its modules are stock ones, with nothing added to them."""
-    return all(
-        type(module).__module__.startswith(("transformers.", "torch.nn.modules."))
-        and not is_customised(module)
-        for module in model.modules()
-    )
+    return all(is_stock(module) and not is_customised(module) for module in model.modules())
 
 
 def private_copy(

@@ -4,16 +4,14 @@ With few rows, a torch call costs more than its arithmetic, and `Block` makes so
 was half of a step. `Block` is the twin that the tests compare this with.
 """
 
-import importlib
-import threading
 from collections.abc import Sequence
-from concurrent.futures import Future
 from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 
+from workbench.interrupts import guarded
 from workbench.model.llama_block import Block
 from workbench.model.pool import KVPool
 from workbench.model.runner import Batch, Indices
@@ -51,24 +49,12 @@ def _visible_slots(batch: Batch, window: int | None) -> tuple[Indices, Indices]:
 
 
 @cache
-def _loading(heads: int, kv_heads: int, dim: int) -> Future[Any]:
-    """In a thread, since an interrupt in the middle of importing Numba would leave it broken."""
+@guarded
+def _kernels(heads: int, kv_heads: int, dim: int) -> Any:
+    from workbench.model import kernels
 
-    future: Future[Any] = Future()
-
-    def load() -> None:
-        try:
-            kernels = importlib.import_module("workbench.model.kernels")
-            kernels.compile_for(heads, kv_heads, dim)
-            future.set_result(kernels)
-        except Exception as error:
-            future.set_exception(error)
-
-    try:
-        threading.Thread(target=load, name="workbench-kernels").start()
-    except RuntimeError:  # Python is ending, with a run still in the background
-        load()
-    return future
+    kernels.compile_for(heads, kv_heads, dim)
+    return kernels
 
 
 def decode(
@@ -81,7 +67,7 @@ def decode(
     """The last block's output, [rows, width]. `rotary` is cos and sin, each [1, rows, dim]."""
     first, rows = blocks[0], len(batch.tokens)
     heads, kv_heads, dim = first.heads, first.kv_heads, first.dim
-    kernels = _loading(heads, kv_heads, dim).result()
+    kernels = _kernels(heads, kv_heads, dim)
     attend = kernels.attention_for(heads, kv_heads, dim)
     cos, sin = (table[0].contiguous().numpy() for table in rotary)
     visible = {window: _visible_slots(batch, window) for window in {b.window for b in blocks}}

@@ -1,13 +1,12 @@
 """The quickest runner, for the models that have Llama's block."""
 
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count, repeat
 from typing import Any
 
 import torch
 
-from workbench.errors import WorkbenchWarning, describe
+from workbench.errors import describe, warn
 from workbench.model import decoding
 from workbench.model.architecture import UnsupportedError, is_unmodified
 from workbench.model.attention import PoolAttention
@@ -93,6 +92,6 @@ class FusedRunner(PooledRunner):
             if is_out_of_memory(error):
                 raise
             message = f"decoding is slower, as its compiled loops cannot be used. {describe(error)}"
-            warnings.warn(message, WorkbenchWarning, stacklevel=1)
+            warn(message)
             return False
         return True

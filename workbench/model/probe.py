@@ -4,12 +4,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from workbench.errors import ModelError, describe
-from workbench.model.architecture import UnsupportedError
+from workbench.model.architecture import UnsupportedError, is_unmodified
 from workbench.model.runner import Batch, Runner, Span
 
 _SHARED, _LENGTH = 4, 7
+_BUCKETS, _CLAMP = 16, 1000
 NARROW_WINDOW = 3
 """A sliding window that the probe reaches past, as it cannot reach past a real one."""
 
@@ -30,10 +32,10 @@ class ParityProbe:
             self._paths[0, 2] = padding
         self._paths[1, :_SHARED] = self._paths[0, :_SHARED]
         self._paths[1, _SHARED] = (self._paths[0, _SHARED] + 1) % size
+        self.model = model
+        self.tokens = torch.from_numpy(self._paths).to(model.device)
         try:
-            with torch.inference_mode():
-                tokens = torch.from_numpy(self._paths).to(model.device)
-                self._expected = model(input_ids=tokens, use_cache=False).logits.float().cpu()
+            self._expected = self._logits(self.tokens)
         except Exception as error:
             raise ModelError(
                 f"{type(model).__name__} does not run as a causal language model. {describe(error)}"
@@ -44,11 +46,48 @@ class ParityProbe:
             raise ModelError(f"the model gives NaN or infinite logits in {model.dtype}")
         self.width: int = self._expected.shape[2]
         spread = float(self._possible(self._expected).std(-1).mean())
-        self._tolerance = tolerance(spread, model.dtype)
-        if not self._error(*self._expected[:, :_SHARED]) <= self._tolerance:
+        self.tolerance = tolerance(spread, model.dtype)
+
+    def _logits(self, tokens: torch.Tensor) -> torch.Tensor:
+        # No runner has a second row, and a hook that takes `output[0]` would miss it.
+        batches = [tokens] if is_unmodified(self.model) else tokens.split(1)
+        with torch.inference_mode():
+            parts = [self.model(input_ids=one, use_cache=False).logits for one in batches]
+        return torch.cat(parts).float().cpu()
+
+    def _agrees(self, rows: int, length: int) -> bool:
+        found = self._logits(self.tokens[:rows, :length])
+        return self._error(found, self._expected[:rows, :length]) <= self.tolerance
+
+    def check_causal(self) -> None:
+        if self._error(*self._expected[:, :_SHARED]) <= self.tolerance:
+            return
+        self.check_repeatable()
+        name = type(self.model).__name__
+        raise ModelError(f"{name} is not causal: its logits depend on later tokens")
+
+    def check_repeatable(self) -> None:
+        if not self._agrees(2, _LENGTH):
             raise ModelError(
-                f"{type(model).__name__} is not causal: its logits depend on later tokens"
+                f"{type(self.model).__name__} gives other logits each time for the same tokens: a "
+                "hook or module draws random numbers or counts its calls, so no result can be kept"
             )
+
+    def depends_on_the_pass(self) -> bool:
+        """Whether the same tokens get other logits in a shorter pass."""
+        return not (self._agrees(1, 1) and self._agrees(1, _SHARED))
+
+    def summary(self) -> NDArray[np.float64]:
+        """A few hundred numbers to which every logit contributes, each with a logit's spread.
+
+        Sweep folders hold them, so how they are made must not change.
+        """
+        logits = self._expected.clamp(min=-_CLAMP, max=_CLAMP).double().flatten(0, 1).numpy()
+        ids = np.arange(self.width, dtype=np.int64)
+        signs = 1 - 2 * (ids * ids * 40503 % 65521 & 1)
+        sums = [np.bincount(ids % _BUCKETS, row * signs, _BUCKETS) for row in logits]
+        scaled: NDArray[np.float64] = np.concatenate(sums) * (_BUCKETS / self.width) ** 0.5
+        return scaled
 
     @property
     def last_logits(self) -> torch.Tensor:
@@ -82,5 +121,5 @@ class ParityProbe:
             )
             expected = self._expected[paths[outputs], positions[outputs]]
             error = self._error(runner.forward(batch).logits, expected)
-            if not error <= self._tolerance:
+            if not error <= self.tolerance:
                 raise UnsupportedError(f"its logits differ from transformers' by {error:.2g}")

@@ -24,6 +24,8 @@ class Span:
     rows: slice
     path: Indices
     """The slot of every token on the path, by position, up to the span's last row."""
+    prompt_length: int = 0
+    """For a runner that needs it, how much of the path is a prompt. 0 stands for all of it."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,8 @@ class Runner(ABC):
     dtype = torch.float32
     probed = False
     """Whether loading is over, and it has been seen to agree with transformers."""
+    needs_prompt_length = False
+    """Whether logits depend on where a sequence's prompt ends, which is then part of its key."""
 
     @property
     def dtype_name(self) -> str:
@@ -102,6 +106,9 @@ class Runner(ABC):
 
     def reserve(self, slots: int) -> None:  # noqa: B027 (only runners that store KV need it)
         """Promise that no slot will be above `slots`."""
+
+    def forget(self) -> None:  # noqa: B027 (most runners keep nothing of the kind)
+        """Drop whatever it has computed and keeps outside the slots."""
 
 
 class ClosedRunner(Runner):

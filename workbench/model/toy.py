@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from workbench.checks import check_number
+from workbench.checks import check_number, is_list
 from workbench.errors import InputError, ModelError, describe
 from workbench.model.runner import Batch, Forward, TokenRunner
 from workbench.text.decoder import to_bytes, to_text
@@ -24,7 +24,7 @@ def _spelling(token: object) -> object:
 
 def toy_vocabulary(tokens: Iterable[str | bytes]) -> Vocabulary:
     """The tokens in the order given, then `<eos>` and `<bos>` unless they are among them."""
-    if not isinstance(tokens, Iterable):
+    if not (isinstance(tokens, str) or is_list(tokens)):
         raise InputError(f"a toy needs a list of tokens, not {tokens!r:.80}")
     spellings: list[bytes] = []
     seen = set()

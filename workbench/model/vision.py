@@ -2,7 +2,6 @@
 
 import copy
 import json
-import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
@@ -14,6 +13,8 @@ from cachetools import LRUCache
 from numpy.typing import NDArray
 
 from workbench.errors import ContextError, InputError, ModelError, describe
+from workbench.forking import new_lock
+from workbench.interrupts import guarded
 from workbench.model.packed import prepack_layers
 from workbench.model.probe import tolerance
 from workbench.model.runner import Batch, Runner, Span
@@ -115,11 +116,16 @@ class VisionEncoder(ImageEncoder):
             )
         self._alive = WeakValueDictionary[str, EncodedImage]()
         self._recent = LRUCache[str, EncodedImage](_KEPT_BYTES, lambda one: one.embeddings.nbytes)
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         chosen = [(settings | self._options).get(name) for name in _SETTINGS]
         self._salt = json.dumps(chosen, sort_keys=True, default=str)
         self._identity = xxhash.xxh3_128_hexdigest(f"{weights} {self._salt}".encode())
 
+    @property
+    def holds_any(self) -> bool:
+        return bool(self._alive)
+
+    @guarded
     def encode(self, parts: Sequence[Part]) -> list[EncodedImage]:
         return [self._encode(source_of(part)) for part in parts]
 

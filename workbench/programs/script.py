@@ -7,7 +7,7 @@ from typing import Any, Protocol, Unpack, overload
 
 import torch
 
-from workbench.checks import check_integer
+from workbench.checks import check_integer, is_list
 from workbench.engine.engine import Engine
 from workbench.engine.sequence import length_after_rewind
 from workbench.errors import ControllerError, InputError
@@ -132,6 +132,8 @@ class ScriptSequence(SequenceView):
         engine = branch.engine if lm is None else getattr(lm, "engine", None)
         if not isinstance(engine, Engine):
             raise InputError(f"lm must be a model from wb.load or wb.toy, not {lm!r:.80}")
+        if engine is not branch.engine:
+            engine.refresh()
         encoded = encode_prompt(engine.vocab, prompt, engine.images)
         return self._sibling(
             Branch(branch.run, branch.branches, engine, encoded, branch.new_path())
@@ -157,7 +159,8 @@ class ScriptSequence(SequenceView):
 
         If there are none, go back to where this sequence's writer began, and end as a dead end.
         """
-        kept, own, writer = list(ranked), self._branch, self._own_writer
+        given: Any = ranked if is_list(ranked) else [ranked]
+        kept, own, writer = list(given), self._branch, self._own_writer
         own.begin_action(writes=False)
         for one in kept:
             if not isinstance(one, ScriptSequence | Writer):

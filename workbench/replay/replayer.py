@@ -58,6 +58,8 @@ class JobReplayer:
         return self._lm()
 
     def driver(self, chooser: Chooser | None = None) -> Driver:
+        if chooser is not None:  # a live run has come through `LM` or `sweep` just now
+            self.lm.engine.refresh()
         return Driver(self.lm.engine, self._job, chooser=chooser, replayer=self)
 
     def chooser(

@@ -6,6 +6,7 @@ from contextlib import contextmanager, nullcontext
 from typing import Protocol
 
 from workbench.engine.engine import Engine
+from workbench.interrupts import guarded
 from workbench.runtime.driver import Driver
 from workbench.runtime.loop import rounds
 from workbench.runtime.streaming import TextStream
@@ -21,6 +22,7 @@ class Facade(Protocol):
     show_progress: bool
 
 
+@guarded
 def run_to_end(lm: Facade, driver: Driver) -> Run:
     shown = lm.show_progress and "ipykernel" in sys.modules
     progress = display.views().progress(driver) if shown else nullcontext(lambda: None)

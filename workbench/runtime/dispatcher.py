@@ -6,10 +6,11 @@ import threading
 import time
 from weakref import WeakSet
 
+from workbench.forking import new_lock
+from workbench.interrupts import interrupt
 from workbench.runtime import loop
 from workbench.runtime.driver import Driver
 from workbench.runtime.handle import Handle
-from workbench.runtime.interrupting import interrupt
 from workbench.runtime.submitted import Running, SubmittedRun
 
 _NAME = "workbench"
@@ -23,7 +24,7 @@ class Dispatcher:
     def __init__(self) -> None:
         self._handles: dict[SubmittedRun, Handle] = {}
         self._by_hand = False
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self._worker: threading.Thread | None = None
         self._watcher: threading.Thread | None = None
         _dispatchers.add(self)

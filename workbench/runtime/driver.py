@@ -7,7 +7,7 @@ from typing import Any
 
 from workbench.engine.engine import Engine
 from workbench.engine.request import NestedCost, Request, Ticket, charged_to
-from workbench.errors import WorkbenchError, problem_of
+from workbench.errors import WorkbenchError, problem_of, warn
 from workbench.generation.branch import Branch, BranchList
 from workbench.generation.calls import ModelCall
 from workbench.generation.chooser import Chooser
@@ -66,6 +66,8 @@ class Driver:
         self._outer_costs = charged_to.get()
         self._name = _name_of(job, engine)
         self._tickets: dict[Engine, Ticket] = {}
+        self._changes = {engine: engine.changes}
+        """Each engine's count of changes, as it was when the run last looked."""
         self.ticket = self._ticket_on(engine)
 
     async def _main(self) -> None:
@@ -78,9 +80,8 @@ class Driver:
         state, watch = self.state, self.state.stopwatch
         with watch.phase("scheduling"):
             self._tasks = self._tasks or TaskScheduler(state, self._main())
-            prints = capturing_prints(state.capture_print)
-            with watch.phase("controller"), prints, self._charging(self.meter.nested):
-                calls = self._tasks.run()
+            with watch.phase("controller"), self._charging(self.meter.nested):
+                calls = capturing_prints(state.capture_print, self._tasks.run)
             if state.chooser.failure:
                 raise state.chooser.failure
             if calls:
@@ -90,6 +91,19 @@ class Driver:
             state.chooser.check_ended(endings)
         self._finish(FinishReason.STOP, None)
 
+    def _follow_changes(self, engine: Engine) -> None:
+        """Refresh the engine before a round's requests, as the program may have changed it."""
+        if self._changes.get(engine, engine.changes) == engine.changes:
+            engine.refresh_in_a_run()
+        else:  # another call found a change, which may have been taken back since
+            engine.refresh()
+        last, self._changes[engine] = self._changes.get(engine), engine.changes
+        if last not in (None, engine.changes):
+            warn(
+                f"{engine.name} has changed while a run was under way. The run goes on with "
+                "the model as it is now, which computes its earlier tokens again"
+            )
+
     def _submit(self, calls: list[ModelCall[Any]]) -> None:
         self.in_round = True
         self.state.count_round()
@@ -97,6 +111,7 @@ class Driver:
             if call.requests:
                 self._requests.setdefault(call.engine, []).extend(call.requests)
         for engine, requests in self._requests.items():
+            self._follow_changes(engine)
             ticket = self._ticket_on(engine)
             ticket.latest, ticket.sequences = requests, len(requests)
             ticket.tokens = max(request.tip.position for request in requests) + 1
@@ -184,9 +199,8 @@ class Driver:
         self.state.discarded = True
         self.meter.nested.close()
         self._withdraw()
-        with capturing_prints(lambda _: False):
-            if self._tasks and self.run is None:
-                self._tasks.cancel_all()
+        if self._tasks and self.run is None:
+            capturing_prints(lambda _: False, self._tasks.cancel_all)
 
     def release(self) -> None:
         """Break an ended run's reference cycles, so that its branches are freed at once."""

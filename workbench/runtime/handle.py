@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from workbench.checks import check_number
 from workbench.errors import InputError, WaitError
+from workbench.forking import check_fork
 from workbench.runtime.submitted import SubmittedRun
 from workbench.trace.run import Run
 
@@ -109,6 +110,7 @@ class Handle:
     def _wait(self, ready: Callable[[], bool], seconds: float | None) -> bool:
         if ready():
             return True
+        check_fork()
         self._submitted.refuse_own_program()
         self._stepping.leave_worker()
         deadline = None if seconds is None else monotonic() + seconds

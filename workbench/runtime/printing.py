@@ -1,14 +1,17 @@
 """Keeping a copy of what a controller prints."""
 
 import sys
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, TextIO
+from typing import Any, TextIO, TypeVar
 
-_listener: ContextVar[Callable[[str], bool] | None] = ContextVar("listener", default=None)
-_lock = threading.RLock()  # the collector can end a run while it is held
+from workbench.forking import new_lock
+
+T = TypeVar("T")
+Listener = Callable[[str], bool]
+
+_listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+_lock = new_lock()  # reentrant, since the collector can end a run while it is held
 
 
 class _Tee:
@@ -16,7 +19,7 @@ class _Tee:
 
     def __init__(self, stream: TextIO) -> None:
         self.stream = stream
-        self.users = 0
+        self.users: set[object] = set()
 
     def write(self, text: str) -> int:
         listener = _listener.get()
@@ -27,20 +30,33 @@ class _Tee:
         return getattr(self.stream, name)
 
 
-@contextmanager
-def capturing_prints(listener: Callable[[str], bool]) -> Iterator[None]:
-    """Hand what this thread prints to `listener`, which says whether it is still printed."""
-    with _lock:
-        stream: Any = sys.stdout
-        tee: Any = stream if isinstance(stream, _Tee) else _Tee(stream)
-        tee.users += 1
-        sys.stdout = tee
-    token = _listener.set(listener)
-    try:
-        yield
-    finally:
-        _listener.reset(token)
+def capturing_prints(listener: Listener, work: Callable[[], T]) -> T:
+    """Do the work, and hand what it prints to `listener`, which says if it is still printed.
+
+    This is no context manager, since an interrupt can come between one's body and its exit.
+    """
+    outer, user = _listener.get(), object()
+    tee: _Tee | None = None
+
+    def restore() -> None:
+        _listener.set(outer)
         with _lock:
-            tee.users -= 1
-            if not tee.users and sys.stdout is tee:
-                sys.stdout = tee.stream
+            if tee is not None:
+                tee.users.discard(user)
+                stream: Any = sys.stdout
+                if not tee.users and stream is tee:
+                    sys.stdout = tee.stream
+
+    try:
+        with _lock:
+            stream: Any = sys.stdout
+            tee = stream if isinstance(stream, _Tee) else _Tee(stream)
+            tee.users.add(user)
+            sys.stdout = tee
+        _listener.set(listener)
+        result = work()
+        restore()
+    except BaseException:  # also one in `restore` itself
+        restore()
+        raise
+    return result

@@ -6,6 +6,7 @@ from time import monotonic, sleep
 from typing import NamedTuple
 
 from workbench.errors import ControllerError, InputError, describe
+from workbench.forking import new_lock
 from workbench.runtime.driver import Driver
 from workbench.runtime.loop import Act
 from workbench.runtime.streaming import TextStream
@@ -40,7 +41,7 @@ class SubmittedRun:
         self.listeners: dict[Callable[[], object], None] = {}
         """Called when there is a new piece, and at the end."""
         self._stream: TextStream | None = TextStream(driver)
-        self._lock = threading.RLock()
+        self._lock = new_lock()
 
     def snapshot(self) -> Run:
         """The run so far; as it stands, if its program is blocked."""

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +9,8 @@ from typing import Any
 import torch
 
 from workbench.checks import is_list
-from workbench.errors import InputError, WorkbenchError, WorkbenchWarning, describe
+from workbench.errors import InputError, WorkbenchError, describe, warn
+from workbench.interrupts import guarded
 from workbench.sampling.basic import Greedy, MinP, Temperature, TopK, TopP
 from workbench.sampling.bias import LogitBias
 from workbench.sampling.parameters import Parameters, abridged, check_tokens
@@ -111,7 +111,7 @@ def stages_from_config(config: Any, *, ignore: Iterable[str] = ()) -> list[Stage
     unused = [name for name in settings if name not in ignored]
     if unused := [name for name in unused if (name, settings[name]) != ("top_k", _DEFAULT_TOP_K)]:
         message = f"without do_sample=True, decoding is greedy and leaves out {', '.join(unused)}"
-        warnings.warn(message, WorkbenchWarning, stacklevel=2)
+        warn(message)
     return stages
 
 
@@ -214,6 +214,7 @@ class ConfigStage(Parameters):
         scores: torch.Tensor = processor(torch.tensor([history], dtype=torch.long), logits[None])
         return scores[0]
 
+    @guarded
     def _processor(self, prompt: list[int], eos: list[int], size: int) -> Any:
         import transformers as hf
 
@@ -250,6 +251,7 @@ class ConfigStage(Parameters):
 
 
 @functools.lru_cache(maxsize=4)
+@guarded
 def _watermark_processor(options: tuple[tuple[str, Any], ...], size: int) -> Any:
     """transformers' watermark processor, cached since it starts by shuffling a million numbers."""
     from transformers import WatermarkLogitsProcessor

@@ -16,6 +16,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from workbench.forking import new_lock
+
 _TORCH_NAMES = """
     rand rand_like randn randn_like randint randint_like randperm random_ multinomial normal normal_
     uniform_ bernoulli bernoulli_ exponential_ geometric_ cauchy_ log_normal_ poisson binomial
@@ -23,7 +25,7 @@ _TORCH_NAMES = """
 """
 _TORCH_FUNCTIONS = frozenset(_TORCH_NAMES.split())
 _GENERATORS = (random.Random, np.random.RandomState)
-_lock = threading.RLock()
+_lock = new_lock()
 
 
 @contextmanager

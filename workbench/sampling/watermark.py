@@ -10,6 +10,7 @@ import torch
 
 from workbench.checks import check_flag, check_integer
 from workbench.errors import InputError
+from workbench.interrupts import guarded
 from workbench.sampling.parameters import Parameters, check_tokens
 from workbench.sampling.stage import StageContext
 from workbench.text.vocabulary import Vocabulary, as_vocabulary
@@ -108,6 +109,7 @@ class Watermark(Parameters):
         return marks
 
 
+@guarded
 def _binomial_tail(successes: int, trials: int, chance: float) -> float:
     """The probability of at least so many successes."""
     from scipy.special import bdtrc  # `import workbench` does without scipy

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from workbench.errors import InputError, describe
+from workbench.interrupts import guarded
 from workbench.text.decoder import to_bytes
 from workbench.text.images import (
     NO_IMAGES,
@@ -161,6 +162,7 @@ class _Template:
 
         return dict(hide(message))
 
+    @guarded
     def render(self, messages: list[dict[str, Any]], **options: bool) -> str:
         own = self.tokenizer.chat_template
         # One of several named templates is for transformers to choose.

@@ -73,6 +73,11 @@ class ImageEncoder:
     def __init__(self, refusal: str = "images need a model; see docs/images.md") -> None:
         self._refusal = refusal
 
+    @property
+    def holds_any(self) -> bool:
+        """Whether an image that it has encoded may still be in use."""
+        return False
+
     def encode(self, parts: Sequence[Part]) -> list[EncodedImage]:
         if parts:
             raise InputError(self._refusal)

@@ -1,11 +1,10 @@
 """The three forms of a prompt: a string, token ids, or chat messages."""
 
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from workbench.errors import InputError, WorkbenchWarning
+from workbench.errors import InputError, warn
 from workbench.text.chat import Message, encode_messages, text_of
 from workbench.text.decoder import to_bytes
 from workbench.text.images import NO_IMAGES, ImageEncoder, ImageNote, ImagePiece
@@ -123,8 +122,4 @@ def _warn_of_dropped_text(vocab: Vocabulary, text: str) -> None:
     if vocab.tokenizer is None or not vocab.tokenizer.byte_level:
         return
     if dropped := sorted(char for char in set(text) if not vocab.can_spell(char)):
-        warnings.warn(
-            f"the tokenizer cannot spell {''.join(dropped)!r}, so the model does not see it",
-            WorkbenchWarning,
-            stacklevel=2,
-        )
+        warn(f"the tokenizer cannot spell {''.join(dropped)!r}, so the model does not see it")

@@ -11,6 +11,7 @@ from cachetools import LRUCache
 
 from workbench.checks import check_flag, check_integer, is_list
 from workbench.errors import InputError, describe
+from workbench.interrupts import guarded
 from workbench.text import hub
 from workbench.text.decoder import as_bytes, to_bytes, to_label, to_text
 from workbench.text.token_set import TokenSet
@@ -53,6 +54,7 @@ class Vocabulary:
         self._sets: LRUCache[object, TokenSet] = LRUCache(maxsize=256)
 
     @classmethod
+    @guarded
     def load(cls, source: hub.Source) -> Self:
         """The vocabulary of a hub id or folder. No weights are read."""
         with hub.reading(source) as (name, options):

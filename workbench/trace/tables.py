@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from workbench.interrupts import guarded
 from workbench.trace.candidates import Candidate, Candidates
 from workbench.trace.records import (
     PHASES,
@@ -53,6 +54,7 @@ def _annotations(record: TokenRecord) -> dict[str, float | str]:
     return {k: v if v == v else math.nan for k, v in (record.annotations or {}).items()}
 
 
+@guarded
 def token_table(
     records: Sequence[TokenRecord],
     steps: Sequence[StepRecord],
@@ -99,6 +101,7 @@ def token_table(
     return pd.DataFrame(table).rename_axis("id")
 
 
+@guarded
 def step_table(steps: Sequence[StepRecord]) -> "pd.DataFrame":
     import pandas as pd
 

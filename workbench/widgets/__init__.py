@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import Any
 
+from workbench.interrupts import guarded
+
 _MODULES = {
     "ConstraintLab": "labs.constraint",
     "Debugger": "debugger",
@@ -27,6 +29,7 @@ _MODULES = {
 }
 
 
+@guarded
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from time import monotonic
 from typing import TypeVar
 
-from workbench.runtime.interrupting import interrupt
+from workbench.interrupts import interrupt
 
 GRACE_SECONDS = 1.0
 _WATCH_SECONDS = 0.05
@@ -53,5 +53,4 @@ class Watchdog:
             with self._lock:
                 if (caller := self._caller) and monotonic() - self._since > GRACE_SECONDS:
                     self._since = monotonic()  # its clean-up gets as long
-                    self.has_interrupted = True
-                    interrupt(caller)
+                    self.has_interrupted = interrupt(caller) or self.has_interrupted

@@ -9,6 +9,7 @@ from workbench.constraints.grammar.machine import Machine
 from workbench.constraints.grammar.masks import GrammarMatcher
 from workbench.constraints.state import serialised
 from workbench.errors import ConstraintError
+from workbench.interrupts import guarded
 from workbench.text.vocabulary import Vocabulary
 
 
@@ -52,6 +53,7 @@ class _Compiled(Protocol):
 
 @serialised
 @lru_cache(maxsize=8)
+@guarded
 def _compile(grammar: Grammar) -> _Compiled:
     # Imported here so that `import workbench` does not wait for lark.
     from workbench.constraints.grammar.gbnf_reader import GbnfGrammar

@@ -11,6 +11,7 @@ from workbench.constraints.matcher import Matcher
 from workbench.constraints.regex.regex import Regex
 from workbench.constraints.state import serialised
 from workbench.errors import ConstraintError, describe
+from workbench.interrupts import guarded
 from workbench.text.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -55,6 +56,7 @@ class JsonSchema(Constraint):
         """The schema as a new dict, or a boolean."""
         return json.loads(self.source)
 
+    @guarded
     def _bind(self, vocab: Vocabulary) -> Matcher[Any]:
         from workbench.constraints.schema.masks import SchemaMatcher
         from workbench.constraints.schema.prepare import SHORT_WHITESPACE, bounds_whitespace
@@ -78,6 +80,7 @@ class JsonSchema(Constraint):
 
 @serialised
 @lru_cache(maxsize=16)
+@guarded
 def _compile(constraint: JsonSchema) -> "Prepared":
     # Imported here so that `import workbench` waits for neither jsonschema nor llguidance.
     from workbench.constraints.schema.prepare import prepare

@@ -11,6 +11,7 @@ from workbench.experiments.reading.records import read_document, read_lines
 from workbench.experiments.reading.rows import Columns, clean_names
 from workbench.experiments.reading.workbook import read_workbook
 from workbench.files import FilePath, as_path
+from workbench.interrupts import guarded
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,6 +28,7 @@ _OPTIONS = {
 """By format, the options that apply to it."""
 
 
+@guarded
 def read_dataset(
     path: FilePath,
     *,

@@ -1,9 +1,8 @@
 """From a file's bytes to its text."""
 
 import re
-import warnings
 
-from workbench.errors import FileError, InputError, WorkbenchWarning
+from workbench.errors import FileError, InputError, warn
 
 _UNICODE = (
     *("ascii", "utf-8", "utf-8-sig"),
@@ -29,11 +28,9 @@ def decode(data: bytes, encoding: str | None, source: str) -> str:
     if "\0" in text:
         raise FileError("it is not text; pass format= if its name is wrong, or else encoding=")
     if not encoding and name not in _UNICODE and not text.isascii():
-        warnings.warn(
+        warn(
             f"{source} is not valid Unicode, and was read as {name}, which is a guess. Check its "
-            f"text, then pass encoding={name!r} or the right one",
-            WorkbenchWarning,
-            stacklevel=3,
+            f"text, then pass encoding={name!r} or the right one"
         )
     text = re.sub(r"\r+\n|\r", "\n", text).removesuffix("\x1a")
     return re.sub("^\ufeff+", "", text, flags=re.MULTILINE)  # files that were joined have several

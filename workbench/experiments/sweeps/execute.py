@@ -1,17 +1,17 @@
 """Executes a sweep's plan: runs the missing cells, stores them, and builds the results."""
 
 import importlib
-import warnings
 from collections.abc import Generator
-from contextlib import closing, nullcontext
+from contextlib import closing
 from typing import Any
 
-from workbench.errors import InputError, WorkbenchWarning
+from workbench.errors import InputError, warn
 from workbench.experiments.results import Results, compute_metrics
 from workbench.experiments.scoring import Metric
 from workbench.experiments.sweeps.folder import Folder
 from workbench.experiments.sweeps.plan import Plan
 from workbench.experiments.sweeps.progress import progress_bar
+from workbench.experiments.sweeps.resuming import choose_keys
 from workbench.experiments.sweeps.running import StepReport, run_cells
 from workbench.experiments.sweeps.store import Store
 from workbench.files import FilePath
@@ -30,8 +30,12 @@ def execute_plan(
     """Run the cells that the store lacks. An exception carries the partial `results`."""
     if client is not None:
         cluster_module().check_client(client)
-    holding = nullcontext(Store()) if folder is None else Folder.writing(folder, plan.outline)
-    with holding as store:
+    store = Store() if folder is None else Folder(folder)
+
+    def execute() -> Results:
+        if isinstance(store, Folder):
+            choose_keys(plan, store)
+            store.record_outline(plan.outline)
         errors = store.cells("error")["error"]
         wanted = set(plan.outline.keys)
         total = len(wanted)
@@ -42,20 +46,23 @@ def execute_plan(
                 closing(_step_reports(plan, wanted, client, batch_size)) as reports,
             ):
                 for report in reports:
+                    plan.check_models_unchanged()
                     store.add(report.ended)
                     show(report)
             store.flush()
-            plan.alias_changed_fingerprints()
+            plan.remember_drift()
             results = Results(plan.outline, store, plan, without=metrics)
             _add_metrics(results, metrics)
         except BaseException as cause:
             store.flush()
-            plan.alias_changed_fingerprints()
+            plan.remember_drift()
             vars(cause)["results"] = Results(plan.outline, store, plan, without=metrics)
             resume = "; the same call goes on from there" if folder else ""
             cause.add_note(f"The cells that had ended are in sys.last_value.results{resume}.")
             raise
-    return results
+        return results
+
+    return store.writing(execute)
 
 
 def _step_reports(
@@ -83,8 +90,4 @@ def cluster_module() -> Any:
 def _add_metrics(results: Results, metrics: dict[str, Metric]) -> None:
     """Compute the metrics. One that fails gives a warning, so that the cells are not lost."""
     for error in compute_metrics(results, metrics).values():
-        warnings.warn(
-            f"{error}. It is left out: mend it, and call results.add_metrics",
-            WorkbenchWarning,
-            stacklevel=4,
-        )
+        warn(f"{error}. It is left out: mend it, and call results.add_metrics")

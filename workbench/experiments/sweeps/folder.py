@@ -1,28 +1,30 @@
 """A sweep's folder. docs/sweeps.md describes the format.
 
-Files are only ever added, each by a rename, and a cell's run before its row. So whenever the
+Each file is written by a rename, and a cell's run before its row. So whenever the
 process dies, every row in the folder is whole and has its run.
 """
 
 import io
 import json
+import re
 import time
-import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, TypeVar
 
 import filelock
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as parquet
+import xxhash
 
-from workbench.errors import FileError, InputError, WorkbenchWarning, describe
+from workbench.errors import FileError, InputError, describe, warn
 from workbench.experiments.sweeps.columns import MEASURES, TEXTS
 from workbench.experiments.sweeps.measuring import Outcome
 from workbench.experiments.sweeps.outline import ModelEntry, Outline, StrategyEntry
 from workbench.experiments.sweeps.prompts import Item
+from workbench.experiments.sweeps.signatures import KnownModels
 from workbench.experiments.sweeps.store import Store
 from workbench.files import FilePath, as_path, write_atomically
 from workbench.trace.run import Run
@@ -30,10 +32,13 @@ from workbench.trace.storage import file
 from workbench.trace.storage.manifest import check_version
 from workbench.trace.storage.values import Encoder, decode
 
+T = TypeVar("T")
+
 FORMAT = "controller-workbench sweep"
 VERSION = 1
 
-_MANIFEST = "workbench-sweep.json"
+_MANIFEST, _MODELS = "workbench-sweep.json", "models.json"
+_CHECKSUM = re.compile(rb', "checksum": "[0-9a-f]{32}"}\Z')
 _SCHEMA = pa.schema(
     [*((name, pa.string()) for name in ("key", *TEXTS)), *((n, pa.float64()) for n in MEASURES)]
 )
@@ -51,27 +56,32 @@ class Folder(Store):
         self._parts = 0
         self._opened = self._flushed = time.monotonic()
 
-    @classmethod
-    @contextmanager
-    def writing(cls, path: FilePath, outline: Outline) -> Iterator[Self]:
-        """Lock the folder for one sweep, making it if need be."""
-        folder = cls(path)
-        lock = filelock.FileLock(folder.path / ".lock")
+    def writing(self, work: Callable[[], T]) -> T:
+        """Do one sweep's work with the folder locked, and made if need be.
+
+        This is no context manager, since an interrupt can come between one's body and its exit.
+        """
+        lock = filelock.FileLock(self.path / ".lock")
         try:
-            folder._create()
+            self._open(lock)
+            result = work()
+            lock.release()
+        except BaseException:  # also one in `release` itself
+            lock.release(force=True)
+            raise
+        return result
+
+    def _open(self, lock: filelock.BaseFileLock) -> None:
+        try:
+            self._create()
             lock.acquire(blocking=False)
         except filelock.Timeout:
-            raise FileError(f"another sweep is writing to {folder.path}") from None
+            raise FileError(f"another sweep is writing to {self.path}") from None
         except OSError as error:
-            raise FileError(f"cannot write to {folder.path}: {error.strerror}") from error
-        try:
-            for draft in folder.path.glob("*/.*.part"):  # left by a kill
-                draft.unlink()
-            folder._parts = max(map(_number, folder._numbered("cells", "parquet")), default=0)
-            folder._record_outline(outline)
-            yield folder
-        finally:
-            lock.release()
+            raise FileError(f"cannot write to {self.path}: {error.strerror}") from error
+        for draft in self.path.glob("*/.*.part"):  # left by a kill
+            draft.unlink()
+        self._parts = max(map(_number, self._numbered("cells", "parquet")), default=0)
 
     def _create(self) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
@@ -93,36 +103,45 @@ class Folder(Store):
         found = (self.path / folder).glob(f"*.{suffix}")
         return sorted((path for path in found if path.stem.isdecimal()), key=_number)
 
-    def _record_outline(self, outline: Outline) -> None:
+    def known_models(self) -> KnownModels:
+        """Those that it has met. A folder from the first release has no record of any."""
+        if not (self.path / _MODELS).exists():
+            return KnownModels()
+        advice = "; if you delete it, the next sweep takes its model for the first one"
+        with _reading(self.path / _MODELS, advice) as data:
+            return KnownModels.from_data(json.loads(_verified(data)))
+
+    def save_known_models(self, known: KnownModels) -> None:
+        if known != self.known_models():
+            write_atomically(
+                self.path / _MODELS, _with_checksum(json.dumps(known.to_data()).encode())
+            )
+
+    def record_outline(self, outline: Outline) -> None:
         """Record the outline, unless it is the latest already."""
         encode = Encoder()
         data = json.dumps(encode(_outline_to_data(outline))).encode()
         earlier = self._numbered("sweeps", "json")
-        if earlier and earlier[-1].read_bytes() == data:
+        same = [path for path in earlier if path.read_bytes() in (data, _with_checksum(data))]
+        if earlier and earlier[-1:] == same[-1:]:
             self._revision = earlier[-1]
             return
         if earlier and (changes := outline.changes_since(self.read_outline(-1))):
             more = f" and {len(changes) - 5} more" if len(changes) > 5 else ""
-            warnings.warn(
+            warn(
                 f"changed since the last sweep in {self.path}: {', '.join(changes[:5])}{more}. "
-                "The old cells stay in the folder, and out of these results",
-                WorkbenchWarning,
-                stacklevel=6,
+                "The old cells stay in the folder, and out of these results"
             )
         if encode.unsaved:
-            warnings.warn(
+            warn(
                 f"the dataset has values that are not plain data, such as {encode.unsaved[0]:.60}; "
-                "the folder keeps only descriptions of them",
-                WorkbenchWarning,
-                stacklevel=6,
+                "the folder keeps only descriptions of them"
             )
         number = _number(earlier[-1]) + 1 if earlier else 0
         self._revision = self.path / "sweeps" / f"{number:04}.json"
-        write_atomically(self._revision, data)
-        same = (
-            path.with_suffix(".parquet") for path in reversed(earlier) if path.read_bytes() == data
-        )
-        if metrics := next(filter(Path.exists, same), None):
+        write_atomically(self._revision, _with_checksum(data))
+        tables = (path.with_suffix(".parquet") for path in reversed(same))
+        if metrics := next(filter(Path.exists, tables), None):
             write_atomically(self._revision.with_suffix(".parquet"), metrics.read_bytes())
 
     def read_outline(self, revision: int) -> Outline:
@@ -133,7 +152,7 @@ class Folder(Store):
             raise InputError(f"{self.path} holds {len(paths)} sweeps, so none is {revision!r}")
         self._revision = paths[revision]
         with _reading(self._revision) as data:
-            return _outline_from_data(json.loads(data, object_hook=decode))
+            return _outline_from_data(json.loads(_verified(data), object_hook=decode))
 
     def add(self, outcomes: list[Outcome]) -> None:
         for key, values, run in outcomes:
@@ -191,17 +210,29 @@ class Folder(Store):
         metrics = stored[0].drop(columns=list(without), errors="ignore")
         if stored[1] == basis or metrics.columns.empty:
             return metrics
-        warnings.warn(
+        warn(
             f"the folder has gained cells since {', '.join(metrics.columns)} were worked out, "
-            "so they are left out; add them again",
-            WorkbenchWarning,
-            stacklevel=5,
+            "so they are left out; add them again"
         )
         return None
 
 
 def _number(path: Path) -> int:
     return int(path.stem)
+
+
+def _with_checksum(data: bytes) -> bytes:
+    """A JSON object with the checksum of its bytes as a last member."""
+    return b'%b, "checksum": "%b"}' % (data[:-1], xxhash.xxh3_128_hexdigest(data).encode())
+
+
+def _verified(data: bytes) -> bytes:
+    """The JSON object without its checksum. The first release wrote none."""
+    plain = _CHECKSUM.sub(b"}", data)
+    # Without one, an outline ends with its list of keys.
+    if data != _with_checksum(plain) and not data.endswith(b"]}"):
+        raise ValueError("its checksum does not match")
+    return plain
 
 
 def _parquet(data: bytes) -> Any:

@@ -4,17 +4,19 @@ import contextlib
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeVar
 
-from cachetools import LRUCache
+import numpy as np
 
 from workbench.checks import check_integer
-from workbench.errors import InputError, WorkbenchError, describe
+from workbench.errors import InputError, ModelError, WorkbenchError, describe
 from workbench.experiments.strategy import Grid, PerPrompt, Strategy, expand_grid, options_of
 from workbench.experiments.sweeps.columns import check_column_name
+from workbench.experiments.sweeps.keys import Digest, stored_digests
 from workbench.experiments.sweeps.outline import ModelEntry, Outline, StrategyEntry
 from workbench.experiments.sweeps.prompts import Item, Row
+from workbench.experiments.sweeps.signatures import KnownModels
 from workbench.fingerprint import fingerprint
 from workbench.lm import LM
 from workbench.programs.script import check_program
@@ -22,19 +24,9 @@ from workbench.runtime.job import Job
 from workbench.text.prompt import EncodedPrompt
 from workbench.trace.storage.values import describe_value
 
+Entry = TypeVar("Entry", ModelEntry, StrategyEntry)
+
 _RESERVED_OPTIONS = {"n": "for more samples, give more seeds", "seed": "pass seeds=[...]"}
-
-_fingerprint_before_run: LRUCache[str, str] = LRUCache(maxsize=100_000)
-"""Maps a fingerprint after a run to the one before it.
-
-A strategy with a counter or a cache changes as it runs, and its cells must keep their keys.
-"""
-
-
-def _stable_fingerprint(value: object) -> str:
-    """A value's fingerprint as it was before any sweep ran it."""
-    digest = fingerprint(value)
-    return _fingerprint_before_run.get(digest, digest)
 
 
 @dataclass(frozen=True)
@@ -57,15 +49,19 @@ class Variant:
             check_program(program)
         return Job.of(prompt, program, options | {"seed": seed})
 
-    def digest(self, row: Row) -> str:
-        """The fingerprint of the program and all the options, however they were written."""
+    def digests(self, items: Sequence[Item]) -> list[Digest]:
+        """The strategy's own, and then that of each row's program and options."""
+        if isinstance(self.strategy, PerPrompt):
+            own = Digest.of((self.strategy, sorted(self.defaults.items())))
+            return [own, *(self._digest(item.row) for item in items)]
+        return [self._digest({})] * (1 + len(items))
+
+    def _digest(self, row: Row) -> Digest:
         try:
             job = self.job(EncodedPrompt([]), row, 0)
         except Exception as error:  # its cells will fail in the same way
-            return fingerprint(describe(error))
-        return _stable_fingerprint(
-            (job.program, job.settings, job.trace, job.limits, self.parameters)
-        )
+            return Digest.of(describe(error))
+        return Digest.of((job.program, job.settings, job.trace, job.limits, self.parameters))
 
 
 class PlannedCell(NamedTuple):
@@ -96,53 +92,71 @@ class Plan:
         """Fingerprints are taken only if `keyed`, which a folder needs to recognise cells."""
         for lm in models.values():
             lm.engine.check_open()
+            lm.engine.refresh()
         self.models, self.variants = list(models.values()), variants
         if any(item.is_tokens for item in items):
             for other in self.models[1:]:
                 self.models[0].vocab.check_same(other.vocab)
         self._prompts = [_encode_all(items, lm) for lm in self.models]
-        entries = [
-            ModelEntry(name, _stable_fingerprint(lm) if keyed else "")
-            for name, lm in models.items()
-        ]
-        by_row = [_digests(variant, items) if keyed else [] for variant in variants]
-        strategies = [
-            StrategyEntry(
-                v.name, v.family, v.parameters, _strategy_digest(v, digests) if keyed else ""
-            )
-            for v, digests in zip(variants, by_row, strict=True)
-        ]
-        count = len(entries) * len(variants) * len(items) * len(seeds)
-        keys = self._keys(entries, by_row, seeds) if keyed else map(str, range(count))
-        self.outline = Outline(entries, strategies, items, seeds, list(keys))
-        self._digests = self._all_digests() if keyed else []
+        count = len(models) * len(variants) * len(items) * len(seeds)
+        self.outline = Outline(
+            [ModelEntry(name, "") for name in models],
+            [StrategyEntry(v.name, v.family, v.parameters, "") for v in variants],
+            items,
+            seeds,
+            list(map(str, range(count))),
+        )
+        self.digests = self._take_digests() if keyed else []
+        """For each model a list of one, and then each strategy's."""
+        self._identities = {e: e.identity for own in self.digests for d in own for e in d.engines}
 
-    def _all_digests(self) -> list[str]:
-        digests = [_stable_fingerprint(lm) for lm in self.models]
-        for variant in self.variants:
-            by_row = _digests(variant, self.outline.items)
-            digests += [_strategy_digest(variant, by_row), *by_row]
-        return digests
+    def _take_digests(self) -> list[list[Digest]]:
+        strategies = (variant.digests(self.outline.items) for variant in self.variants)
+        return [*([Digest.of(lm)] for lm in self.models), *strategies]
 
-    def alias_changed_fingerprints(self) -> None:
-        """Map each fingerprint that running has changed back to its value before the sweep."""
-        with contextlib.suppress(WorkbenchError):  # then the next sweep says what is wrong
-            for before, now in zip(
-                self._digests, self._digests and self._all_digests(), strict=True
+    def use(self, digests: list[list[Digest]], known: KnownModels) -> None:
+        """Make the cells' keys from these digests, for a folder that knows these models."""
+        stored, outline = stored_digests(known), self.outline
+        names = [list(map(stored, own)) for own in digests]
+        models, strategies = names[: len(self.models)], names[len(self.models) :]
+        keys = [
+            fingerprint(f"{model} {digest} {text} {seed}")
+            for (model,), prompts in zip(models, self._prompts, strict=True)
+            for texts in [list(map(_prompt_digest, prompts))]
+            for _, *by_row in strategies
+            for digest, text in zip(by_row, texts, strict=True)
+            for seed in outline.seeds
+        ]
+        self.digests = digests
+        self.outline = replace(
+            outline,
+            models=list(map(_with_fingerprint, outline.models, models)),
+            strategies=list(map(_with_fingerprint, outline.strategies, strategies)),
+            keys=keys,
+        )
+
+    def check_models_unchanged(self) -> None:
+        """Raise a ModelError if a model is no longer the one that the keys stand for."""
+        for engine, old in self._identities.items():
+            new = engine.identity
+            if new is not old and not (
+                new.weights == old.weights
+                and np.allclose(new.logits, old.logits, rtol=0, atol=old.tolerance)
             ):
-                if now != before:
-                    _fingerprint_before_run[now] = before
+                raise ModelError(
+                    f"{engine.name} has changed during the sweep, so the folder cannot take its "
+                    "later cells; run one sweep for each state of the model"
+                )
 
-    def _keys(
-        self, models: list[ModelEntry], by_row: list[list[str]], seeds: list[int]
-    ) -> Iterator[str]:
-        for model, prompts in zip(models, self._prompts, strict=True):
-            texts = [_prompt_digest(prompt) for prompt in prompts]
-            for digests in by_row:
-                for (digest, text), seed in itertools.product(
-                    zip(digests, texts, strict=True), seeds
-                ):
-                    yield fingerprint(f"{model.fingerprint} {digest} {text} {seed}")
+    def remember_drift(self) -> None:
+        """Note each digest that running has changed, with the one that the keys were made from."""
+        if self.digests:
+            with contextlib.suppress(WorkbenchError):  # then the next sweep says what is wrong
+                now, before = map(
+                    itertools.chain.from_iterable, (self._take_digests(), self.digests)
+                )
+                for digest, used in zip(now, before, strict=True):
+                    digest.remember_as(used)
 
     def planned(self, cell: int) -> PlannedCell:
         outline, place = self.outline, self.outline.place(cell)
@@ -179,16 +193,8 @@ def _prompt_digest(prompt: EncodedPrompt) -> str:
     return fingerprint(repr((prompt.tokens, prompt.roles, *images)))
 
 
-def _digests(variant: Variant, items: Sequence[Item]) -> list[str]:
-    if isinstance(variant.strategy, PerPrompt):
-        return [variant.digest(item.row) for item in items]
-    return [variant.digest({})] * len(items)
-
-
-def _strategy_digest(variant: Variant, digests: list[str]) -> str:
-    if isinstance(variant.strategy, PerPrompt):
-        return _stable_fingerprint((variant.strategy, sorted(variant.defaults.items())))
-    return digests[0]
+def _with_fingerprint(entry: Entry, digests: list[str]) -> Entry:
+    return entry._replace(fingerprint=digests[0])
 
 
 def read_models(given: object) -> dict[str, LM]:

@@ -3,11 +3,10 @@
 import io
 import itertools
 import json
-import warnings
 import zipfile
 from typing import BinaryIO
 
-from workbench.errors import FileError, WorkbenchWarning, describe
+from workbench.errors import FileError, describe, warn
 from workbench.files import FilePath, as_path, write_atomically
 from workbench.trace.run import Run, lineage
 from workbench.trace.storage import layout
@@ -55,10 +54,8 @@ def _warn_of_unsaved_variables(run: Run) -> None:
         encode(value)
         lost += [repr(name)] if encode.unsaved else []
     if lost:
-        warnings.warn(
-            f"these variables are not plain data, and are saved as descriptions: {', '.join(lost)}",
-            WorkbenchWarning,
-            stacklevel=4,
+        warn(
+            f"these variables are not plain data, and are saved as descriptions: {', '.join(lost)}"
         )
 
 

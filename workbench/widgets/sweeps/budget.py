@@ -52,7 +52,7 @@ def budget_figure(results: Results, metric: str, **options: Any) -> Figure:
         "The best of that many random settings, scored on held-out prompts,",
         f"with {drawing.confidence_of(scores)} intervals.",
         "A dotted line goes on where a family has no more settings." * dotted,
-        drawing.failures(results, options),
+        drawing.failures(results, options, metric),
         drawing.not_drawn(scores["family"][scores["score"].isna()].tolist()),
     )
     return figure

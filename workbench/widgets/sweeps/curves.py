@@ -91,7 +91,7 @@ def curves_figure(
         f"Means, with {drawing.confidence_of(summary)} intervals over prompts.",
         "Broken lines are the strategies that are not on that axis."
         * any(len(axis.families) < len(styles) for axis in rows),
-        drawing.failures(results, summary_options),
+        drawing.failures(results, summary_options, metric),
         drawing.not_drawn([one.name for one in strategies if np.isnan(one.scores[0])]),
     )
     return figure

@@ -100,15 +100,19 @@ def abbreviated_list(names: Sequence[str]) -> str:
     return ", ".join(names[:_NAMES_LISTED]) + (f" and {more} more" if more > 0 else "")
 
 
-def failures(results: Results, options: dict[str, Any]) -> str:
-    """A sentence on the cells that failed, if any did."""
+def failures(results: Results, options: dict[str, Any], *metrics: str) -> str:
+    """A sentence on the cells that failed, and one for each metric that other cells lack."""
     table, score = results.table, options.get("failed_as")
-    counts = table["strategy"][table["error"].notna()].value_counts()
-    if not (counts := counts[counts > 0]).any():
-        return ""
-    fate = "left out" if score is None else f"scored as {score:g}"
-    where = abbreviated_list([f"{count:,} in {clipped(name)}" for name, count in counts.items()])
-    return f"{counts.sum():,} of {len(table):,} cells failed, {fate}: {where}."
+    failed = table["error"].notna()
+    kinds = {"failed, " + ("left out" if score is None else f"scored as {score:g}"): failed}
+    kinds |= {f"have no {clipped(m)}, left out": table[m].isna() & ~failed for m in metrics}
+    sentences = []
+    for what, rows in kinds.items():
+        counts = table["strategy"][rows].value_counts()
+        if where := [f"{count:,} in {clipped(name)}" for name, count in counts.items() if count]:
+            total = f"{counts.sum():,} of {len(table):,} cells"
+            sentences.append(f"{total} {what}: {abbreviated_list(where)}.")
+    return " ".join(sentences)
 
 
 def not_drawn(names: Sequence[str]) -> str:

@@ -67,7 +67,7 @@ def forest_figure(
         _tuning(compared["budget"].iloc[0]) if tuned else "",
         f"Paired by prompt and seed. The {confidence} intervals hold for all rows at once,",
         "and p is adjusted likewise. Filled points are significant.",
-        drawing.failures(results, compare_options),
+        drawing.failures(results, compare_options, metric),
     )
     return figure
 

@@ -41,7 +41,7 @@ def pareto_figure(
     lower = _minimized(results, minimize)
     summary = results.summary(x, y, **summary_options)
     cells, front = drawing.first_cells(results, summary), pareto_front(summary, x, y, lower)
-    points, failures = finite(summary[[x, y]]), drawing.failures(results, summary_options)
+    points, failures = finite(summary[[x, y]]), drawing.failures(results, summary_options, x, y)
     if not (shown := ~np.isnan(points).any(axis=1)).any():
         raise InputError(f"no strategy has a finite mean of {x!r} and of {y!r}. {failures}".strip())
 
