@@ -11,7 +11,7 @@ import yaml
 from packaging.requirements import Requirement
 
 ROOT = Path(__file__).parent.parent
-FROM_PIP = {"huggingface_hub", "safetensors", "tokenizers", "transformers"}
+FROM_PIP = {"chardet", "huggingface_hub", "safetensors", "tokenizers", "transformers"}
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ lm.generate("Once upon a time", n=4, seed=0)
 from types import ModuleType as _ModuleType
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from workbench import _libraries  # noqa: F401 (it must come first)
+from workbench import libraries as _libraries  # noqa: F401 (it must come first)
 from workbench.constraints.constraint import Constraint
 from workbench.constraints.explanation import Explanation
 from workbench.constraints.grammar.grammar import Grammar

@@ -5,6 +5,7 @@ import random
 import weakref
 
 import changes
+import numpy as np
 import peft
 import pytest
 import tiny
@@ -99,6 +100,21 @@ def test_a_class_that_is_patched_afterwards(monkeypatch):
     monkeypatch.setattr(type(model.model.layers[0].mlp), "forward", lambda self, x: x)
     with pytest.warns(wb.WorkbenchWarning, match="Using the packed runner"):
         assert_current(model, lm)
+
+
+def test_a_setting_from_numpy():
+    model, strength = steered()
+    lm = tiny.quiet_lm(model)
+    for strength[0] in np.linspace(-2, 0, 3):  # -2 and -1 have one hash
+        assert_current(model, lm)
+
+
+def test_a_hook_that_knows_its_module_by_identity_is_refused():
+    model = tiny.tiny_model()
+    vectors = {(mlp := model.model.layers[0].mlp): SLOPE}
+    mlp.register_forward_hook(lambda module, _, out: out + vectors.get(module, 0))
+    with pytest.raises(wb.ModelError, match="copy of its module"):
+        tiny.quiet_lm(model)
 
 
 def test_probes_leave_no_trace_in_a_hook():

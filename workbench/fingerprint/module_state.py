@@ -11,9 +11,16 @@ import numpy as np
 import torch
 from torch import nn
 
-from workbench.fingerprint.state import Parts, State, digest_of_parts, sampled_parts
+from workbench.fingerprint.state import (
+    Parts,
+    State,
+    digest_of_parts,
+    sample_of_array,
+    sampled_parts,
+)
 
 _TABLES = ("_parameters", "_buffers", "_modules", "_forward_pre_hooks", "_forward_hooks")
+_WATCHED_TENSORS = 8
 
 
 class ModuleState(State):
@@ -27,6 +34,9 @@ class ModuleState(State):
         self._model = weakref.ref(model, lambda _: held.__init__())  # type: ignore[misc]
         super().__init__({"model": model}, skipped)
         held.members, held.digests = held.read_members(), held.read_digests()
+        trained = [tensor for tensor in held.versioned if tensor.requires_grad]
+        spread = (own[:: 1 + len(own) // _WATCHED_TENSORS] for own in (trained, held.versioned))
+        held.watched = [(tensor, tensor._version) for own in spread for tensor in own]
 
     def is_current(self) -> bool:
         """True only if a new reading would be equal. If False, it still may be."""
@@ -36,8 +46,8 @@ class ModuleState(State):
         return same and self._model() is not None and held.read_digests() == held.digests
 
     def has_same_versions(self) -> bool:
-        """A check of microseconds, which sees an optimizer's step and `load_state_dict`."""
-        return self._held.read_versions() == self._held.digests[0]
+        """A check of a few tensors, which sees an optimizer's step and `load_state_dict`."""
+        return all(tensor._version == version for tensor, version in self._held.watched)
 
     def _open(self, value: Any) -> tuple[object, Parts]:
         held = self._held
@@ -70,7 +80,8 @@ class _Held:
         self.scattered: list[torch.Tensor] = []
         self.views: dict[object, list[torch.Tensor]] = defaultdict(list)
         self.members: list[object] = []
-        self.digests: list[object] = [[]]
+        self.digests: list[object] = []
+        self.watched: list[tuple[torch.Tensor, int]] = []
 
     def add_tensor(self, tensor: torch.Tensor) -> None:
         self.versioned += [] if tensor.is_inference() else [tensor]
@@ -85,11 +96,9 @@ class _Held:
         forwards = map(operator.attrgetter("forward"), self.classes)
         return list(itertools.chain(*self.containers, map(type, self.modules), forwards))
 
-    def read_versions(self) -> list[int]:
-        return list(map(operator.attrgetter("_version"), self.versioned))
-
     def read_digests(self) -> list[object]:
         groups = [*self.views.values(), *map(sampled_parts, self.scattered)]
         places = list(map(torch.Tensor.data_ptr, self.dense))
-        arrays = [array.tobytes() for array in self.arrays]
-        return [self.read_versions(), places, arrays, *map(digest_of_parts, groups)]
+        arrays = list(map(sample_of_array, self.arrays))
+        versions = list(map(operator.attrgetter("_version"), self.versioned))
+        return [versions, places, arrays, *map(digest_of_parts, groups)]

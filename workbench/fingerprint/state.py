@@ -8,8 +8,9 @@ import argparse
 import dataclasses
 import functools
 import itertools
+import numbers
 import sys
-from collections import deque
+from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Collection, Container, Iterable, Mapping
 from contextlib import suppress
 from types import FunctionType, MethodType, ModuleType, SimpleNamespace
@@ -28,6 +29,7 @@ Parts = Iterable[tuple[object, object]]
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 _COLLECTIONS = (dict, list, tuple, set, frozenset, deque)
+_NAMESPACES = (SimpleNamespace, argparse.Namespace, ChainMap, UserDict, UserList)
 _TORCH_OWN = frozenset(vars(nn.Module()))
 _WHOLE_TENSOR = 1 << 14
 _LONG, _MAX_ITEMS = 64, 1000
@@ -90,7 +92,9 @@ class State:
         if isinstance(value, _COLLECTIONS):
             return _collection_parts(value)
         if isinstance(value, np.ndarray):
-            return (value.shape, xxhash.xxh3_64_intdigest(value.tobytes())), ()
+            return sample_of_array(value), ()
+        if isinstance(value, numbers.Number | np.generic | str):
+            return value, ()
         if kind is FunctionType:
             return value.__code__, self._function_parts(value)
         if kind is MethodType:
@@ -181,7 +185,7 @@ def variables_of(function: FunctionType) -> dict[str, object]:
 def is_opaque(kind: type) -> bool:
     """Whether objects of this class count by their hash alone: ours, Python's, and C's."""
     package = kind.__module__.partition(".")[0]
-    if issubclass(kind, SimpleNamespace | argparse.Namespace) or dataclasses.is_dataclass(kind):
+    if issubclass(kind, _NAMESPACES) or dataclasses.is_dataclass(kind):
         return False
     holds_attributes = kind.__dictoffset__ or hasattr(kind, "__slots__")
     return is_ours(package) or package in sys.stdlib_module_names or not holds_attributes
@@ -214,6 +218,11 @@ def sampled_parts(tensor: torch.Tensor) -> list[torch.Tensor]:
 
 def digest_of_parts(parts: list[torch.Tensor]) -> int:
     return xxhash.xxh3_64_intdigest(bytes_of(torch.cat(parts)))
+
+
+def sample_of_array(array: np.ndarray) -> object:
+    sample = array.flat[:: 1 + array.size // _WHOLE_TENSOR]
+    return array.shape, xxhash.xxh3_64_intdigest(sample.tobytes())
 
 
 def sample_of(tensor: torch.Tensor) -> object:

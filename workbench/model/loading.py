@@ -102,6 +102,8 @@ def read_model(source: hub.Source, dtype: torch.dtype) -> tuple[Any, Any]:
             raise ModelError(vision.refusal(config, name))
         else:
             tokenizer = hub.read_tokenizer(name, options)
+        # With peft installed, transformers looks for an adapter, and forgets that it is offline.
+        options = {**options, "adapter_kwargs": {"local_files_only": options["local_files_only"]}}
         with _without_progress_bar():
             loaded = kind.from_pretrained(name, dtype=dtype, output_loading_info=True, **options)
     model, report = loaded
@@ -136,6 +138,8 @@ def prepare(
         text.set_attn_implementation("eager")  # transformers' default attention skips the cap
     identity, code = identify(whole, model), hooks.code_of(whole)
     probe, dependence = _probe(text)
+    if code and probe.model is text:
+        _check_copy(probe, model)
     processor: Any = tokenizer if hasattr(tokenizer, "image_processor") else None
     tokenizer = processor.tokenizer if processor else tokenizer
     generation = getattr(text, "generation_config", None)
@@ -184,7 +188,7 @@ def _probe(model: Any) -> tuple[ParityProbe, str | None]:
     try:
         probe = ParityProbe(model)
     except ModelError as error:
-        if not (error.__cause__ and hooks.hooks_of(model)):
+        if not (isinstance(error.__cause__, IndexError) and hooks.hooks_of(model)):
             raise
         why = f"a hook fails on a short pass ({describe(error.__cause__):.200})"
         return ParityProbe(hooks.without_hooks(model)), why
@@ -198,6 +202,19 @@ def _probe(model: Any) -> tuple[ParityProbe, str | None]:
         return probe, None
     culprit = f"the hook on {module}" if module else "a module that was added or patched"
     return probe, f"{culprit} reads the shape of its input or a position in it"
+
+
+def _check_copy(probe: ParityProbe, original: Any) -> None:
+    """Refuse a model whose hooks act otherwise on our copy, where the two can be compared."""
+    ours = probe.model
+    kinds = {(type(one), one.training, one.dtype, one.device) for one in (ours, original)}
+    capped = getattr(ours.config, "attn_logit_softcapping", None)
+    if len(kinds) == 1 and not capped and not probe.agrees_with(original):
+        raise ModelError(
+            "a hook acts otherwise on the workbench's copy of the model. It is called with a "
+            "copy of its module, so it cannot know that by `is` or as a dict's key: give each "
+            "module's hook its values in a closure"
+        )
 
 
 def _passes(runner: Runner, probe: ParityProbe) -> bool:

@@ -21,6 +21,14 @@ def tolerance(spread: float, dtype: torch.dtype) -> float:
     return spread * (5e-4 if dtype.itemsize >= 4 else 0.25)
 
 
+def _logits(model: Any, tokens: torch.Tensor) -> torch.Tensor:
+    # No runner has a second row, and a hook that takes `output[0]` would miss it.
+    batches = [tokens] if is_unmodified(model) else tokens.split(1)
+    with torch.inference_mode():
+        parts = [model(input_ids=one, use_cache=False).logits for one in batches]
+    return torch.cat(parts).float().cpu()
+
+
 class ParityProbe:
     """Two paths with a common start, and the logits that transformers gives for each alone."""
 
@@ -35,7 +43,7 @@ class ParityProbe:
         self.model = model
         self.tokens = torch.from_numpy(self._paths).to(model.device)
         try:
-            self._expected = self._logits(self.tokens)
+            self._expected = _logits(model, self.tokens)
         except Exception as error:
             raise ModelError(
                 f"{type(model).__name__} does not run as a causal language model. {describe(error)}"
@@ -48,16 +56,12 @@ class ParityProbe:
         spread = float(self._possible(self._expected).std(-1).mean())
         self.tolerance = tolerance(spread, model.dtype)
 
-    def _logits(self, tokens: torch.Tensor) -> torch.Tensor:
-        # No runner has a second row, and a hook that takes `output[0]` would miss it.
-        batches = [tokens] if is_unmodified(self.model) else tokens.split(1)
-        with torch.inference_mode():
-            parts = [self.model(input_ids=one, use_cache=False).logits for one in batches]
-        return torch.cat(parts).float().cpu()
+    def _agrees_at(self, length: int) -> bool:
+        found = _logits(self.model, self.tokens[:1, :length])
+        return self._error(found, self._expected[:1, :length]) <= self.tolerance
 
-    def _agrees(self, rows: int, length: int) -> bool:
-        found = self._logits(self.tokens[:rows, :length])
-        return self._error(found, self._expected[:rows, :length]) <= self.tolerance
+    def agrees_with(self, model: Any) -> bool:
+        return self._error(_logits(model, self.tokens), self._expected) <= self.tolerance
 
     def check_causal(self) -> None:
         if self._error(*self._expected[:, :_SHARED]) <= self.tolerance:
@@ -67,7 +71,7 @@ class ParityProbe:
         raise ModelError(f"{name} is not causal: its logits depend on later tokens")
 
     def check_repeatable(self) -> None:
-        if not self._agrees(2, _LENGTH):
+        if not self.agrees_with(self.model):
             raise ModelError(
                 f"{type(self.model).__name__} gives other logits each time for the same tokens: a "
                 "hook or module draws random numbers or counts its calls, so no result can be kept"
@@ -75,7 +79,7 @@ class ParityProbe:
 
     def depends_on_the_pass(self) -> bool:
         """Whether the same tokens get other logits in a shorter pass."""
-        return not (self._agrees(1, 1) and self._agrees(1, _SHARED))
+        return not (self._agrees_at(1) and self._agrees_at(_SHARED))
 
     def summary(self) -> NDArray[np.float64]:
         """A few hundred numbers to which every logit contributes, each with a logit's spread.

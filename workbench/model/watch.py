@@ -19,7 +19,7 @@ from workbench.model.hooks import code_of
 from workbench.model.identity import digest_of
 from workbench.model.loading import Model
 
-_SHARE_OF_A_RUN = 0.005
+_SHARE_OF_A_RUN = 0.004
 """How much of a run's time may go to reading the model again, between its rounds."""
 
 
