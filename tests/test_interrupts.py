@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 import tiny
+from tiny import interrupted_at
 
 import workbench as wb
 from workbench import interrupts
@@ -148,27 +149,6 @@ def test_a_cancelled_run_finishes_its_import(tmp_path, monkeypatch):
     handle.cancel()
     assert handle.result(20).outputs[0].finish_reason == "cancelled"
     assert sys.modules.pop("lengthy")._ == 119
-
-
-def interrupted_at(point, call, among):
-    """Raise KeyboardInterrupt at the nth call or return in these modules. Gives the count."""
-    seen, kept = 0, None
-
-    def profiler(frame, event, arg):
-        nonlocal seen
-        if event in ("call", "c_return") and frame.f_globals.get("__name__", "").startswith(among):
-            seen += 1
-            if seen == point:
-                raise KeyboardInterrupt
-
-    try:
-        sys.setprofile(profiler)
-        call()
-    except KeyboardInterrupt as interrupt:
-        kept = interrupt
-    finally:
-        sys.setprofile(None)
-    return seen, kept
 
 
 def printing(seq):

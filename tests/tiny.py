@@ -2,6 +2,7 @@
 
 import functools
 import json
+import sys
 import warnings
 from pathlib import Path
 
@@ -237,3 +238,27 @@ def script(main):
 @functools.cache
 def pretrained(name):
     return wb.load(name, device="cpu")
+
+
+def interrupted_at(point, call, among=("workbench", "cachetools", "contextlib")):
+    """Raise KeyboardInterrupt at the nth point where Python would deliver one: as a function
+    starts, or as a built-in returns. Gives how many points were passed, and the exception.
+    """
+    seen = 0
+
+    def profiler(frame, event, arg):
+        nonlocal seen
+        ours = frame.f_globals.get("__name__", "").startswith(among)
+        if ours and event in ("call", "c_return"):
+            seen += 1
+            if seen == point:
+                raise KeyboardInterrupt
+
+    try:
+        sys.setprofile(profiler)
+        call()
+    except KeyboardInterrupt as interrupt:
+        return seen, interrupt
+    finally:
+        sys.setprofile(None)
+    return seen, None

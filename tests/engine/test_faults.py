@@ -6,6 +6,7 @@ import sys
 import pytest
 import tiny
 import torch
+from tiny import interrupted_at
 
 import workbench as wb
 
@@ -42,32 +43,6 @@ def test_an_interrupt_between_two_layers(kind):
     again = lm.generate(PROMPT, **OPTIONS)
     assert tokens(again) == expected
     assert kind == "bloom" or again.usage.cached_tokens >= len(PROMPT) - 1
-
-
-def interrupted_at(point, call):
-    """Raise KeyboardInterrupt at the nth point where Python would deliver one: as a function
-    starts, or as a built-in returns. Gives how many points were passed, and the exception.
-    """
-    seen = 0
-
-    def profiler(frame, event, arg):
-        nonlocal seen
-        ours = frame.f_globals.get("__name__", "").startswith(
-            ("workbench", "cachetools", "contextlib")
-        )
-        if ours and event in ("call", "c_return"):
-            seen += 1
-            if seen == point:
-                raise KeyboardInterrupt
-
-    try:
-        sys.setprofile(profiler)
-        call()
-    except KeyboardInterrupt as interrupt:
-        return seen, interrupt
-    finally:
-        sys.setprofile(None)
-    return seen, None
 
 
 @pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")

@@ -1,5 +1,6 @@
 """A hook that reads a pass's shape does what it does under transformers' `generate`."""
 
+import peft
 import pytest
 import tiny
 import torch
@@ -84,6 +85,13 @@ def test_a_patched_forward_that_reads_the_shape():
     with pytest.warns(wb.WorkbenchWarning, match="added or patched reads the shape"):
         lm = wb.from_transformers(model, tiny.TOKENIZER)
     assert_generates(model, [5, 6], lm.generate([5, 6], **GREEDY).outputs[0])
+
+
+@pytest.mark.slow
+def test_under_an_adapter():
+    config = peft.LoraConfig(target_modules=["q_proj"], init_lora_weights=False)
+    model = peft.get_peft_model(hooked(only_decoding), config).eval()
+    assert_generates(model, [5, 6], tiny.quiet_lm(model).generate([5, 6], **GREEDY).outputs[0])
 
 
 def test_a_hook_that_starts_to_matter_later():

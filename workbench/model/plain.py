@@ -8,7 +8,7 @@ from cachetools import LRUCache
 
 from workbench.model.runner import Batch, Forward, Indices, Span, TokenRunner
 
-_CACHE_ARGUMENTS = ("past_key_values", "cache", "cache_params")
+_CACHE_ARGUMENTS = ("cache", "past_key_values", "cache_params")
 _CACHES_KEPT = 16
 
 
@@ -25,7 +25,9 @@ class PlainRunner(TokenRunner):
         self.device, self.dtype = model.device, model.dtype
         self._model = model
         super().__init__()
-        arguments = inspect.signature(model.forward).parameters
+        # peft's wrapper passes its options on to the model inside.
+        inner = model.get_base_model() if hasattr(model, "get_base_model") else model
+        arguments = inspect.signature(inner.forward).parameters
         self._selects_logits = "logits_to_keep" in arguments
         known = [name for name in _CACHE_ARGUMENTS if name in arguments]
         self._cache_argument = known[0] if continues and known else None
