@@ -21,17 +21,23 @@ PROMPT_TOKENS, NEW_TOKENS, REPEATS = 256, 32, 15
 def measure(lm: wb.LM) -> tuple[float, float]:
     """The median seconds of a run, and of the checks in it. They are too small to subtract."""
     spent: list[float] = []
+    inside: list[None] = []
 
-    def timed(check: Callable[..., None]) -> Callable[..., None]:
-        def call(**options: bool) -> None:
-            started = time.perf_counter()
-            check(**options)
-            spent.append(time.perf_counter() - started)
+    def timed(check: Callable[..., Any]) -> Callable[..., Any]:
+        def call(**options: bool) -> Any:
+            inside.append(None)
+            started, result = time.perf_counter(), check(**options)
+            inside.pop()
+            spent.extend([] if inside else [time.perf_counter() - started])
+            return result
 
         return call
 
-    for name in ("refresh", "refresh_in_a_run"):
-        setattr(lm.engine, name, timed(getattr(lm.engine, name)))
+    settings = vars(lm.engine)["_watch"].settings
+    checks_of = {lm.engine: ("refresh", "refresh_in_a_run"), settings: ("changes", "absorb_pass")}
+    for owner, names in checks_of.items():
+        for name in names:
+            setattr(owner, name, timed(getattr(owner, name)))
     runs, checks = [], []
     for seed in range(REPEATS):
         lm.engine.evict()

@@ -14,10 +14,11 @@ from workbench.forking import check_fork
 from workbench.lm import LM
 from workbench.model import loading
 from workbench.model.identity import Identity
-from workbench.model.loading import Model, RunnerChoice
+from workbench.model.loading import Model
 from workbench.model.pool import return_memory
+from workbench.model.runner_choice import RunnerChoice
 from workbench.model.toy import ToyFunction, ToyRunner, toy_vocabulary
-from workbench.model.watch import ModelWatch, Watch
+from workbench.model.watch import ModelWatch, ToyWatch
 from workbench.text import hub
 from workbench.text.hub import Source
 from workbench.text.images import ImageEncoder
@@ -133,4 +134,4 @@ def toy(
         "swap_tokens": swap_tokens,
     }
     recipe = partial(toy, list(vocab), predict, context_length=length, **sizes)
-    return LM(ThreadedEngine(model, watch=Watch(model, {"predict": predict}), **sizes), recipe)
+    return LM(ThreadedEngine(model, watch=ToyWatch(model, predict), **sizes), recipe)

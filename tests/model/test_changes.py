@@ -102,6 +102,82 @@ def test_a_class_that_is_patched_afterwards(monkeypatch):
         assert_current(model, lm)
 
 
+class Recorder:
+    """Writes a setting at its first call, an output at each, and a log at some."""
+
+    def __init__(self):
+        self.vector, self.last, self.hits, self.count = [0.0] * 32, None, [], 0
+
+    def __call__(self, module, inputs, output):
+        self.vector, self.last = torch.as_tensor(self.vector), output
+        if (inputs[0] == PROMPT[3]).any():
+            self.hits.append(1)
+            self.count += 1
+        return output + self.vector
+
+
+def test_what_a_hook_writes_is_no_change_until_the_user_writes_it():
+    model, recorder = tiny.tiny_model(), Recorder()
+    model.model.embed_tokens.register_forward_hook(recorder)
+    lm = tiny.quiet_lm(model)
+
+    def step(seq):
+        recorder.last = None
+        return wb.Sample()
+
+    lm.run(tiny.controller(step), PROMPT, **GREEDY)
+    assert (recorder.hits, recorder.count) == ([1], 1)
+    recorder.hits.clear()
+    assert lm.generate(PROMPT, **GREEDY).usage.computed_tokens == 0
+    assert lm.submit(PROMPT[5:], **GREEDY).result().usage.computed_tokens == 8
+    recorder.vector = SLOPE
+    assert_current(model, lm)
+
+
+def test_a_change_before_a_queued_pass_is_not_taken_for_the_hooks_own():
+    model, strength = steered()
+    lm = tiny.quiet_lm(model)
+    lm.sequence(PROMPT).logprobs()
+    lm.sequence([5]).request()
+    strength[0] = 2.0
+    lm.engine.step()
+    assert_current(model, lm)
+
+
+def test_a_hook_that_keeps_an_activation_on_its_module():
+    model = tiny.tiny_model()
+    model.model.norm.register_forward_hook(lambda module, _, out: setattr(module, "out", out))
+    assert_current(model, lm := tiny.quiet_lm(model))
+    changes.train(model, 1, random.Random(0))
+    assert_current(model, lm)
+
+
+def test_a_snapshot_brings_no_kv_of_another_setting(tmp_path):
+    model, strength = tiny.tiny_model(), [0.0]
+    model.model.embed_tokens.register_forward_hook(
+        lambda _, ids, out: out + strength[0] * (ids[0] == PROMPT[3])[..., None] * SLOPE
+    )
+    lm = tiny.quiet_lm(model)
+    lm.save_snapshot(tmp_path / "a", lm.sequence(PROMPT))
+    lm.engine.evict()
+    lm.load_snapshot(tmp_path / "a")
+    assert lm.engine.tree.used == len(PROMPT)
+    strength[0] = 1.0
+    with pytest.warns(wb.WorkbenchWarning, match="computed again"):
+        assert_current(model, lm, lm.load_snapshot(tmp_path / "a"))
+
+
+def test_wraps_that_cannot_be_told_apart_say_so():
+    model, strength = steered()
+    base, strength[0] = tiny.quiet_lm(model), 1.0
+    later = tiny.quiet_lm(model)
+    with pytest.warns(wb.WorkbenchWarning, match="share the hook"):
+        assert_current(model, base)
+    changes.set_epsilon(model, 1, None)
+    with pytest.warns(wb.WorkbenchWarning, match=r"since it was wrapped.*epsilon"):
+        assert_current(model, later)
+
+
 def test_a_setting_from_numpy():
     model, strength = steered()
     lm = tiny.quiet_lm(model)
@@ -111,27 +187,31 @@ def test_a_setting_from_numpy():
 
 def test_a_hook_that_knows_its_module_by_identity_is_refused():
     model = tiny.tiny_model()
-    vectors = {(mlp := model.model.layers[0].mlp): SLOPE}
+    mlp, vectors = model.bfloat16().model.layers[0].mlp, {}
     mlp.register_forward_hook(lambda module, _, out: out + vectors.get(module, 0))
-    with pytest.raises(wb.ModelError, match="copy of its module"):
+    lm, vectors[mlp] = tiny.quiet_lm(model), 3
+    with pytest.raises(wb.ModelError, match="copy of their module"):
+        lm.generate(PROMPT)
+    with pytest.raises(wb.ModelError, match="copy of their module"):
         tiny.quiet_lm(model)
 
 
 def test_probes_leave_no_trace_in_a_hook():
     model, strength = steered()
-    log, calls, total = [], 0, torch.zeros(())
+    log, calls, total, array = [], 0, torch.zeros(()), np.zeros(1)
 
     def record(module, inputs, output):
         nonlocal calls
         log.append(output.shape[1])
         calls += 1
         total.add_(1)
+        array.__iadd__(1)
 
     model.model.norm.register_forward_hook(record)
     lm = tiny.quiet_lm(model)
     for strength[0] in (0.0, 1.0, 2.0):
         lm.sequence(PROMPT).logprobs()
-    assert (log, calls, total) == ([9, 9, 9], 3, 3)
+    assert (log, calls, total, array[0]) == ([9, 9, 9], 3, 3, 3)
 
 
 @pytest.mark.parametrize("what", ["hook", "weights"])
@@ -150,6 +230,17 @@ def test_a_change_in_the_middle_of_a_run(what):
         output = lm.run(tiny.controller(step), PROMPT, **GREEDY).outputs[0]
     expected = tiny.cold(model, PROMPT + output.tokens)[range(10, 13), output.tokens[2:]]
     tiny.assert_close(output.logprobs[2:], expected)
+
+
+def test_cells_that_each_set_a_hook_are_warned_of_unless_they_run_alone():
+    model, strength = steered()
+    lm, rows = tiny.quiet_lm(model), [{"prompt": PROMPT, "a": a} for a in (3.0, 0.0)]
+    given = {"x": wb.PerPrompt(lambda row: strength.__setitem__(0, row["a"]))}
+    with pytest.warns(wb.WorkbenchWarning, match="under way"):
+        wb.sweep(lm, rows, given, **GREEDY)
+    output = wb.sweep(lm, rows, given, batch_size=1, **GREEDY).run(0).outputs[0]
+    strength[0] = 3.0
+    tiny.assert_close(output.logprobs[0], tiny.cold(model, PROMPT)[-1].max())
 
 
 def test_a_change_that_a_program_takes_back():
@@ -188,7 +279,7 @@ def test_two_wraps_of_one_model_each_keep_their_state():
         assert_current(other, hooked)
         with pytest.warns(wb.WorkbenchWarning, match="another LM wraps the same model"):
             assert_current(tiny.tiny_model(), base)
-    with pytest.warns(wb.WorkbenchWarning, match=r"\(model.lm_head.<hook \d+>\).*was wrapped"):
+    with pytest.warns(wb.WorkbenchWarning, match=r"model.lm_head's hooks.*was wrapped"):
         assert_current(other, hooked)
     strength[0] = 3.0
     assert_current(other, hooked)
@@ -198,13 +289,15 @@ def test_two_wraps_of_one_model_each_keep_their_state():
             base.generate(PROMPT)
 
 
-def test_a_wrap_that_was_dropped_holds_no_other_back():
+def test_an_earlier_wrap_that_is_not_used_holds_no_later_one_back():
     model = tiny.tiny_model()
-    lm = tiny.quiet_lm(model)
+    held = tiny.quiet_lm(model).sequence(PROMPT)
     changes.load_state(model, 1, None)
     lm = tiny.quiet_lm(model)
     changes.load_state(model, 1, None)
     assert_current(model, lm)
+    with pytest.raises(wb.ModelError, match="another LM"):
+        held.logprobs()
 
 
 def test_a_hook_that_is_removed_before_the_first_use_stays():

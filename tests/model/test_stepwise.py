@@ -25,6 +25,12 @@ def far_position(module, inputs, out):
         out[:, 20] += 9 * SLOPE
 
 
+def at_one_length(module, inputs, out):
+    if out.size(1) == 30:
+        return out + 9 * SLOPE
+    return out
+
+
 def fails_on_short_prompts(module, inputs, out):
     if out.shape[1] > 1:
         out[:, 20] += 9 * SLOPE
@@ -51,10 +57,14 @@ def assert_generates(model, prompt, output):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("hook", [only_decoding, last_token, far_position, fails_on_short_prompts])
+@pytest.mark.parametrize(
+    "hook", [only_decoding, last_token, far_position, at_one_length, fails_on_short_prompts]
+)
 def test_alone_in_a_batch_and_from_the_cache(hook):
     model = hooked(hook)
-    with pytest.warns(wb.WorkbenchWarning, match=r"hook.*(reads the shape|short pass).*stepwise"):
+    with pytest.warns(
+        wb.WorkbenchWarning, match=rf"({hook.__name__} .* reads the shape|short pass).*stepwise"
+    ):
         lm = wb.from_transformers(model, tiny.TOKENIZER, kv_tokens=50, step_tokens=32)
     assert generated(model, PROMPTS[0])[0] != generated(tiny.tiny_model(), PROMPTS[0])[0]
     longer = PROMPTS[0] + generated(model, PROMPTS[0])[0][:3]
@@ -82,7 +92,7 @@ def test_a_patched_forward_that_reads_the_shape():
     model = tiny.tiny_model()
     mlp = model.model.layers[0].mlp
     mlp.forward = lambda x: only_decoding(mlp, x, type(mlp).forward(mlp, x))
-    with pytest.warns(wb.WorkbenchWarning, match="added or patched reads the shape"):
+    with pytest.warns(wb.WorkbenchWarning, match="reads the shape"):
         lm = wb.from_transformers(model, tiny.TOKENIZER)
     assert_generates(model, [5, 6], lm.generate([5, 6], **GREEDY).outputs[0])
 
@@ -99,10 +109,13 @@ def test_a_hook_that_starts_to_matter_later():
     model = hooked(lambda *given: only_decoding(*given) if on[0] else None)
     lm = wb.from_transformers(model, tiny.TOKENIZER)
     lm.generate([5, 6], **GREEDY)
-    on[0] = True
-    with pytest.warns(wb.WorkbenchWarning, match=r"model.layers.0.mlp reads the shape"):
+    sequence, on[0] = lm.sequence([5, 6]), True
+    with pytest.warns(wb.WorkbenchWarning, match="reads the shape"):
         run = lm.generate([5, 6], n=2, **GREEDY)
     assert_generates(model, [5, 6], run.outputs[1])
+    tokens, logprobs = generated(model, [5, 6])
+    sequence.append(tokens[:5])
+    tiny.assert_close(sequence.logprobs()[tokens[5]], logprobs[5])
 
 
 @pytest.mark.parametrize(
@@ -111,6 +124,10 @@ def test_a_hook_that_starts_to_matter_later():
         lambda _, __, out: out - (out @ SLOPE)[..., None] * SLOPE / out.shape[-1],
         lambda _, inputs, out: out.add_(inputs[0]),
         lambda _, __, out: out[0] + SLOPE,
+        lambda _, __, out: (out.view(*out.shape[:2], 4, 8) * SLOPE[:4, None]).view(out.shape),
+        lambda _, inputs, out: out * 2 if out.shape == inputs[0].shape else out,
+        lambda _, __, out: out.__setitem__((..., 3), 0),
+        lambda _, __, out: out.__setitem__(out[:, :, 0] > 0, 0),
     ],
 )
 def test_a_hook_that_treats_tokens_alike_is_still_packed(hook):
@@ -120,8 +137,20 @@ def test_a_hook_that_treats_tokens_alike_is_still_packed(hook):
     assert_generates(model, [5, 6], lm.generate([5, 6], n=2, **GREEDY).outputs[1])
 
 
+def test_a_hook_that_counts_its_steps_is_warned_of():
+    state = {"step": 0}
+
+    def from_the_ninth(module, inputs, out):
+        state["step"] = state["step"] + 1 if out.shape[1] == 1 else 0
+        return out + SLOPE * (state["step"] > 8)
+
+    with pytest.warns(wb.WorkbenchWarning) as caught:
+        wb.from_transformers(hooked(from_the_ninth), tiny.TOKENIZER)
+    assert "state.step counts passes" in str(caught[-1].message)
+
+
 def test_refusals_give_the_true_reason():
-    with pytest.raises(wb.ModelError, match=r"the hook on model.layers.0.mlp reads the shape"):
+    with pytest.raises(wb.ModelError, match=r"last_token \(line \d+\) reads the shape"):
         wb.from_transformers(hooked(last_token), tiny.TOKENIZER, runner="packed")
     with pytest.raises(wb.ModelError, match="draws random numbers"):
         wb.from_transformers(hooked(lambda _, __, out: torch.randn_like(out)), tiny.TOKENIZER)

@@ -106,6 +106,7 @@ def test_a_figure_keeps_text_as_text_and_owns_up_to_failures(results, name):
     assert "90%" in note
     assert "failed, scored as 0" in " ".join(words_of(FIGURES[name](results, failed_as=0)))
     figure.savefig(io.BytesIO(), format="pdf")
+    assert figure._repr_png_().startswith(b"\x89PNG")
 
 
 @pytest.mark.slow
@@ -116,7 +117,6 @@ def test_a_figure_counts_the_cells_that_a_metric_failed_on():
         results = wb.sweep(lm, ["a"], given, seeds=[0, 1], max_tokens=2, metrics=metrics)
     note = results.plot_curves("m").get_supxlabel().replace("\n", " ")
     assert "2 of 4 cells have no m, left out: 1 in k (k=1), 1 in k (k=2)." in note
-    assert figure._repr_png_().startswith(b"\x89PNG")
 
 
 @pytest.mark.parametrize("name", FIGURES)

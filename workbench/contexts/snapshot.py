@@ -12,7 +12,7 @@ from workbench.contexts.snapshot_images import SavedImages
 from workbench.engine.engine import Engine
 from workbench.engine.sequence import Sequence
 from workbench.engine.tree import Node, Shifted
-from workbench.errors import FileError, InputError
+from workbench.errors import FileError, InputError, warn
 from workbench.files import FilePath
 from workbench.sampling.prediction import Prediction
 
@@ -45,6 +45,8 @@ def save(engine: Engine, path: FilePath, saved: object) -> None:
     images, ends = SavedImages(), (index[sequence.node] for sequence in sequences)
     entries = [_entry(item, end, images) for item, end in zip(items, ends, strict=True)]
     images.write(nodes, contents := {"shape": shape, "items": entries}, tensors)
+    if code := snapshot_file.code_digest(engine):
+        contents["code"] = code
     snapshot_file.write(path, engine, contents, tensors)
 
 
@@ -85,19 +87,24 @@ def load(lm: Chatting, path: FilePath) -> Any:
     engine.refresh(thorough=True)
     contents, tensors = snapshot_file.read(path, engine)
     columns = (tensors[name].tolist() for name in ("tokens", "parents", "shifted"))
+    same_code = "code" not in contents or contents["code"] == snapshot_file.code_digest(engine)
     nodes: list[Node] = []
     pieces = (images := SavedImages()).read(engine, contents, tensors)
     for token, parent, shifted, row in zip(*columns, tensors["kv"], strict=True):
         if shifted:
             engine.runner.check_shifts()
-        key = Shifted(token, row.clone()) if shifted else pieces.get(len(nodes), token)
+        key = (
+            Shifted(token, row.clone()) if shifted and same_code else pieces.get(len(nodes), token)
+        )
         nodes.append(engine.tree.child(nodes[parent] if parent >= 0 else engine.tree.root, key))
     items = [_item(lm, entry, nodes, images) for entry in contents["items"]]
     ends = zip(tensors["ends"].tolist(), tensors["logits"].numpy(), strict=True)
+    known = {nodes[end]: Prediction(row.copy()) for end, row in ends}
     try:
-        engine.adopt(
-            nodes, tensors["kv"], {nodes[end]: Prediction(row.copy()) for end, row in ends}
-        )
+        if same_code:
+            engine.adopt(nodes, tensors["kv"], known)
+        else:
+            warn(f"{path} was saved with other hooks or settings, so its tokens are computed again")
     except (MemoryError, RuntimeError) as error:
         raise FileError(f"the KV in {path} could not be taken in: {error}") from error
     if isinstance(shape := contents["shape"], list):

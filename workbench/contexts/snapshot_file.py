@@ -75,6 +75,13 @@ def _describe(engine: Engine) -> dict[str, Any]:
     }
 
 
+def code_digest(engine: Engine) -> str:
+    """A digest of the user's hooks and patches, which may act on tokens that the probe lacks."""
+    identity: Any = engine.identity
+    code = (identity.rest[1], identity.patches) if identity.weights else ()
+    return fingerprint(code) if any(code) else ""
+
+
 def _difference(saved: dict[str, Any], own: dict[str, Any]) -> str | None:
     if saved["dtype"] != own["dtype"]:
         return f"it is in {saved['dtype']}, and this model in {own['dtype']}"

@@ -61,8 +61,8 @@ class Engine:
         runner.reserve(capacity)
         self.max_length = min(self.context_length, capacity)
         """The most tokens in one sequence."""
-        self.changes = 0
-        """How often it has found its model changed."""
+        self.changes, self.last_change = 0, ""
+        """How often it has found its model changed, and in what."""
         self.steps = 0
         """How many passes it has run or tried."""
         self.closed = False
@@ -118,29 +118,22 @@ class Engine:
         Every call starts with this. What is to be stored is worth a `thorough` look.
         """
         check_fork()
-        if thorough:
-            self._refresh_thoroughly()
-        elif (watch := self._watch) and watch.has_changed(thorough=False):
-            self._reload(watch)
+        if self._watch and (thorough or self._watch.check()):
+            self._reload(thorough)
 
     def refresh_in_a_run(self) -> None:
         """`refresh`, cheap enough for every round."""
-        if (watch := self._watch) and watch.has_changed_in_a_run():
-            self._reload(watch)
+        if self._watch and self._watch.check_in_a_run():
+            self._reload(False)
 
-    def _refresh_thoroughly(self) -> None:
-        if self._watch and self._watch.has_changed(thorough=True):
-            self._load_again(self._watch)
-
-    def _reload(self, watch: Watch) -> None:
-        if watch is self._watch:  # or another thread has done it
-            self._load_again(watch)
-
-    def _load_again(self, old: Watch) -> None:
+    def _reload(self, thorough: bool) -> None:
         """The new watch is kept last, so that after an error or an interrupt all is done again."""
-        watch = old.updated(lambda: self._cache.clear(self.tree.capacity))
+        if (old := self._watch) is None:
+            return
+        watch = old.updated(lambda: self._cache.clear(self.tree.capacity), thorough=thorough)
         if watch.model is not old.model:
             self._install(watch.model)
+            self.changes, self.last_change = self.changes + 1, watch.change
         self._watch = watch
 
     def _install(self, model: Model) -> None:
@@ -153,15 +146,14 @@ class Engine:
         capacity = self.tree.capacity if same_size else self._capacity_for(model.runner)
         model.runner.reserve(capacity)
         self._cache.clear(capacity)
-        self.changes += 1
         self._cache.runner, self.identity, self.images = model.runner, model.identity, model.images
         self.context_length = model.context_length
         self.max_length = min(self.context_length, capacity)
 
-    def prompt_keys(self, keys: Sequence[Key]) -> Sequence[Key]:
-        """The keys under which a sequence with this prompt starts."""
+    def path_keys(self, keys: Sequence[Key], prompt_length: int) -> Sequence[Key]:
+        """The keys in the tree of a path whose prompt has this length."""
         if keys and self.runner.needs_prompt_length and isinstance(keys[0], int):
-            return [PromptStart(keys[0], len(keys)), *keys[1:]]
+            return [PromptStart(keys[0], prompt_length), *keys[1:]]
         return keys
 
     def check_length(self, length: int, what: str) -> None:
@@ -241,6 +233,8 @@ class Engine:
 
     def _step(self, reserved: Sequence[Request] = ()) -> Pass | WorkbenchError | None:
         """Schedule, run, apply. `reserved` requests are done, but their KV must stay."""
+        settings = self._watch.settings if self._watch else None
+        unchanged = settings and settings.code and not settings.changes()
         try:
             while requests := self._open_requests():
                 # The requests of a pass that failed run alone, to find the one at fault.
@@ -265,6 +259,8 @@ class Engine:
                         return error
             return None
         finally:
+            if settings and unchanged:
+                settings.absorb_pass()
             self.steps += 1
             self.cancel([request for request in list(self._requests) if request.done])
 

@@ -20,8 +20,8 @@ class Sequence:
 
     def __init__(self, engine: Engine, keys: SequenceOf[Key]) -> None:
         engine.check_length(len(keys), "the prompt")
-        self.engine = engine
-        self.node = engine.tree.extend(engine.tree.root, engine.prompt_keys(keys))
+        self.engine, self._prompt_length = engine, len(keys)
+        self.node = engine.tree.extend(engine.tree.root, keys)
 
     @property
     def tokens(self) -> list[int]:
@@ -96,12 +96,15 @@ class Sequence:
         if shift and (moved := path[end:-1]):  # the last token has to run anyway, for its logits
             kv = engine.runner.shift(engine.read(moved)[0], start - end)
             keys[:-1] = [Shifted(n.token, row) for n, row in zip(moved, kv, strict=True)]
-        self.node = engine.tree.extend(
-            path[start].parent, keys if start else engine.prompt_keys(keys)
-        )
+        self.node = engine.tree.extend(path[start].parent, keys)
+        self._prompt_length -= max(0, min(end, self._prompt_length) - start)
 
     def _request(self) -> Request:
         self.engine.refresh()
+        if self.engine.runner.needs_prompt_length:
+            tree = self.engine.tree
+            keys = self.engine.path_keys(keys_of(self), self._prompt_length)
+            self.node = tree.extend(tree.root, keys)
         if len(self):
             return Request([self.node])
         return Request([self.engine.tree.child(self.node, first_token(self.engine.vocab))])

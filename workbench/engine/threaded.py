@@ -131,7 +131,6 @@ class ThreadedEngine(Engine):
     check = _exclusive(Engine.check)
     close = _exclusive(Engine.close)
     _reload = _exclusive(Engine._reload)
-    _refresh_thoroughly = _exclusive(Engine._refresh_thoroughly)
 
     def _repair_if_dirty(self) -> None:
         if self._dirty:

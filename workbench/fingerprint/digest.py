@@ -265,7 +265,8 @@ def _pickled_parts(value: Any) -> Iterator[Any]:
         state = {
             name: part
             for name, part in state.items()
-            if not _is_our_cache(getattr(kind, str(name), None))
+            # transformers' configurations keep a hash that differs in each process.
+            if not _is_our_cache(getattr(kind, str(name), None)) and name != "_original_object_hash"
         }
         if omitted := omitted_fields(value):
             # Pickle gives None for an object with no attributes.

@@ -7,10 +7,11 @@ from contextlib import contextmanager
 from types import FunctionType
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
-from workbench.fingerprint.state import Parts, State, is_opaque, sample_of, variables_of
+from workbench.fingerprint.state import Parts, State, cells_of, is_opaque, sample_of, variables_of
 from workbench.fingerprint.uses import Uses
 
 _MAX_RESTORED_TENSOR = 1 << 22
@@ -46,6 +47,9 @@ class _Saved(State):
                 self.undos.append(
                     functools.partial(_rewrite, value, value.clone(), sample_of(value))
                 )
+        elif isinstance(value, np.ndarray):
+            if value.flags.writeable and value.size <= _MAX_RESTORED_TENSOR:
+                self.undos.append(functools.partial(np.copyto, value, value.copy()))
         elif kind is FunctionType:
             self.undos.append(functools.partial(_rebind, value, variables_of(value)))
         elif not is_opaque(kind) and type(own := getattr(value, "__dict__", 0)) is dict:
@@ -76,7 +80,7 @@ def _rewrite(tensor: torch.Tensor, old: torch.Tensor, sample: object) -> None:
 
 
 def _rebind(function: FunctionType, old: dict[str, object]) -> None:
-    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    cells = cells_of(function)
     for name, value in variables_of(function).items():
         if name in old and value is not old[name]:
             if name in cells:

@@ -13,7 +13,7 @@ import sys
 from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Collection, Container, Iterable, Mapping
 from contextlib import suppress
-from types import FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,7 @@ _LONG, _MAX_ITEMS = 64, 1000
 _MAX_DEPTH, _MAX_LIBRARY_DEPTH = 40, 2
 """Deeper inside a library's objects lie caches and connections, and no settings."""
 
-_uses = functools.lru_cache(1024)(Uses)
+uses_of = functools.lru_cache(1024)(Uses)
 
 
 class State:
@@ -53,6 +53,7 @@ class State:
     ) -> None:
         self._skipped, self._opaque = skipped, opaque
         self._values: dict[str, object] = {}
+        self._lengths: dict[str, int] = {}
         self._seen: dict[int, tuple[object, str]] = {}
         for name, root in roots.items():
             self._read(name, root, 0, 0)
@@ -64,6 +65,17 @@ class State:
         if ours == theirs:
             return []
         return [path for path in ours | theirs if [ours.get(path, ...)] != [theirs.get(path, ...)]]
+
+    def grown_since(self, old: "State") -> set[str]:
+        """The paths of the lists, sets and long dicts that have more members than they had."""
+        return {path for path, n in self._lengths.items() if n > old._lengths.get(path, n)}
+
+    def is_blank(self, path: str) -> bool:
+        """Whether the path leads to nothing, to None or to zero."""
+        return type(value := self._values.get(path)) in ATOMS and not value
+
+    def is_integer(self, path: str) -> bool:
+        return type(self._values.get(path)) is int
 
     def _read(self, path: str, value: Any, depth: int, library_depth: int) -> None:
         kind: Any = type(value)
@@ -79,6 +91,8 @@ class State:
             library_depth += _is_library_object(kind)
             own, parts = self._open(value) if library_depth <= _MAX_LIBRARY_DEPTH else (kind, ())
             self._values[path] = own
+            if isinstance(value, list | set | deque) or (kind is dict and len(value) > _LONG):
+                self._lengths[path] = len(value)
             for name, part in parts:
                 self._read(f"{path}.{name}", part, depth + 1, library_depth)
 
@@ -112,7 +126,7 @@ class State:
         return kind, _object_parts(value)
 
     def _function_parts(self, function: FunctionType) -> Parts:
-        uses = _uses(function.__code__)
+        uses = uses_of(function.__code__)
         yield from vars(function).items()
         yield from (function.__kwdefaults__ or {}).items()
         yield "defaults", function.__defaults__
@@ -149,10 +163,7 @@ def _collection_parts(value: Any) -> tuple[object, Parts]:
         return (kind, members, list(value) if is_dict else None), ()
     if not is_dict:
         return (kind, len(members)), enumerate(members[:_MAX_ITEMS])
-    # A dict that gains numbered keys has changed as a whole, as a list that grows has.
-    keys = list(value)
-    numbered = sum(type(key) is not str for key in keys)
-    return (kind, numbered), itertools.islice(zip(keys, members, strict=False), _MAX_ITEMS)
+    return kind, itertools.islice(zip(list(value), members, strict=False), _MAX_ITEMS)
 
 
 def _class_parts(kind: type) -> Parts:
@@ -170,14 +181,18 @@ def _object_parts(value: Any) -> Parts:
     yield "__class__", type(value)
 
 
+def cells_of(function: FunctionType) -> dict[str, CellType]:
+    return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+
+
 def variables_of(function: FunctionType) -> dict[str, object]:
     """What a function closes over and, if it is the user's, the globals that it names."""
     found, known = {}, function.__globals__
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+    for name, cell in cells_of(function).items():
         with suppress(ValueError):  # an empty cell
             found[name] = cell.cell_contents
     if is_users(known.get("__name__")):
-        found |= {name: known[name] for name in _uses(function.__code__).globals if name in known}
+        found |= {name: known[name] for name in uses_of(function.__code__).globals if name in known}
     return found
 
 

@@ -87,7 +87,7 @@ class Branch:
         self._prompt_key = address(run.seed, prompt.tokens)
         self._forks = self._forked_in_round = self._stalled = self._longest = self._computed = 0
         self._writing_task: object = None
-        keys = engine.prompt_keys(prompt.keys or prompt.tokens)
+        keys = engine.path_keys(prompt.keys or prompt.tokens, len(prompt.tokens))
         for token, key in zip(prompt.tokens, keys, strict=True):
             self.append(token, TokenKind.PROMPT, key=key)
         self.marks.append(self.here())

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from workbench.errors import ModelError
+from workbench.errors import ModelError, describe
 
 _CONTEXT_ATTRIBUTES = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
 _CONTEXT_IF_UNSTATED = 1 << 20
@@ -115,11 +115,27 @@ def private_copy(
         if type(parameter) is nn.Parameter and parameter.is_floating_point():
             converted = parameter.detach().to(device=device, dtype=dtype)
             memo[id(parameter)] = nn.Parameter(converted, requires_grad=False)
-    clone = copy.deepcopy(model, memo).eval()
+    for tensor in _activations(model):  # deepcopy refuses what autograd has computed
+        memo[id(tensor)] = tensor.detach()
+    try:
+        clone = copy.deepcopy(model, memo).eval()
+    except Exception as error:
+        raise ModelError(
+            f"an attribute of one of the model's modules cannot be copied. {describe(error)}"
+        ) from error
     for module in clone.modules():
         for name, buffer in module.named_buffers(recurse=False):
             setattr(module, name, buffer.to(device))
     return clone
+
+
+def _activations(model: nn.Module) -> Iterator[torch.Tensor]:
+    """The results of earlier passes that modules keep as attributes, or in lists and dicts."""
+    for value in (value for module in model.modules() for value in vars(module).values()):
+        members = value.values() if isinstance(value, dict) else value
+        for one in members if isinstance(value, dict | list | tuple) else [value]:
+            if isinstance(one, torch.Tensor) and not one.is_leaf:
+                yield one
 
 
 def _hook_owners(model: nn.Module) -> Iterator[object]:

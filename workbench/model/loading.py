@@ -1,10 +1,9 @@
 """From a name or a transformers model to a runner that is known to reproduce it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,27 +12,21 @@ from workbench.checks import check_choice
 from workbench.errors import InputError, ModelError, describe
 from workbench.interrupts import guarded
 from workbench.model import architecture, hooks, vision
-from workbench.model.architecture import UnsupportedError
-from workbench.model.fused import FusedRunner, is_llama_shaped
-from workbench.model.fused_gpt2 import FusedGPT2Runner, is_gpt2_shaped
+from workbench.model.fused import FusedRunner
 from workbench.model.identity import Identity, identify
-from workbench.model.packed import PackedRunner
-from workbench.model.plain import PlainRunner
-from workbench.model.probe import NARROW_WINDOW, ParityProbe
 from workbench.model.runner import Runner
-from workbench.model.stepwise import StepwiseRunner, check_against_generate
+from workbench.model.runner_choice import (
+    RUNNERS,
+    RunnerChoice,
+    choose_runner,
+    passes_probe,
+    probe_model,
+)
+from workbench.model.stepwise import StepwiseRunner
 from workbench.text import hub
 from workbench.text.images import ImageEncoder
 from workbench.text.vocabulary import Vocabulary
 
-RunnerChoice = Literal["auto", "fused", "packed", "plain", "stepwise"]
-
-_RUNNERS: dict[str, list[Callable[[Any], Runner]]] = {
-    "fused": [lambda model: (FusedGPT2Runner if is_gpt2_shaped(model) else FusedRunner)(model)],
-    "packed": [PackedRunner],
-    "plain": [partial(PlainRunner, continues=True), partial(PlainRunner, continues=False)],
-    "stepwise": [StepwiseRunner],
-}
 _DTYPES = {name: getattr(torch, name) for name in ("float32", "bfloat16", "float16")}
 
 
@@ -125,7 +118,7 @@ def prepare(
     image_options: Mapping[str, Any] | None,
 ) -> Model:
     """Check the model and give it a runner. The model itself is left as it was."""
-    check_choice("runner", choice, ["auto", *_RUNNERS])
+    check_choice("runner", choice, ["auto", *RUNNERS])
     architecture.check_decoder(model.config)
     whole = architecture.private_copy(model, device, dtype)
     name, sees = whole.name_or_path or type(whole).__name__, vision.is_supported(whole.config)
@@ -137,14 +130,20 @@ def prepare(
     if getattr(config, "attn_logit_softcapping", None):
         text.set_attn_implementation("eager")  # transformers' default attention skips the cap
     identity, code = identify(whole, model), hooks.code_of(whole)
-    probe, dependence = _probe(text)
-    if code and probe.model is text:
-        _check_copy(probe, model)
+    try:
+        probe, dependence = probe_model(text)
+    except ModelError as error:
+        if not (code and error.__cause__ and model.dtype != dtype):
+            raise
+        raise ModelError(
+            f"{error}. The LM runs a copy in {dtype} of a model in {model.dtype}, which a hook or "
+            "patch may still call: convert the model first, or pass its type as dtype="
+        ) from error.__cause__
     processor: Any = tokenizer if hasattr(tokenizer, "image_processor") else None
     tokenizer = processor.tokenizer if processor else tokenizer
     generation = getattr(text, "generation_config", None)
     vocab = Vocabulary.from_tokenizer(tokenizer, config, generation, size=probe.width)
-    runner, slower = _choose_runner(text, name, probe, choice, dependence)
+    runner, slower = choose_runner(text, name, probe, choice, dependence)
     identity, (context, shorter) = identity.probed(probe), _context(config, name)
     if refusal := _why_no_images(whole, name, processor, runner):
         images = ImageEncoder(refusal)
@@ -164,12 +163,10 @@ def prepare(
 def with_new_settings(model: Model) -> Model:
     """The model, probed again after something that its hooks read has changed."""
     if model.reference is None:
-        return replace(model)
-    (probe, dependence), runner = _probe(model.reference), model.runner
-    if not isinstance(runner, StepwiseRunner) and (dependence or not _passes(runner, probe)):
-        runner, slower = _choose_runner(
-            model.reference, model.name, probe, model.choice, dependence
-        )
+        return replace(model)  # a new one tells the engine to look at its images
+    (probe, dependence), runner = probe_model(model.reference), model.runner
+    if not isinstance(runner, StepwiseRunner) and (dependence or not passes_probe(runner, probe)):
+        runner, slower = choose_runner(model.reference, model.name, probe, model.choice, dependence)
         model = replace(model, runner=runner, warnings=model.warnings + slower)
     return replace(model, identity=model.identity.probed(probe))
 
@@ -178,52 +175,9 @@ def logits_moved(model: Model) -> bool:
     """Whether the probe now gives other logits than it last did."""
     if model.reference is None:
         return False
-    now = model.identity.probed(_probe(model.reference)[0]).logits
+    now = model.identity.probed(probe_model(model.reference)[0]).logits
     # On one machine, far less than the tolerance is rounding.
     return not np.allclose(now, model.identity.logits, rtol=0, atol=model.identity.tolerance / 20)
-
-
-def _probe(model: Any) -> tuple[ParityProbe, str | None]:
-    """The model's probe; and if a token's logits depend on the pass that it is in, a clause."""
-    try:
-        probe = ParityProbe(model)
-    except ModelError as error:
-        if not (isinstance(error.__cause__, IndexError) and hooks.hooks_of(model)):
-            raise
-        why = f"a hook fails on a short pass ({describe(error.__cause__):.200})"
-        return ParityProbe(hooks.without_hooks(model)), why
-    probe.check_causal()
-    if architecture.is_unmodified(model) and not hooks.code_of(model):
-        return probe, None
-    probe.check_repeatable()
-    with torch.inference_mode():
-        module = hooks.hook_that_reads_the_pass(model, probe.tokens[:1])
-    if module is None and not probe.depends_on_the_pass():
-        return probe, None
-    culprit = f"the hook on {module}" if module else "a module that was added or patched"
-    return probe, f"{culprit} reads the shape of its input or a position in it"
-
-
-def _check_copy(probe: ParityProbe, original: Any) -> None:
-    """Refuse a model whose hooks act otherwise on our copy, where the two can be compared."""
-    ours = probe.model
-    kinds = {(type(one), one.training, one.dtype, one.device) for one in (ours, original)}
-    capped = getattr(ours.config, "attn_logit_softcapping", None)
-    if len(kinds) == 1 and not capped and not probe.agrees_with(original):
-        raise ModelError(
-            "a hook acts otherwise on the workbench's copy of the model. It is called with a "
-            "copy of its module, so it cannot know that by `is` or as a dict's key: give each "
-            "module's hook its values in a closure"
-        )
-
-
-def _passes(runner: Runner, probe: ParityProbe) -> bool:
-    runner.forget()
-    try:
-        probe.check(runner)
-    except Exception:  # choosing a runner anew gives the reason
-        return False
-    return True
 
 
 def _why_no_images(model: Any, name: str, processor: Any, runner: Runner) -> str | None:
@@ -234,46 +188,6 @@ def _why_no_images(model: Any, name: str, processor: Any, runner: Runner) -> str
     if not isinstance(runner, FusedRunner):
         return f"images need the fused runner, and {name} is on the {runner.kind}"
     return None
-
-
-def _choose_runner(
-    model: Any, name: str, probe: ParityProbe, choice: RunnerChoice, dependence: str | None
-) -> tuple[Runner, tuple[str, ...]]:
-    """The first runner that passes the probe, with a warning if a quicker one did not."""
-    fusable = is_llama_shaped(model) or is_gpt2_shaped(model)
-    automatic = ["fused", "packed", "plain"] if fusable else ["packed", "plain"]
-    kinds, reason = automatic if choice == "auto" else [choice], None
-    if dependence and choice != "stepwise":
-        reason = f"the {kinds[0]} runner cannot run {name}: {dependence}"
-        kinds = ["stepwise"] if choice in ("auto", "plain") else []
-    for kind in kinds:
-        try:
-            runner = _build(kind, model, probe)
-        except UnsupportedError as error:
-            reason = f"the {kind} runner cannot run {name}: {error}"
-            continue
-        return runner, (f"{reason}. Using the {kind} runner, which is slower",) if reason else ()
-    raise ModelError(reason)
-
-
-def _build(kind: str, model: Any, probe: ParityProbe) -> Runner:
-    for build in _RUNNERS[kind]:
-        try:
-            if build is StepwiseRunner:
-                check_against_generate(probe.model, probe.tokens[:1])
-                return build(model)
-            if (narrow := architecture.with_narrow_windows(model, NARROW_WINDOW)) is not None:
-                ParityProbe(narrow).check(build(narrow))
-            runner = build(model)
-            probe.check(runner)
-        except UnsupportedError as error:
-            failure = error
-        except Exception as error:  # a model may fail in any way under an attention not its own
-            failure = UnsupportedError(f"it raised {describe(error)}")
-        else:
-            runner.probed = True
-            return runner
-    raise failure
 
 
 def _context(config: Any, name: str) -> tuple[int, tuple[str, ...]]:

@@ -60,9 +60,6 @@ class ParityProbe:
         found = _logits(self.model, self.tokens[:1, :length])
         return self._error(found, self._expected[:1, :length]) <= self.tolerance
 
-    def agrees_with(self, model: Any) -> bool:
-        return self._error(_logits(model, self.tokens), self._expected) <= self.tolerance
-
     def check_causal(self) -> None:
         if self._error(*self._expected[:, :_SHARED]) <= self.tolerance:
             return
@@ -71,7 +68,7 @@ class ParityProbe:
         raise ModelError(f"{name} is not causal: its logits depend on later tokens")
 
     def check_repeatable(self) -> None:
-        if not self.agrees_with(self.model):
+        if not self._error(_logits(self.model, self.tokens), self._expected) <= self.tolerance:
             raise ModelError(
                 f"{type(self.model).__name__} gives other logits each time for the same tokens: a "
                 "hook or module draws random numbers or counts its calls, so no result can be kept"

@@ -5,162 +5,184 @@ docs/changes.md says what is noticed, and what cannot be.
 
 import copy
 import gc
+import re
 import weakref
-from collections.abc import Callable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
 from time import monotonic
 from typing import Any, Self
 
 from workbench.errors import ModelError, warn
-from workbench.fingerprint.module_state import ModuleState
-from workbench.fingerprint.restoring import restoring
+from workbench.fingerprint.held_state import HeldState
 from workbench.fingerprint.state import State
-from workbench.model import loading
-from workbench.model.hooks import code_of
+from workbench.model import hooks, loading
 from workbench.model.identity import digest_of
 from workbench.model.loading import Model
+from workbench.model.settings import HookSettings
 
 _SHARE_OF_A_RUN = 0.004
-"""How much of a run's time may go to reading the model again, between its rounds."""
+"""How much of a run's time may go to reading the whole model again, between its rounds."""
 
 
-class Watch:
-    """A model, and the state that the user's code in it had when the cache was last empty.
+class Watch(ABC):
+    """A prepared model, and a reading of what it was prepared from."""
 
-    This class serves a toy. A watch never takes a change back: `updated` gives a new one.
-    """
+    model: Model
+    settings: HookSettings | None = None
+    change = ""
+    """The path of what `updated` found changed."""
 
-    def __init__(self, model: Model, code: Mapping[str, object]) -> None:
-        self.model, self._code = model, code
-        self._settings = State(code)
+    @abstractmethod
+    def check(self) -> bool:
+        """At the start of a call: whether `updated` may find a change."""
 
-    def has_changed(self, *, thorough: bool) -> bool:
-        """At the start of a call. `thorough` reads every weight, and runs the model."""
-        return bool(self._settings.differences(State(self._code)))
-
-    def has_changed_in_a_run(self) -> bool:
+    def check_in_a_run(self) -> bool:
         """The same between two rounds, at a smaller cost."""
         return False
 
-    def updated(self, forget: Callable[[], None]) -> "Watch":
-        """A watch of the model as it is now. If the cache is stale, `forget` is called first."""
-        forget()
-        return Watch(self.model, self._code)
+    @abstractmethod
+    def updated(self, forget: Callable[[], None], *, thorough: bool) -> Self:
+        """A watch of the model as it is now. If the cache is stale, `forget` is called first.
+
+        `thorough` reads every weight, and runs the probe if there are hooks.
+        """
+
+
+class ToyWatch(Watch):
+    """Follows what a toy's function reads."""
+
+    def __init__(self, model: Model, predict: object) -> None:
+        self.model, self._code = model, {"predict": predict}
+        self._state = State(self._code)
+
+    def check(self) -> bool:
+        return bool(self._state.differences(State(self._code)))
+
+    def updated(self, forget: Callable[[], None], *, thorough: bool) -> Self:
+        if self.check():
+            forget()
+        return type(self)(self.model, self._code["predict"])
 
 
 class ModelWatch(Watch):
     """Follows a transformers model that the caller still holds, and the settings of its hooks."""
 
+    settings: HookSettings
+
     def __init__(self, original: Any, prepare: Callable[[Any], Model]) -> None:
         self._original, self._prepare = weakref.ref(original), prepare
-        self._used = self._pinned = self._is_stale = False
         self._wrap = _Wrap()
         self._load(original)
-        for other in list(_watches):
-            if other._original() is original and other._differences():
+        for other in [one for one in list(_watches) if one._original() is original]:
+            if other._differences():
                 other._wrap.rivals.add(self._wrap)
-                self._wrap.rivals.add(other._wrap)
+                self._wrap.earlier.add(other._wrap)
+            elif other.settings.changes():
+                other._wrap.at_other_settings.add(self._wrap)
         _watches.add(self)
 
     def _load(self, original: Any) -> None:
-        self._opaque = weakref.WeakSet(original.modules())
-        self._code, self._written = code_of(original), set[str]()
-        self._probe(lambda: self._prepare(original))
+        modules, code = weakref.WeakSet(original.modules()), hooks.code_of(original)
+        self._written: list[str] = []
+        """The model's own attributes that its hooks write to."""
+        before = self._read_model() if code else None
+        self.settings = HookSettings(code, modules)
+        with self.settings.probing():
+            self.model = self._prepare(original)
+            self._check_copy(original)
         if self.model.reference is not None:
-            self._opaque.update(self.model.reference.modules())
-        self._code = {name: self.model.code[name] for name in self._code if name in self.model.code}
+            modules.update(self.model.reference.modules())
+        self.settings.code = self.model.code  # the same hooks, and our copies of the rest
+        self._finish_probing()
+        self._written = before.differences(self._read_model()) if before else []
         self._digests = self._all_digests()
-        self._remember()
+        self._remember_model()
 
-    def _probe(self, prepare: Callable[[], Model]) -> None:
-        """Run the probes, leave no trace of them in the hooks, and learn what those write to."""
-        if not self._code:
-            self.model = prepare()
-            return
-        before = self._read_code(), self._read_model()
-        with restoring(self._code, self._opaque):
-            self.model = prepare()
-            after = self._read_code(), self._read_model()
-        written = (old.differences(new) for old, new in zip(before, after, strict=True))
-        self._written = self._written.union(*written)
+    def _check_copy(self, original: Any) -> None:
+        with self.settings.probing():  # or its passes would reset the counts of decoding steps
+            hooks.check_copy(original, self.model.reference)
 
-    def _remember(self) -> None:
-        started, original = monotonic(), self._original()
-        self._settings = self._read_code()
-        self._state = (
-            self._read_model() if original is None else ModuleState(original, self._written)
-        )
-        self._read_since(started)
+    def _finish_probing(self) -> None:
+        self.settings.accept()
+        if self.model.runner.needs_prompt_length and (counters := self.settings.counters()):
+            warning = (
+                f"{counters[0]} counts passes. Sequences take turns and cached tokens are skipped, "
+                "so a hook that steers by that count is right only in a lone run of one branch"
+            )
+            if warning not in self.model.warnings:
+                self.model = replace(self.model, warnings=(*self.model.warnings, warning))
 
-    def _read_since(self, started: float) -> None:
-        """Say when a run is next to read the whole model, by how long this reading took."""
-        self._due = started + (monotonic() - started) / _SHARE_OF_A_RUN
-
-    def _tensors(self) -> list[Any]:
-        """The model's parameters, or once it is gone, those that the caller may still hold."""
+    def _parameters(self) -> list[Any]:
+        """The model's, or once it is gone, those that we share and the caller may still hold."""
         if (original := self._original()) is not None:
             return list(original.parameters())
         alive = (reference() for reference, _ in self.model.identity.shared)
         return [one for one in alive if one is not None]
 
-    def _read_code(self) -> State:
-        return State(self._code, self._written, self._opaque)
+    def _all_digests(self) -> list[bytes]:
+        return list(map(digest_of, self._parameters()))
 
     def _read_model(self) -> State:
         original = self._original()
-        return State({"model": self._tensors() if original is None else original}, self._written)
+        return State({"model": self._parameters() if original is None else original}, self._written)
 
-    def _all_digests(self) -> list[bytes]:
-        return list(map(digest_of, self._tensors()))
+    def _remember_model(self) -> None:
+        started, original = monotonic(), self._original()
+        self._state: State = (
+            self._read_model()
+            if original is None
+            else HeldState({"model": original}, self._written, owner=original)
+        )
+        self._schedule_reading(started)
+
+    def _schedule_reading(self, started: float) -> None:
+        """Say when a run is next to read the whole model, by how long this reading took."""
+        self._due = started + (monotonic() - started) / _SHARE_OF_A_RUN
 
     def _differences(self) -> list[str]:
-        if isinstance(self._state, ModuleState) and self._state.is_current():
+        if isinstance(self._state, HeldState) and self._state.is_current():
             return []
         return self._state.differences(self._read_model())
 
-    def _settings_changed(self) -> bool:
-        return bool(self._code and self._settings.differences(self._read_code()))
-
-    def has_changed(self, *, thorough: bool) -> bool:
+    def check(self) -> bool:
         started, state = monotonic(), self._state
-        unchanged = (
-            state.is_current() if isinstance(state, ModuleState) else not self._differences()
-        )
-        if not unchanged or self._settings_changed():
+        current = state.is_current() if isinstance(state, HeldState) else not self._differences()
+        if not current or self.settings.changes():
             return True
-        self._used = True
-        self._read_since(started)
-        if thorough and (self._all_digests() != self._digests or self._logits_moved()):
-            self._is_stale = True
-        return self._is_stale
+        self._wrap.note_use()
+        self._schedule_reading(started)
+        return False
 
-    def _logits_moved(self) -> bool:
-        """Whether a hook follows something that cannot be read, such as a file."""
-        if not self._code:
-            return False
-        with restoring(self._code, self._opaque):
-            return loading.logits_moved(self.model)
-
-    def has_changed_in_a_run(self) -> bool:
+    def check_in_a_run(self) -> bool:
         if monotonic() > self._due:
-            return self.has_changed(thorough=False)
-        trained = isinstance(self._state, ModuleState) and not self._state.has_same_versions()
-        return trained or self._settings_changed()
+            return self.check()
+        trained = isinstance(self._state, HeldState) and not self._state.has_same_versions()
+        return trained or bool(self.settings.code and self.settings.changes())
 
-    def updated(self, forget: Callable[[], None]) -> Self:
-        new, original, changes = copy.copy(self), self._original(), self._differences()
-        if not changes and self._is_stale:
-            changes = ["a weight"] * (self._all_digests() != self._digests)
-        if changes and original is not None and not (why := self._why_pinned(original)):
+    def updated(self, forget: Callable[[], None], *, thorough: bool) -> Self:
+        new, original = copy.copy(self), self._original()
+        changes, settings = self._differences(), self.settings.changes()
+        new_weights = bool(changes or thorough) and self._all_digests() != self._digests
+        if new_weights and not changes:
+            changes = ["a weight"]
+        new.change = re.sub(r"\.<hook \d+>", "'s hooks", next(iter(changes + settings), "a hook"))
+        why = self._why_it_stays(original) if changes else None
+        if changes and original is not None and why is None:
+            if not new_weights and len(hooks.code_of(original)) <= len(self.settings.code):
+                self._warn_if_unintended(new.change)
             forget()
             new._load(original)
         else:
-            if changes:
-                new._keep_as_wrapped(changes[0], None if original is None else why)
-            if self._settings_changed() or (self._code and (self._is_stale or new._pinned)):
+            if why is not None:
+                new._stay(why)
+            # The hooks may read the caller's modules, which `settings` leaves out.
+            may_read_changes = changes and original is not None and self.settings.code
+            if settings or may_read_changes or (thorough and self._logits_moved()):
                 forget()
-                new._probe(lambda: loading.with_new_settings(self.model))
-            new._remember()
-        new._used, new._is_stale = True, False
+                new._probe_again(None if changes else original)
+            new._remember_model()
+        self._wrap.note_use()
         _watches.discard(self)
         _watches.add(new)
         for warning in new.model.warnings:
@@ -168,38 +190,88 @@ class ModelWatch(Watch):
                 warn(warning)
         return new
 
-    def _keep_as_wrapped(self, change: str, why: str | None) -> None:
-        """Go on with our own copy of the model. `why` is None if the caller's is gone."""
+    def _logits_moved(self) -> bool:
+        """Whether a hook follows something that cannot be read, such as a file."""
+        if not self.settings.code:
+            return False
+        with self.settings.probing():
+            return loading.logits_moved(self.model)
+
+    def _probe_again(self, original: Any) -> None:
+        if _any_alive(self._wrap.at_other_settings):
+            self._wrap.at_other_settings.clear()
+            warn(
+                f"two LMs wrap {self.model.name} at different values of {self.change}, but they "
+                "share the hook, so both use its present value. Give each a hook of its own"
+            )
+        self.settings = copy.copy(self.settings)
+        with self.settings.probing():
+            self.model = loading.with_new_settings(self.model)
+            if original is not None:
+                self._check_copy(original)
+        self._finish_probing()
+
+    def _why_it_stays(self, original: Any) -> str | None:
+        """Why this LM must stay as it was wrapped, as a clause; or None if it is to follow."""
+        wrap = self._wrap
+        if original is None:
+            return "the model has been deleted"
+        if not wrap.used and len(hooks.code_of(original)) < len(self.settings.code):
+            wrap.keeps_a_hook = True
+        if wrap.keeps_a_hook:
+            return "a hook was removed before its first use"
+        return (
+            "another LM wraps the same model in another state" if _any_alive(wrap.rivals) else None
+        )
+
+    def _stay(self, why: str) -> None:
         name = self.model.name
         if self.model.identity.shared_have_changed():
             raise ModelError(
                 f"the weights of {name} have changed in place, and this LM cannot follow them, "
-                f"since {why or 'the model has been deleted'}. Call wb.from_transformers again; "
-                "to keep the old weights too, wrap a copy.deepcopy of the model"
+                f"since {why}. Call wb.from_transformers again; to keep the old weights too, "
+                "wrap a copy.deepcopy of the model"
             )
-        self._digests, self._pinned = self._all_digests(), why is not None
-        if why:
+        self._digests = self._all_digests()
+        if self._original() is not None:
             warn(
-                f"{name} has changed ({change}), and this LM goes on as it was wrapped, since "
+                f"{name} has changed ({self.change}), and this LM goes on as it was wrapped, since "
                 f"{why}. For the model as it is now, call wb.from_transformers again"
             )
 
-    def _why_pinned(self, original: Any) -> str | None:
-        """Why the caller must have meant this LM to stay as it was wrapped, if so."""
-        if self._wrap.rivals:
-            gc.collect()  # one that is only waiting to be collected does not count
-        if self._wrap.rivals:
-            return "another LM wraps the same model in another state"
-        if not self._used and len(code_of(original)) < len(self._code):
-            return "a hook was removed before its first use"
-        return "it has been kept so before" if self._pinned else None
+    def _warn_if_unintended(self, change: str) -> None:
+        """Warn once where the caller may have changed the model only to wrap it so."""
+        wrap, by_transformers = self._wrap, ".rotary_emb." in change  # as dynamic RoPE does
+        if not (wrap.warned or by_transformers) and (not wrap.used or _any_alive(wrap.earlier)):
+            wrap.warned = True
+            warn(
+                f"{self.model.name} has changed since it was wrapped ({change}), and the LM "
+                "follows it. To keep a model as it is, wrap a copy.deepcopy of it"
+            )
 
 
 class _Wrap:
-    """One call of `from_transformers`, and the others that found the model in another state."""
+    """What is known of one call of `from_transformers`, and of the others on the same model."""
 
     def __init__(self) -> None:
-        self.rivals: weakref.WeakSet[_Wrap] = weakref.WeakSet()
+        self.used = self.keeps_a_hook = self.warned = False
+        self.earlier = weakref.WeakSet[_Wrap]()
+        """The earlier wraps that found the model in another state."""
+        self.rivals = weakref.WeakSet[_Wrap]()
+        """The later ones that did; and the earlier ones, once they have been used again."""
+        self.at_other_settings = weakref.WeakSet[_Wrap]()
+        """The later ones that found only the hooks' settings changed."""
+
+    def note_use(self) -> None:
+        self.used = True
+        for rival in self.rivals:
+            rival.rivals.add(self)
+
+
+def _any_alive(wraps: weakref.WeakSet[_Wrap]) -> bool:
+    if wraps:
+        gc.collect()  # one that is only waiting to be collected does not count
+    return bool(wraps)
 
 
 _watches: weakref.WeakSet[ModelWatch] = weakref.WeakSet()

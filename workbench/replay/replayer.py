@@ -58,9 +58,12 @@ class JobReplayer:
         return self._lm()
 
     def driver(self, chooser: Chooser | None = None) -> Driver:
-        if chooser is not None:  # a live run has come through `LM` or `sweep` just now
-            self.lm.engine.refresh()
-        return Driver(self.lm.engine, self._job, chooser=chooser, replayer=self)
+        engine = self.lm.engine
+        if chooser is None:  # a live run has just had the whole check, in `LM` or `sweep`
+            engine.refresh_in_a_run()
+        else:
+            engine.refresh()
+        return Driver(engine, self._job, chooser=chooser, replayer=self)
 
     def chooser(
         self,

@@ -100,8 +100,8 @@ class Driver:
         last, self._changes[engine] = self._changes.get(engine), engine.changes
         if last not in (None, engine.changes):
             warn(
-                f"{engine.name} has changed while a run was under way. The run goes on with "
-                "the model as it is now, which computes its earlier tokens again"
+                f"{engine.name} has changed while a run was under way ({engine.last_change}). The "
+                "run goes on with the model as it is now, which computes its earlier tokens again"
             )
 
     def _submit(self, calls: list[ModelCall[Any]]) -> None:

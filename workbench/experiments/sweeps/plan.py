@@ -7,8 +7,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-
 from workbench.checks import check_integer
 from workbench.errors import InputError, ModelError, WorkbenchError, describe
 from workbench.experiments.strategy import Grid, PerPrompt, Strategy, expand_grid, options_of
@@ -108,7 +106,7 @@ class Plan:
         )
         self.digests = self._take_digests() if keyed else []
         """For each model a list of one, and then each strategy's."""
-        self._identities = {e: e.identity for own in self.digests for d in own for e in d.engines}
+        self._changes = {e: e.changes for own in self.digests for d in own for e in d.engines}
 
     def _take_digests(self) -> list[list[Digest]]:
         strategies = (variant.digests(self.outline.items) for variant in self.variants)
@@ -137,15 +135,11 @@ class Plan:
 
     def check_models_unchanged(self) -> None:
         """Raise a ModelError if a model is no longer the one that the keys stand for."""
-        for engine, old in self._identities.items():
-            new = engine.identity
-            if new is not old and not (
-                new.weights == old.weights
-                and np.allclose(new.logits, old.logits, rtol=0, atol=old.tolerance)
-            ):
+        for engine, changes in self._changes.items():
+            if engine.changes != changes:
                 raise ModelError(
-                    f"{engine.name} has changed during the sweep, so the folder cannot take its "
-                    "later cells; run one sweep for each state of the model"
+                    f"{engine.name} has changed during the sweep ({engine.last_change}), so the "
+                    "folder cannot take its later cells; run one sweep for each state of the model"
                 )
 
     def remember_drift(self) -> None:
