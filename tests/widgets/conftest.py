@@ -2,6 +2,7 @@ import os
 
 import pytest
 from lab_driver import NO_BROWSER, find_browser, running_browser, running_lab
+from sweep_example import SETUP
 
 
 @pytest.fixture(scope="module")
@@ -25,3 +26,15 @@ def lab(browser_path, tmp_path_factory):
 def chromium(browser_path):
     with running_browser(browser_path) as started:
         yield started
+
+
+@pytest.fixture(scope="module")
+def names():
+    made = {}
+    exec(SETUP, made)
+    return made
+
+
+@pytest.fixture(scope="module")
+def results(names):
+    return names["results"]
