@@ -77,8 +77,7 @@ def _describe(engine: Engine) -> dict[str, Any]:
 
 def code_digest(engine: Engine) -> str:
     """A digest of the user's hooks and patches, which may act on tokens that the probe lacks."""
-    identity: Any = engine.identity
-    code = (identity.rest[1], identity.patches) if identity.weights else ()
+    code = engine.identity.hooks, engine.identity.patches
     return fingerprint(code) if any(code) else ""
 
 

@@ -346,7 +346,7 @@ class Engine:
     def close(self) -> None:
         """Free the weights and all KV. Requests that are waiting end with an error."""
         self.closed, self._watch = True, None
-        self.identity = replace(self.identity, rest=None, patches={})
+        self.identity = replace(self.identity, rest=None, hooks=(), patches={})
         self.images = ImageEncoder(f"{self.name} has been closed; load it again")
         for node in self.tree.nodes():  # sequences that are still about must not hold any
             node.host_kv = node.score = None

@@ -8,7 +8,7 @@ import torch
 from workbench.checks import check_flag, check_integer
 from workbench.engine.engine import Engine
 from workbench.engine.request import Request
-from workbench.engine.tree import Key, PromptStart, Shifted
+from workbench.engine.tree import Key, Node, PromptStart, Shifted
 from workbench.errors import InputError
 from workbench.text.images import ImagePiece
 from workbench.text.prompt import EncodedPrompt, first_token
@@ -101,10 +101,7 @@ class Sequence:
 
     def _request(self) -> Request:
         self.engine.refresh()
-        if self.engine.runner.needs_prompt_length:
-            tree = self.engine.tree
-            keys = self.engine.path_keys(keys_of(self), self._prompt_length)
-            self.node = tree.extend(tree.root, keys)
+        self.node = node_for_a_pass(self)
         if len(self):
             return Request([self.node])
         return Request([self.engine.tree.child(self.node, first_token(self.engine.vocab))])
@@ -123,6 +120,15 @@ class Sequence:
 def keys_of(sequence: Sequence) -> list[Key]:
     """Its keys, as a new prompt would have them."""
     return [n.token if isinstance(n.key, PromptStart) else n.key for n in sequence.node.path()]
+
+
+def node_for_a_pass(sequence: Sequence) -> Node:
+    """Its last node, under the key of its prompt's length if the runner now needs that."""
+    engine = sequence.engine
+    if not engine.runner.needs_prompt_length:
+        return sequence.node
+    keys = engine.path_keys(keys_of(sequence), sequence._prompt_length)
+    return engine.tree.extend(engine.tree.root, keys)
 
 
 def extend(sequence: Sequence, keys: SequenceOf[Key]) -> None:

@@ -242,13 +242,12 @@ class PrefixTree:
         self._unwritten = []
 
     def clear(self, capacity: int) -> None:
-        """Forget all that was computed. The nodes stay, so sequences stay valid."""
+        """Take all that was computed from the nodes, which stay. `repair` must follow."""
         for node in reversed(self.nodes()):  # leaves first, in case of an interrupt
             node.slot = node.score = node.host_kv = None
             if isinstance(node.key, Shifted):
                 node.key.kv = None
         self.capacity, self._highest_slot = capacity, 0
-        self.repair()
 
     def check(self) -> None:
         """Raise an IntegrityError that names the first broken invariant."""

@@ -17,7 +17,7 @@ from workbench.checks import check_integer, check_number
 from workbench.constraints.constraint import Constraint, check_constraint
 from workbench.constraints.state import ConstraintState
 from workbench.engine.request import Request
-from workbench.engine.sequence import keys_of
+from workbench.engine.sequence import node_for_a_pass
 from workbench.errors import ConstraintError
 from workbench.interrupts import guarded
 from workbench.lm import LM, check_model
@@ -131,7 +131,7 @@ def enumerate_truth(
     room = check_integer("max_tokens", max_tokens, minimum=0)
     room = min(room, lm.engine.max_length - len(start))
     tree, tally = lm.engine.tree, _Tally()
-    root = tree.extend(tree.root, lm.engine.path_keys(keys_of(start), len(start)))
+    root = node_for_a_pass(start)
     waiting = [_Path((), 0.0, 0.0, check_constraint(constraint).start(lm.vocab))]
     while waiting and budget and (not tally.q or max(tally.left_out(waiting)) > tolerance):
         size = min(_BATCH, budget)

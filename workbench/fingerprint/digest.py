@@ -13,8 +13,9 @@ import importlib.util
 import sys
 import sysconfig
 from collections.abc import Iterator, MappingView
+from contextlib import suppress
 from pathlib import Path
-from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ import xxhash
 from workbench.errors import InputError
 from workbench.fingerprint.frozen import released_digests
 from workbench.fingerprint.tags import frozen_fields, is_ours, omitted_fields, tag_of
-from workbench.fingerprint.uses import Uses
+from workbench.fingerprint.uses import Uses, uses_of
 from workbench.interrupts import guarded
 
 _ATOMS = (type(None), bool, int, float, complex, str, type(...))
@@ -176,13 +177,12 @@ def _function_parts(function: FunctionType) -> Iterator[Any]:
     module = function.__globals__.get("__name__")  # `functools.wraps` overwrites `__module__`
     yield code.co_name if is_ours(module) else code
     uses = Uses(code)
-    reached = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
-    values = {name: cell.cell_contents for name, cell in reached.items() if _is_filled(cell)}
+    values = variables_of(function)
     if is_users(module):
         yield function.__defaults__, function.__kwdefaults__, vars(function)
-        known = function.__globals__
-        values |= {name: known[name] for name in uses.globals if name in known}
-        yield [_imported(*wanted, known.get("__package__")) for wanted in uses.imports]
+        yield [
+            _imported(*wanted, function.__globals__.get("__package__")) for wanted in uses.imports
+        ]
     for name, value in values.items():
         if isinstance(value, ModuleType) and name not in uses.whole:
             yield name, list(_used_of(value, uses.attributes, set()))
@@ -215,12 +215,19 @@ def _used_of(module: ModuleType, attributes: list[str], seen: set[str]) -> Itera
             )
 
 
-def _is_filled(cell: Any) -> bool:
-    try:
-        cell.cell_contents  # noqa: B018 (the only way to ask)
-    except ValueError:
-        return False
-    return True
+def cells_of(function: FunctionType) -> dict[str, CellType]:
+    return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+
+
+def variables_of(function: FunctionType) -> dict[str, object]:
+    """What a function closes over and, if it is the user's, the globals that it names."""
+    found, known = {}, function.__globals__
+    for name, cell in cells_of(function).items():
+        with suppress(ValueError):  # an empty cell
+            found[name] = cell.cell_contents
+    if is_users(known.get("__name__")):
+        found |= {name: known[name] for name in uses_of(function.__code__).globals if name in known}
+    return found
 
 
 def _object_parts(value: Any) -> Iterator[Any]:

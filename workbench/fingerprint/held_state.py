@@ -13,18 +13,16 @@ import numpy as np
 import torch
 from torch import nn
 
-from workbench.fingerprint.digest import is_users
+from workbench.fingerprint.digest import cells_of, is_users, variables_of
 from workbench.fingerprint.state import (
     Parts,
     State,
-    cells_of,
     digest_of_parts,
     is_opaque,
     sample_of_array,
     sampled_parts,
-    uses_of,
-    variables_of,
 )
+from workbench.fingerprint.uses import uses_of
 
 _TABLES = ("_parameters", "_buffers", "_modules", "_forward_pre_hooks", "_forward_hooks")
 _WATCHED_TENSORS = 8

@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from workbench.fingerprint.state import Parts, State, cells_of, is_opaque, sample_of, variables_of
+from workbench.fingerprint.digest import cells_of, variables_of
+from workbench.fingerprint.state import Parts, State, is_opaque, sample_of
 from workbench.fingerprint.uses import Uses
 
 _MAX_RESTORED_TENSOR = 1 << 22

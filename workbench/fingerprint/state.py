@@ -13,7 +13,7 @@ import sys
 from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Collection, Container, Iterable, Mapping
 from contextlib import suppress
-from types import CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -21,9 +21,9 @@ import torch
 import xxhash
 from torch import nn
 
-from workbench.fingerprint.digest import bytes_of, is_users
+from workbench.fingerprint.digest import bytes_of, is_users, variables_of
 from workbench.fingerprint.tags import is_ours
-from workbench.fingerprint.uses import Uses
+from workbench.fingerprint.uses import Uses, uses_of
 
 Parts = Iterable[tuple[object, object]]
 
@@ -35,8 +35,6 @@ _WHOLE_TENSOR = 1 << 14
 _LONG, _MAX_ITEMS = 64, 1000
 _MAX_DEPTH, _MAX_LIBRARY_DEPTH = 40, 2
 """Deeper inside a library's objects lie caches and connections, and no settings."""
-
-uses_of = functools.lru_cache(1024)(Uses)
 
 
 class State:
@@ -179,21 +177,6 @@ def _object_parts(value: Any) -> Parts:
     yield from list(getattr(value, "__dict__", {}).items())
     yield from state[1].items() if isinstance(state, tuple) else ()
     yield "__class__", type(value)
-
-
-def cells_of(function: FunctionType) -> dict[str, CellType]:
-    return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-
-
-def variables_of(function: FunctionType) -> dict[str, object]:
-    """What a function closes over and, if it is the user's, the globals that it names."""
-    found, known = {}, function.__globals__
-    for name, cell in cells_of(function).items():
-        with suppress(ValueError):  # an empty cell
-            found[name] = cell.cell_contents
-    if is_users(known.get("__name__")):
-        found |= {name: known[name] for name in uses_of(function.__code__).globals if name in known}
-    return found
 
 
 @functools.lru_cache(1024)

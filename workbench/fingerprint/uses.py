@@ -5,6 +5,7 @@ user's function counts with, and in what order. A better guess would make stored
 """
 
 import dis
+import functools
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from types import CodeType
@@ -53,6 +54,9 @@ class Uses:
                 self.whole.add(step.argval)
             if _start(step) not in targets and not (dotted and following.argval in _ADDING):
                 self.read.add(step.argval)
+
+
+uses_of = functools.lru_cache(1024)(Uses)
 
 
 def _start(step: dis.Instruction) -> tuple[int | None, int] | None:

@@ -88,9 +88,13 @@ def with_narrow_windows(model: Any, width: int) -> Any | None:
     return clone
 
 
+def hook_tables(module: nn.Module) -> tuple[dict[int, Any], dict[int, Any]]:
+    return module._forward_pre_hooks, module._forward_hooks
+
+
 def is_customised(module: nn.Module) -> bool:
     """Whether a hook or a patched `forward` would be lost if the module were replaced."""
-    return bool(module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module))
+    return any(hook_tables(module)) or "forward" in vars(module)
 
 
 def is_stock(module: nn.Module) -> bool:
@@ -141,5 +145,5 @@ def _activations(model: nn.Module) -> Iterator[torch.Tensor]:
 def _hook_owners(model: nn.Module) -> Iterator[object]:
     """The hooks, which must go on reporting to their owners and not to copies of them."""
     for module in model.modules():
-        yield from module._forward_hooks.values()
-        yield from module._forward_pre_hooks.values()
+        for table in hook_tables(module):
+            yield from table.values()

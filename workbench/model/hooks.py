@@ -11,11 +11,7 @@ from torch.nn.modules import module as torch_module
 from workbench.errors import ModelError
 from workbench.fingerprint import is_users
 from workbench.fingerprint.state import attributes_of
-from workbench.model.architecture import private_copy
-
-
-def _tables(module: nn.Module) -> tuple[dict[int, Any], dict[int, Any]]:
-    return module._forward_pre_hooks, module._forward_hooks
+from workbench.model.architecture import hook_tables, private_copy
 
 
 def _is_added(hook: object) -> bool:
@@ -24,7 +20,7 @@ def _is_added(hook: object) -> bool:
 
 def hooks_of(model: nn.Module) -> list[tuple[str, Any]]:
     """Each forward hook that is not transformers' own, with its module's name."""
-    tables = ((name, table) for name, one in model.named_modules() for table in _tables(one))
+    tables = ((name, table) for name, one in model.named_modules() for table in hook_tables(one))
     return [(name, hook) for name, table in tables for hook in table.values() if _is_added(hook)]
 
 
@@ -60,7 +56,7 @@ def code_of(model: nn.Module) -> dict[str, object]:
 def without_hooks(model: Any) -> Any:
     clone = private_copy(model)
     for module in clone.modules():
-        for table in _tables(module):
+        for table in hook_tables(module):
             table.clear()
     return clone
 

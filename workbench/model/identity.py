@@ -3,7 +3,7 @@
 import json
 import weakref
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -29,6 +29,8 @@ class Identity:
     """What else is in the model's fingerprint. Sweep folders hold that, so nothing can be added."""
     structure: Mapping[str, str] = field(default_factory=dict)
     """Digests of the modules' classes, and of their buffers and attributes by name."""
+    hooks: Sequence[tuple[str, object]] = ()
+    """The user's forward hooks, each with its module's name. They are in `rest` too."""
     patches: Mapping[str, object] = field(default_factory=dict)
     """The user's code in it, apart from the hooks."""
     shared: tuple[tuple[weakref.ref[torch.Tensor], bytes], ...] = ()
@@ -73,10 +75,12 @@ def identify(model: Any, original: Any) -> Identity:
     structure["order of weights"] = sorted(
         (n, ours[p.data_ptr()]) for n, p in model.named_parameters()
     )
+    hooks = hooks_of(model)
     return Identity(
         weights,
-        (json.dumps(stated, sort_keys=True, default=str), hooks_of(model)),
+        (json.dumps(stated, sort_keys=True, default=str), hooks),
         {name: fingerprint(values) for name, values in structure.items()},
+        hooks,
         patches_of(model),
         shared,
     )

@@ -53,7 +53,6 @@ def probe_model(model: Any) -> tuple[ParityProbe, PassDependence | None]:
 
 
 def passes_probe(runner: Runner, probe: ParityProbe) -> bool:
-    runner.forget()
     try:
         probe.check(runner)
     except Exception:  # choosing a runner anew gives the reason

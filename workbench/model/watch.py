@@ -4,7 +4,6 @@ docs/changes.md says what is noticed, and what cannot be.
 """
 
 import copy
-import gc
 import re
 import weakref
 from abc import ABC, abstractmethod
@@ -20,6 +19,7 @@ from workbench.model import hooks, loading
 from workbench.model.identity import digest_of
 from workbench.model.loading import Model
 from workbench.model.settings import HookSettings
+from workbench.model.wraps import Wrap
 
 _SHARE_OF_A_RUN = 0.004
 """How much of a run's time may go to reading the whole model again, between its rounds."""
@@ -72,14 +72,13 @@ class ModelWatch(Watch):
 
     def __init__(self, original: Any, prepare: Callable[[Any], Model]) -> None:
         self._original, self._prepare = weakref.ref(original), prepare
-        self._wrap = _Wrap()
+        self._wrap = Wrap()
         self._load(original)
         for other in [one for one in list(_watches) if one._original() is original]:
             if other._differences():
-                other._wrap.rivals.add(self._wrap)
-                self._wrap.earlier.add(other._wrap)
+                other._wrap.note_other_state(self._wrap)
             elif other.settings.changes():
-                other._wrap.at_other_settings.add(self._wrap)
+                other._wrap.note_other_settings(self._wrap)
         _watches.add(self)
 
     def _load(self, original: Any) -> None:
@@ -198,8 +197,7 @@ class ModelWatch(Watch):
             return loading.logits_moved(self.model)
 
     def _probe_again(self, original: Any) -> None:
-        if _any_alive(self._wrap.at_other_settings):
-            self._wrap.at_other_settings.clear()
+        if self._wrap.should_warn_of_shared_hook():
             warn(
                 f"two LMs wrap {self.model.name} at different values of {self.change}, but they "
                 "share the hook, so both use its present value. Give each a hook of its own"
@@ -212,17 +210,10 @@ class ModelWatch(Watch):
         self._finish_probing()
 
     def _why_it_stays(self, original: Any) -> str | None:
-        """Why this LM must stay as it was wrapped, as a clause; or None if it is to follow."""
-        wrap = self._wrap
         if original is None:
             return "the model has been deleted"
-        if not wrap.used and len(hooks.code_of(original)) < len(self.settings.code):
-            wrap.keeps_a_hook = True
-        if wrap.keeps_a_hook:
-            return "a hook was removed before its first use"
-        return (
-            "another LM wraps the same model in another state" if _any_alive(wrap.rivals) else None
-        )
+        lost_a_hook = len(hooks.code_of(original)) < len(self.settings.code)
+        return self._wrap.why_it_stays(lost_a_hook=lost_a_hook)
 
     def _stay(self, why: str) -> None:
         name = self.model.name
@@ -240,38 +231,12 @@ class ModelWatch(Watch):
             )
 
     def _warn_if_unintended(self, change: str) -> None:
-        """Warn once where the caller may have changed the model only to wrap it so."""
-        wrap, by_transformers = self._wrap, ".rotary_emb." in change  # as dynamic RoPE does
-        if not (wrap.warned or by_transformers) and (not wrap.used or _any_alive(wrap.earlier)):
-            wrap.warned = True
+        by_transformers = ".rotary_emb." in change  # as dynamic RoPE does
+        if not by_transformers and self._wrap.should_warn_of_following():
             warn(
                 f"{self.model.name} has changed since it was wrapped ({change}), and the LM "
                 "follows it. To keep a model as it is, wrap a copy.deepcopy of it"
             )
-
-
-class _Wrap:
-    """What is known of one call of `from_transformers`, and of the others on the same model."""
-
-    def __init__(self) -> None:
-        self.used = self.keeps_a_hook = self.warned = False
-        self.earlier = weakref.WeakSet[_Wrap]()
-        """The earlier wraps that found the model in another state."""
-        self.rivals = weakref.WeakSet[_Wrap]()
-        """The later ones that did; and the earlier ones, once they have been used again."""
-        self.at_other_settings = weakref.WeakSet[_Wrap]()
-        """The later ones that found only the hooks' settings changed."""
-
-    def note_use(self) -> None:
-        self.used = True
-        for rival in self.rivals:
-            rival.rivals.add(self)
-
-
-def _any_alive(wraps: weakref.WeakSet[_Wrap]) -> bool:
-    if wraps:
-        gc.collect()  # one that is only waiting to be collected does not count
-    return bool(wraps)
 
 
 _watches: weakref.WeakSet[ModelWatch] = weakref.WeakSet()

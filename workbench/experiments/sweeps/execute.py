@@ -30,12 +30,8 @@ def execute_plan(
     """Run the cells that the store lacks. An exception carries the partial `results`."""
     if client is not None:
         cluster_module().check_client(client)
-    store = Store() if folder is None else Folder(folder)
 
-    def execute() -> Results:
-        if isinstance(store, Folder):
-            choose_keys(plan, store)
-            store.record_outline(plan.outline)
+    def execute(store: Store) -> Results:
         errors = store.cells("error")["error"]
         wanted = set(plan.outline.keys)
         total = len(wanted)
@@ -57,12 +53,17 @@ def execute_plan(
             store.flush()
             plan.remember_drift()
             vars(cause)["results"] = Results(plan.outline, store, plan, without=metrics)
-            resume = "; the same call goes on from there" if folder else ""
-            cause.add_note(f"The cells that had ended are in sys.last_value.results{resume}.")
+            hint = "; the same call goes on from there" if folder else ""
+            cause.add_note(f"The cells that had ended are in sys.last_value.results{hint}.")
             raise
         return results
 
-    return store.writing(execute)
+    def resume(store: Folder) -> Results:
+        choose_keys(plan, store)
+        store.record_outline(plan.outline)
+        return execute(store)
+
+    return execute(Store()) if folder is None else Folder(folder).writing(resume)
 
 
 def _step_reports(

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import filelock
 import pandas as pd
@@ -56,7 +56,7 @@ class Folder(Store):
         self._parts = 0
         self._opened = self._flushed = time.monotonic()
 
-    def writing(self, work: Callable[[], T]) -> T:
+    def writing(self, work: Callable[[Self], T]) -> T:
         """Do one sweep's work with the folder locked, and made if need be.
 
         This is no context manager, since an interrupt can come between one's body and its exit.
@@ -64,7 +64,7 @@ class Folder(Store):
         lock = filelock.FileLock(self.path / ".lock")
         try:
             self._open(lock)
-            result = work()
+            result = work(self)
             lock.release()
         except BaseException:  # also one in `release` itself
             lock.release(force=True)
@@ -121,9 +121,8 @@ class Folder(Store):
         """Record the outline, unless it is the latest already."""
         encode = Encoder()
         data = json.dumps(encode(_outline_to_data(outline))).encode()
-        earlier = self._numbered("sweeps", "json")
-        same = [path for path in earlier if path.read_bytes() in (data, _with_checksum(data))]
-        if earlier and earlier[-1:] == same[-1:]:
+        stored, earlier = _with_checksum(data), self._numbered("sweeps", "json")
+        if earlier and earlier[-1].read_bytes() in (data, stored):
             self._revision = earlier[-1]
             return
         if earlier and (changes := outline.changes_since(self.read_outline(-1))):
@@ -139,8 +138,9 @@ class Folder(Store):
             )
         number = _number(earlier[-1]) + 1 if earlier else 0
         self._revision = self.path / "sweeps" / f"{number:04}.json"
-        write_atomically(self._revision, _with_checksum(data))
-        tables = (path.with_suffix(".parquet") for path in reversed(same))
+        write_atomically(self._revision, stored)
+        same = (path for path in reversed(earlier) if path.read_bytes() in (data, stored))
+        tables = (path.with_suffix(".parquet") for path in same)
         if metrics := next(filter(Path.exists, tables), None):
             write_atomically(self._revision.with_suffix(".parquet"), metrics.read_bytes())
 

@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterator
 
 from workbench.experiments.sweeps.folder import Folder
-from workbench.experiments.sweeps.keys import Digest
 from workbench.experiments.sweeps.plan import Plan
 from workbench.experiments.sweeps.running import run_cells
 from workbench.fingerprint.restoring import restoring
@@ -23,16 +22,15 @@ def choose_keys(plan: Plan, folder: Folder) -> None:
     the cells that are stored under that.
     """
     known, now = folder.known_models(), plan.digests
-    plan.use([[digest.before_sweeps() for digest in own] for own in now], known.copy())
-    drifted = {part for part, own in enumerate(now) if own != plan.digests[part]}
+    before = [[digest.before_sweeps() for digest in own] for own in now]
+    drifted = {part for part, own in enumerate(now) if own != before[part]}
     confirmed, refuted = set[int](), set[int]()
-    for parts, cells in _stored_cells(plan, folder, drifted):
-        (confirmed if _reproduces(plan, folder, cells) else refuted).update(parts)
+    if drifted:
+        plan.use(before, known.copy())
+        for parts, cells in _stored_cells(plan, folder, drifted):
+            (confirmed if _reproduces(plan, folder, cells) else refuted).update(parts)
     kept = confirmed - refuted
-    chosen: list[list[Digest]] = [
-        plan.digests[part] if part in kept else own for part, own in enumerate(now)
-    ]
-    plan.use(chosen, known)
+    plan.use([before[part] if part in kept else own for part, own in enumerate(now)], known)
     folder.save_known_models(known)
 
 
@@ -40,8 +38,6 @@ def _stored_cells(
     plan: Plan, folder: Folder, drifted: set[int]
 ) -> Iterator[tuple[tuple[int, int], list[int]]]:
     """For each model and strategy of which one has drifted, some cells that the folder has."""
-    if not drifted:
-        return
     errors, outline = folder.cells("error")["error"], plan.outline
     done, each = set(errors.index[errors.isna()]), len(outline.items) * len(outline.seeds)
     models = len(plan.models)

@@ -1,7 +1,7 @@
 """The in-memory store of a sweep's cells, and the base of the one on disk."""
 
-from collections.abc import Callable, Collection
-from typing import Any, TypeVar
+from collections.abc import Collection
+from typing import Any
 
 import pandas as pd
 
@@ -10,18 +10,12 @@ from workbench.experiments.sweeps.measuring import Outcome
 from workbench.trace.run import Run
 from workbench.trace.storage import file
 
-T = TypeVar("T")
-
 
 class Store:
     """Keeps cells in memory. `Folder` keeps them on disk."""
 
     def __init__(self) -> None:
         self._outcomes: dict[str, Outcome] = {}
-
-    def writing(self, work: Callable[[], T]) -> T:
-        """Do a sweep's work as the store's only writer."""
-        return work()
 
     def add(self, outcomes: list[Outcome]) -> None:
         self._outcomes.update((outcome.key, outcome) for outcome in outcomes)
