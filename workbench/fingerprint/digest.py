@@ -25,7 +25,7 @@ import xxhash
 from workbench.errors import InputError
 from workbench.fingerprint.frozen import released_digests
 from workbench.fingerprint.tags import frozen_fields, is_ours, omitted_fields, tag_of
-from workbench.fingerprint.uses import Uses, uses_of
+from workbench.fingerprint.uses import uses_of
 from workbench.interrupts import guarded
 
 _ATOMS = (type(None), bool, int, float, complex, str, type(...))
@@ -176,7 +176,7 @@ def _function_parts(function: FunctionType) -> Iterator[Any]:
         code = code.replace(co_consts=(None, *code.co_consts[1:]))
     module = function.__globals__.get("__name__")  # `functools.wraps` overwrites `__module__`
     yield code.co_name if is_ours(module) else code
-    uses = Uses(code)
+    uses = uses_of(function.__code__)
     values = variables_of(function)
     if is_users(module):
         yield function.__defaults__, function.__kwdefaults__, vars(function)
