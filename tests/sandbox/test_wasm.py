@@ -5,6 +5,7 @@ import os
 import pickle
 import signal
 import socket
+import sys
 import textwrap
 import threading
 import time
@@ -21,7 +22,10 @@ from controllers import EveryFourthUpper
 from workbench import cli
 from workbench.sandbox import cache, process
 
-pytestmark = pytest.mark.slow
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(os.name == "nt", reason="the sandbox needs Linux or macOS"),
+]
 
 UPPER, GUESTS = tiny.HERE.parent / "controllers/every_fourth_upper.py", Path(guests.__file__)
 PATIENT = wb.SandboxLimits(step_seconds=30)
@@ -232,6 +236,15 @@ def test_a_wasm_worker_that_was_killed_while_idle_is_replaced(lm):
         while worker.status() != psutil.STATUS_ZOMBIE:
             time.sleep(0.01)
     assert lm.run(sandboxed, "the", seed=0).text == first.text
+
+
+def test_a_wasm_worker_starts_when_pythons_prefix_is_a_link(tmp_path, monkeypatch):
+    """Homebrew names its `opt` link as the prefix, while `sys.path` leads into its Cellar."""
+    (link := tmp_path / "opt").symlink_to(sys.base_prefix)
+    monkeypatch.setattr(sys, "base_prefix", str(link))
+    worker = process.Worker()
+    assert worker.process.poll() is None
+    worker.kill()
 
 
 def precompiled():

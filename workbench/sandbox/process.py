@@ -18,7 +18,7 @@ from workbench.sandbox.worker import channel
 
 _START = """
 import runpy, sys
-sys.path[:] = sys.argv.pop(1).split('\\n')
+sys.path += sys.argv.pop(1).split('\\n')
 runpy.run_module('worker', run_name='__main__')
 """
 _START_SECONDS = 60
@@ -37,9 +37,11 @@ def require(module: str) -> Path:
 
 
 def worker_command(*arguments: str) -> list[str]:
-    """The working folder stays off its path, since that may be where the strangers' files are."""
-    library = [entry for entry in sys.path if entry.startswith(sys.base_prefix)]
-    path = [*library, str(require("wasmtime")), str(Path(__file__).parent)]
+    """The working folder stays off its path, since that may be where the strangers' files are.
+
+    It finds the standard library itself: under Homebrew, that is not below `sys.base_prefix`.
+    """
+    path = [str(require("wasmtime")), str(Path(__file__).parent)]
     return [sys.executable, "-I", "-S", "-c", _START, "\n".join(path), *arguments]
 
 
