@@ -1,9 +1,14 @@
 """`workbench lab` and `workbench view`."""
 
 import os
+import signal
+import subprocess
+import sys
 import webbrowser
 from pathlib import Path
-from urllib.parse import unquote, urlparse
+from types import SimpleNamespace
+from urllib.parse import urlparse
+from urllib.request import url2pathname
 
 import pytest
 
@@ -28,6 +33,7 @@ def test_lab_copies_the_course_and_never_replaces_an_edit(tmp_path, capsys):
     assert "get ours again: notebooks/01-tour.ipynb\n" in capsys.readouterr().out
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="there it starts a child")
 def test_lab_opens_the_tour_on_loopback_and_leaves_the_token_alone(tmp_path, monkeypatch):
     started = []
     monkeypatch.setenv("PATH", os.environ["PATH"])
@@ -39,6 +45,16 @@ def test_lab_opens_the_tour_on_loopback_and_leaves_the_token_alone(tmp_path, mon
     assert command[-2:] == ["--port", "9"]
     assert not any("IdentityProvider" in word or ".token" in word for word in command)
     assert (tmp_path / " ".join(command).split("/lab/tree/")[1].split()[0]).exists()
+
+
+def test_on_windows_lab_leaves_ctrl_c_to_jupyterlab(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", os.environ["PATH"])
+    monkeypatch.setattr(cli.lab, "sys", SimpleNamespace(platform="win32", executable="python"))
+    monkeypatch.setattr(subprocess, "call", lambda _: signal.raise_signal(signal.SIGINT) or 7)
+    try:
+        assert cli.main(["lab", str(tmp_path)]) == 7
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def test_lab_says_what_is_in_its_way(tmp_path, monkeypatch, capsys):
@@ -56,8 +72,8 @@ def test_view_opens_the_runs_page_or_says_where_it_is(tmp_path, monkeypatch, cap
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     monkeypatch.setattr(webbrowser, "open", lambda address: opened.append(address) or has_browser)
     assert cli.main(["view", str(SAVED)]) == 0
-    page = Path(unquote(urlparse(opened[0]).path))
-    assert f"A run of {wb.Run.load(SAVED).model}" in page.read_text()
+    page = Path(url2pathname(urlparse(opened[0]).path))
+    assert f"A run of {wb.Run.load(SAVED).model}" in page.read_text("utf-8")
     said = capsys.readouterr().out
     assert str(page) in said
     assert ("no browser" in said) != has_browser

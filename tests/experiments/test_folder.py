@@ -1,5 +1,6 @@
 """A folder survives kills, knows what has changed, and opens in later releases."""
 
+import io
 import json
 import shutil
 import signal
@@ -45,7 +46,8 @@ def files(folder):
     return {path: path.stat().st_mtime_ns for path in folder.glob("[cr]*/[!.]*")}
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.skipif(sys.platform == "win32", reason="it has neither signal")
+@pytest.mark.parametrize("how", ["SIGKILL", "SIGTERM"])
 @pytest.mark.slow
 def test_a_killed_sweep_resumes_to_the_same_table(how, tmp_path, monkeypatch):
     script, folder = tmp_path / "experiment.py", tmp_path / "experiment.sweep"
@@ -58,8 +60,8 @@ def test_a_killed_sweep_resumes_to_the_same_table(how, tmp_path, monkeypatch):
             time.sleep(0.02)
         with pytest.raises(wb.FileError, match="another sweep is writing"):
             toys.sweep(folder=folder)
-        process.send_signal(how)
-    assert process.returncode == (-9 if how == signal.SIGKILL else 130)
+        process.send_signal(signal.Signals[how])
+    assert process.returncode == (-9 if how == "SIGKILL" else 130)
     assert 0 < wb.Results.load(folder).missing < 135
     kept = {p: t for p, t in files(folder).items() if p.stem in set(stored(folder)["key"])}
 
@@ -225,6 +227,17 @@ def test_the_command(source, status, message, tmp_path, capsys, monkeypatch):
         (tmp_path / "e.py").write_text(f"import toys\n{source}")
     assert cli.main(["sweep", str(tmp_path / "e.py"), "--folder", str(tmp_path / "o")]) == status
     assert message in "".join(capsys.readouterr())
+
+
+def test_the_command_escapes_what_its_log_cannot_encode(tmp_path, monkeypatch):
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "stdout", log := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    source = "import toys\nsweep = dict(lm=toys.toy(), prompts=['a'], strategies={'τ=1': None})"
+    (tmp_path / "e.py").write_text(source, "utf-8")
+    assert cli.main(["sweep", str(tmp_path / "e.py"), "--quiet"]) == 0
+    log.seek(0)
+    assert r"\u03c4=1" in log.read()
 
 
 def test_a_strategy_that_counts_or_caches_has_not_changed(tmp_path):

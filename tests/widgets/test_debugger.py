@@ -1,5 +1,6 @@
 """The debugger from Python. The oracle is the same call run straight through."""
 
+import _thread
 import random
 import threading
 
@@ -242,3 +243,21 @@ def test_stop_ends_a_clean_up_that_spins(lm):
     debugger.step()
     debugger.stop()
     assert (debugger.state, len(debugger.run.text)) == ("ended", 1)
+
+
+def test_an_interrupt_that_wakes_no_wait_still_ends_one(lm):
+    """That is how a kernel on Windows is interrupted."""
+    released, in_time = threading.Event(), []
+
+    async def main(seq):
+        await seq.gen(max_tokens=1)
+        threading.Timer(0.2, _thread.interrupt_main).start()
+        in_time.append(released.wait(20))
+
+    debugger = lm.debug(tiny.script(main), "a")
+    debugger.resume()
+    with pytest.raises(KeyboardInterrupt):
+        debugger.wait()
+    released.set()
+    debugger.wait()
+    assert in_time == [True]

@@ -3,6 +3,7 @@
 import argparse
 import importlib.util
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -46,8 +47,10 @@ def run(arguments: argparse.Namespace) -> int:
     # The kernel is started as `python`, which must be this one.
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
     command += arguments.jupyter
-    if os.name != "nt":
-        os.execv(sys.executable, command)  # so that Ctrl-C is JupyterLab's alone
+    # Ctrl-C must be JupyterLab's alone, or it is killed before it has ended its kernels.
+    if sys.platform != "win32":
+        os.execv(sys.executable, command)
+    signal.signal(signal.SIGINT, lambda *_: None)
     return subprocess.call(command)
 
 

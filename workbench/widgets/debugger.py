@@ -22,6 +22,8 @@ from workbench.widgets.watchdog import Watchdog
 
 Predicate = Callable[[TokenRecord], object]
 
+_POLL_SECONDS = 0.1
+
 
 class Debugger(Inspector):
     """An inspector whose run goes on a round at a time, or to a breakpoint. From `lm.debug`.
@@ -92,7 +94,7 @@ class Debugger(Inspector):
         if self._worker is threading.current_thread():
             raise InputError("a breakpoint or an observer cannot wait for its own debugger")
         while worker := self._worker:
-            worker.join()
+            worker.join(_POLL_SECONDS)  # on Windows, no interrupt ends a wait
         if self.error:
             raise self.error
         return self.run
