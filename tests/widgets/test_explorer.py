@@ -5,12 +5,12 @@ import weakref
 
 import numpy as np
 import pytest
-from ipywidgets.widgets.widget import _instances as open_widgets
 from playwright.sync_api import expect
 from sweep_example import HOSTILE, SETUP
 
 import workbench as wb
 from workbench.widgets.lifetime import close_collected
+from workbench.widgets.registry import registry as open_widgets
 
 
 def test_a_click_opens_its_own_run_after_the_table_is_sorted_and_filtered(names):

@@ -7,12 +7,12 @@ import comm
 import ipywidgets
 import pytest
 import tiny
-from ipywidgets.widgets.widget import _instances as registry
 from jupyter_client.manager import start_new_kernel
 
 import workbench as wb
 from workbench.engine.threaded import ThreadedEngine
 from workbench.widgets import Inspector, display_tracker, lifetime
+from workbench.widgets.registry import registry
 
 
 def with_panels(lm, run):
@@ -145,7 +145,7 @@ def test_a_dropped_debuggers_clean_up_has_no_effects():
 
 SETUP = """
 import comm, gc, ipywidgets, threading, weakref
-from ipywidgets.widgets.widget import _instances as registry
+from workbench.widgets.registry import registry
 import workbench as wb
 
 lm = wb.toy("ab", lambda _: {"a": 1, "b": 1})

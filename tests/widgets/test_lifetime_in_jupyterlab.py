@@ -8,7 +8,7 @@ pytestmark = [pytest.mark.notebook, pytest.mark.browser]
 SETUP = """
 import gc, threading, time, weakref
 import ipywidgets
-from ipywidgets.widgets.widget import _instances as registry
+from workbench.widgets.registry import registry
 import workbench as wb
 
 lm = wb.toy("ab", lambda _: {"a": 1, "b": 1})

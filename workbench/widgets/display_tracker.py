@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import ipywidgets  # type: ignore[import-untyped]
-from ipywidgets.widgets.widget import _instances as registry  # type: ignore[import-untyped]
 
 from workbench.widgets.formats import Json
 from workbench.widgets.notebook import kernel_shell, on_event
+from workbench.widgets.registry import registry
 
 SOURCES_KEPT = 100
 """How many cells are tracked when the client sends no cell ids. Each is known by its source."""

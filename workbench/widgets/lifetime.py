@@ -18,10 +18,10 @@ from typing import Any
 import anywidget
 import ipywidgets  # type: ignore[import-untyped]
 import traitlets
-from ipywidgets.widgets.widget import _instances as registry  # type: ignore[import-untyped]
 
 from workbench.widgets.display_tracker import tracker
 from workbench.widgets.notebook import on_event
+from workbench.widgets.registry import registry
 
 _collected: deque["_WeakProxy"] = deque()
 
@@ -61,6 +61,7 @@ class Collectable(ipywidgets.DOMWidget):  # type: ignore[misc]
     _holds_model = False
     _proxy: _WeakProxy | None = None
     _exiting = staticmethod(sys.is_finalizing)  # by then, this module's `sys` may be None
+    _ipython_display_: Any = None  # that of ipywidgets 7 would bypass `_repr_mimebundle_`
 
     def open(self) -> None:
         super().open()
@@ -70,13 +71,17 @@ class Collectable(ipywidgets.DOMWidget):  # type: ignore[misc]
         self.comm.on_msg(self._proxy.receive)
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
+        if self.comm is None:
+            return None
         tracker.keep(self, holds_model=self._holds_model)
-        return super()._repr_mimebundle_(**options)
+        # Also for a box: ipywidgets 7 has no such method, and Colab needs anywidget's metadata.
+        return anywidget.AnyWidget._repr_mimebundle_(self, **options)
 
     def close(self) -> None:
         if self.comm is not None:
             tracker.forget(self.model_id)
         super().close()
+        vars(self).pop("_ipython_display_", None)  # ipywidgets 7 has just hidden a subclass's
         if self._proxy is not None:
             self._proxy.own_layout.close()
 
