@@ -1,10 +1,14 @@
 """`./run`, in a copy of the project whose environment's Python only logs how it is called."""
 
+import contextlib
+import os
+import runpy
 import shutil
 import subprocess
 import sys
 import tomllib
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -16,6 +20,8 @@ FROM_PIP = {"chardet", "huggingface_hub", "safetensors", "tokenizers", "transfor
 
 @pytest.fixture
 def run(tmp_path):
+    if os.name == "nt":
+        pytest.skip("the stand-in for Python is a shell script")
     for name in ("run", "pyproject.toml", "constraints.txt"):
         shutil.copy(ROOT / name, tmp_path)
     python = tmp_path / ".venv/bin/python"
@@ -57,15 +63,78 @@ def test_an_unknown_command_is_named(run):
     assert "unknown command 'serve'" in result.stderr
 
 
-def test_the_pins_and_the_conda_environment_agree_with_the_ranges():
+@pytest.mark.parametrize(
+    ("python", "system", "machine", "release", "reason"),
+    [
+        ((3, 11, 2), "Linux", "aarch64", "6.1.0-rpi", None),
+        ((3, 15, 0), "Darwin", "arm64", "23.6.0", None),
+        ((3, 14, 2), "Darwin", "arm64", "22.6.0", None),
+        ((3, 13, 0), "Windows", "amd64", "11", None),
+        ((3, 9, 6), "Darwin", "arm64", "24.0.0", "this is 3.9.6"),
+        ((3, 16, 0), "Linux", "x86_64", "6.8.0", "this is 3.16.0"),
+        ((3, 14, 1), "Linux", "x86_64", "6.8.0", "a later 3.14"),
+        ((3, 15, 0), "Darwin", "arm64", "22.6.0", "use 3.11 to 3.14"),
+        ((3, 12, 0), "Darwin", "arm64", "21.6.0", "macOS 13 or newer"),
+        ((3, 12, 0), "Darwin", "x86_64", "24.0.0", "Intel Mac"),
+        ((3, 12, 0), "Windows", "arm64", "11", "64-bit x86"),
+    ],
+)
+def test_a_machine_with_no_wheels_is_told_at_once(python, system, machine, release, reason, capsys):
+    create, made = runpy.run_path(str(ROOT / "run"))["create_environment"], []
+    create.__globals__.update(
+        sys=SimpleNamespace(version_info=python, stderr=sys.stderr, exit=sys.exit),
+        platform=SimpleNamespace(
+            system=lambda: system,
+            machine=lambda: machine,
+            release=lambda: release,
+            python_version=lambda: ".".join(map(str, python)),
+        ),
+        sysconfig=SimpleNamespace(get_platform=lambda: f"win-{machine}"),
+        venv=SimpleNamespace(create=lambda folder, **_: made.append(folder)),
+    )
+    with pytest.raises(SystemExit) if reason else contextlib.nullcontext():
+        create()
+    assert (reason or "creating") in capsys.readouterr().err
+    assert bool(made) == (reason is None)
+
+
+def pins_for(python, kernel):
+    lines = (ROOT / "constraints.txt").read_text().splitlines()
+    machine = {
+        "python_full_version": python,
+        "python_version": python.rpartition(".")[0],
+        "platform_version": kernel,
+    }
+    every = [Requirement(line) for line in lines if not line.startswith("#")]
+    chosen = [pin for pin in every if not pin.marker or pin.marker.evaluate(machine)]
+    assert sorted(pin.name for pin in chosen) == sorted({pin.name for pin in every})
+    return {pin.name.lower(): str(pin.specifier).removeprefix("==") for pin in chosen}
+
+
+@pytest.mark.parametrize(
+    ("python", "kernel", "torch"),
+    [
+        ("3.11.2", "#1 SMP Debian 6.1.0", "2.13.0"),
+        ("3.12.3", "#22~22.04.1-Ubuntu SMP", "2.13.0"),
+        ("3.14.2", "Darwin Kernel Version 23.6.0: Mon Jul 29", "2.13.0"),
+        ("3.14.2", "Darwin Kernel Version 22.6.0: Mon Jun 24", "2.11.0"),
+        ("3.15.0", "10.0.22631", "2.16.0"),
+    ],
+)
+def test_each_machine_has_one_pin_of_a_package_within_its_range(python, kernel, torch):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    lines = (ROOT / "constraints.txt").read_text().lower().splitlines()
-    pins = dict(line.split("==") for line in lines if not line.startswith("#"))
-    conda = yaml.safe_load((ROOT / "environment.yml").read_text())["dependencies"]
+    pins = pins_for(python, kernel)
+    assert pins["torch"] == torch
     for text in project["dependencies"] + project["optional-dependencies"]["lab"]:
-        requirement = Requirement(text)
-        assert pins[requirement.name] in requirement.specifier
+        assert pins[Requirement(text).name] in Requirement(text).specifier
+
+
+def test_the_conda_environment_agrees_with_the_ranges():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    conda = yaml.safe_load((ROOT / "environment.yml").read_text())["dependencies"]
+    texts = project["dependencies"] + project["optional-dependencies"]["lab"]
+    for name, text in {Requirement(text).name: text for text in texts}.items():  # the extra's wins
         renamed = text.replace("torch", "pytorch-cpu").replace("matplotlib", "matplotlib-base")
         renamed = renamed.replace("xxhash", "python-xxhash")
-        left_to_pip = requirement.name in FROM_PIP
+        left_to_pip = name in FROM_PIP
         assert left_to_pip or renamed.replace("[", "-with-").replace("]", "") in conda
