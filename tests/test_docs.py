@@ -15,7 +15,9 @@ PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md")), ROOT / "no
 
 
 def code_of(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+    return re.findall(
+        r"^```python\n(.*?)^```", page.read_text("utf-8"), flags=re.DOTALL | re.MULTILINE
+    )
 
 
 @pytest.mark.real
@@ -32,12 +34,12 @@ def test_a_pages_code_runs(page, monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_links_and_source_files_exist(page):
-    text = page.read_text()
+    text = page.read_text("utf-8")
     for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
         linked = page.parent / target if target else page
         assert linked.exists()
         if heading:
-            headings = re.findall(r"^#+ (.*)", linked.read_text(), flags=re.MULTILINE)
+            headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), flags=re.MULTILINE)
             assert heading in [
                 re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings
             ]
@@ -46,7 +48,9 @@ def test_a_pages_links_and_source_files_exist(page):
 
 
 def test_the_readme_lists_every_page():
-    listed = re.findall(r"^\| \[.*\]\((docs/.*)\) \|", (ROOT / "README.md").read_text(), re.M)
+    listed = re.findall(
+        r"^\| \[.*\]\((docs/.*)\) \|", (ROOT / "README.md").read_text("utf-8"), re.M
+    )
     assert sorted(listed) == sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))
 
 
@@ -55,6 +59,8 @@ def test_the_reference_is_up_to_date_and_describes_every_name(tmp_path):
     # In a process of its own: other tests patch the classes, which can reorder their members.
     command = [sys.executable, ROOT / "scripts/make_reference.py", tmp_path / "reference.md"]
     subprocess.run(command, check=True)
-    written = command[-1].read_text()
-    assert (ROOT / "docs/reference.md").read_text() == written, "run scripts/make_reference.py"
+    written = command[-1].read_text("utf-8")
+    assert (ROOT / "docs/reference.md").read_text("utf-8") == written, (
+        "run scripts/make_reference.py"
+    )
     assert re.findall(r"^\| `(.*)` \|  \|$", written, re.M) == []

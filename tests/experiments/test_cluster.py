@@ -1,12 +1,12 @@
 """Sweeps on a real cluster of two worker processes."""
 
 import os
-import signal
 import sys
 from pathlib import Path
 
 import distributed
 import pandas as pd
+import psutil
 import pytest
 import tiny
 import toys
@@ -94,7 +94,7 @@ def test_a_killed_worker_costs_nothing(client, tmp_path):
                 Path(fuse).unlink()
             except FileNotFoundError:
                 return logits
-            os.kill(os.getpid(), signal.SIGKILL)
+            psutil.Process().kill()
         return logits
 
     given, folder = toys.strategies() | {"kills": kills_once}, tmp_path / "out"
@@ -108,7 +108,7 @@ def test_a_killed_worker_costs_nothing(client, tmp_path):
 def test_a_cell_that_kills_every_worker_is_a_row(client):
     def kills(logits, context):
         if context.history[0] == 2:
-            os.kill(os.getpid(), signal.SIGKILL)
+            psutil.Process().kill()
         return logits
 
     given = {"kills": kills, "plain": None}

@@ -192,7 +192,7 @@ def test_foreign_newer_and_missing_files_are_named(tmp_path):
         tmp_path / "text": "is not a run",
         tmp_path / "zip": "is not a run",
         tmp_path / "none": "No such file",
-        tmp_path: "directory",
+        tmp_path: "directory|Permission denied",
         rewritten(tmp_path / "new", "workbench-run.json", lambda m: m | {"version": 99}): "upgrade",
         rewritten(tmp_path / "code", "run.json", lambda run: run | {"seed": code}): "damaged",
     }
