@@ -45,13 +45,16 @@ jobs:
           python-version: ${{ matrix.python }}
       - run: python run test ${{ matrix.tests }}
 
-  ipywidgets-7: # which Colab has
+  colabs-packages:
     runs-on: ubuntu-24.04
     timeout-minutes: 45
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.12"
-      - run: ./run python -m pip install ipywidgets==7.7.1
-      - run: ./run test tests/widgets -m "not real and not browser"
+          python-version: "3.11"
+      - run: >-
+          ./run python -m pip install
+          ipywidgets==7.7.1 ipykernel==6.17.1 ipython==7.34.0 jupyter_client==7.4.9 traitlets==5.7.1
+      # That IPython keeps a result after `%reset out`.
+      - run: ./run test tests/widgets -m "not real and not browser" -k "not box_and_out_keep"

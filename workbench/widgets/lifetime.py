@@ -81,7 +81,7 @@ class Collectable(ipywidgets.DOMWidget):  # type: ignore[misc]
         if self.comm is not None:
             tracker.forget(self.model_id)
         super().close()
-        vars(self).pop("_ipython_display_", None)  # ipywidgets 7 has just hidden a subclass's
+        self.__dict__.pop("_ipython_display_", None)  # ipywidgets 7 has just hidden a subclass's
         if self._proxy is not None:
             self._proxy.own_layout.close()
 
@@ -105,5 +105,5 @@ def close_collected() -> None:
             _collected.popleft().close()
 
 
-class Validated(traitlets.TraitType[Any, Any]):
+class Validated(traitlets.TraitType):  # type: ignore[type-arg]  # not generic in Colab's 5.7
     """A trait that its validator alone judges. `traitlets.Any` lets None past the validator."""
