@@ -17,6 +17,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import generate
+import large
 import masks
 import records
 import startup
@@ -59,6 +60,8 @@ COMPARISONS: dict[str, Callable[[], Iterator[Row]]] = {
     "masks": mask_rows,
     "overheads": generate.overheads,
     "startup": startup.startup,
+    "large-load": large.loading,
+    "large": large.decoding,
 }
 
 

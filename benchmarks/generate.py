@@ -64,7 +64,7 @@ def step_and_floor(name: str, branches: int) -> str:
             weight = layer.weight if isinstance(layer, torch.nn.Linear) else layer.weight.T
             merged[re.sub("[kv]_proj", "q_proj", path).replace("up_proj", "gate_proj")] += [weight]
     weights = [torch.cat(parts) for parts in merged.values()]
-    products = [(linear.prepack(w), torch.randn(branches, w.shape[1])) for w in weights]
+    products = [(linear.prepack([w]), torch.randn(branches, w.shape[1])) for w in weights]
     floors = []
     for _ in range(NEW_TOKENS):
         started = time.perf_counter()

@@ -11,8 +11,8 @@ import torch
 _SEQUENCES, _CONTEXT = 16, 1024
 
 
-def _write_gguf(model: Any, path: Path) -> None:
-    """A Llama in F16, with no vocabulary, since the benchmark deals in ids."""
+def _write_gguf(model: Any, path: Path, kind: str) -> None:
+    """A Llama in F16 or Q8_0, with no vocabulary, since the benchmark deals in ids."""
     gguf, config = importlib.import_module("gguf"), model.config
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_context_length(config.max_position_embeddings)
@@ -31,8 +31,9 @@ def _write_gguf(model: Any, path: Path) -> None:
         if "q_proj" in name or "k_proj" in name:  # llama.cpp turns neighbours, not halves
             halves = weight.view(-1, 2, config.head_dim // 2, weight.shape[1])
             weight = halves.transpose(1, 2).reshape(weight.shape)
-        stored = weight.half() if weight.ndim > 1 else weight
-        writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), stored.numpy())
+        code = gguf.GGMLQuantizationType[kind if weight.ndim > 1 else "F32"]
+        stored = gguf.quantize(weight.numpy(), code)
+        writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), stored, raw_dtype=code)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -40,32 +41,37 @@ def _write_gguf(model: Any, path: Path) -> None:
 
 
 class LlamaCpp:
-    def __init__(self, model: Any, *, flash_attention: bool) -> None:
+    def __init__(self, model: Any, *, flash_attention: bool, kind: str = "F16") -> None:
         self._api = api = importlib.import_module("llama_cpp")
         importlib.import_module("llama_cpp._logger").set_verbose(False)
         api.llama_backend_init()
         self._folder = tempfile.TemporaryDirectory()
-        _write_gguf(model, path := Path(self._folder.name, "model.gguf"))
-        loaded = api.llama_model_load_from_file(bytes(path), api.llama_model_default_params())
+        _write_gguf(model, path := Path(self._folder.name, "model.gguf"), kind)
+        self._model = api.llama_model_load_from_file(bytes(path), api.llama_model_default_params())
         options = api.llama_context_default_params()
         options.n_ctx, options.n_seq_max, options.kv_unified = _CONTEXT, _SEQUENCES, True
         options.n_threads = options.n_threads_batch = torch.get_num_threads()
         options.flash_attn_type = int(flash_attention)
-        self._context = api.llama_init_from_model(loaded, options)
+        self._context = api.llama_init_from_model(self._model, options)
         self._batch = api.llama_batch_init(_CONTEXT, 0, 1)
         self._sampler = api.llama_sampler_chain_init(api.llama_sampler_chain_default_params())
         api.llama_sampler_chain_add(self._sampler, api.llama_sampler_init_dist(0))
-        self._check(model)
+        self._check(model, 0.2 if kind == "F16" else 1.0)
 
-    def _check(self, model: Any) -> None:
+    def _check(self, model: Any, tolerance: float) -> None:
         prompt = list(range(300, 340))
         self._start(prompt)
         logits = self._api.llama_get_logits_ith(self._context, -1)
         found = torch.tensor(np.ctypeslib.as_array(logits, (model.config.vocab_size,)))
         with torch.inference_mode():
             expected = model(torch.tensor([prompt])).logits[0, -1]
-        if (error := (found.log_softmax(0) - expected.log_softmax(0)).abs().max()) > 0.2:
+        if (error := (found.log_softmax(0) - expected.log_softmax(0)).abs().max()) > tolerance:
             raise SystemExit(f"llama.cpp's logprobs are off by {error}: the GGUF file is wrong")
+
+    def close(self) -> None:
+        self._api.llama_free(self._context)
+        self._api.llama_model_free(self._model)
+        self._folder.cleanup()
 
     def _decode(self, rows: list[tuple[int, int, int, bool]]) -> None:
         """A row is a token, its position, its sequence, and whether its logits are wanted."""

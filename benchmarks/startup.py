@@ -9,18 +9,23 @@ from collections.abc import Iterator
 
 from timing import OURS, SMOLLM, Row
 
-PROGRAMS = {
-    "transformers": f"""
+
+def programs(model: str, theirs: str = "", ours: str = "") -> dict[str, str]:
+    """`theirs` and `ours` are the options of each side's loading, as source."""
+    return {
+        "transformers": f"""
 import torch, transformers
-tokenizer = transformers.AutoTokenizer.from_pretrained({SMOLLM!r})
-model = transformers.AutoModelForCausalLM.from_pretrained({SMOLLM!r}, dtype=torch.float32)
+tokenizer = transformers.AutoTokenizer.from_pretrained({model!r})
+model = transformers.AutoModelForCausalLM.from_pretrained({model!r}, {theirs})
 model.generate(**tokenizer("Once upon a time", return_tensors="pt"), max_new_tokens=1)
 """,
-    OURS: f"""
+        OURS: f"""
 import workbench as wb
-wb.load({SMOLLM!r}, device="cpu").generate("Once upon a time", max_tokens=1)
+wb.load({model!r}, device="cpu", {ours}).generate("Once upon a time", max_tokens=1)
 """,
-}
+    }
+
+
 # Not getrusage, whose peak a child takes over from its parent.
 REPORT = """
 import os, re
@@ -37,13 +42,14 @@ def measure(program: str) -> tuple[float, float]:
     return time.perf_counter() - started, int(done.stdout) / 1024
 
 
-def startup() -> Iterator[Row]:
-    turns = [{name: measure(program) for name, program in PROGRAMS.items()} for _ in range(5)]
-    later = statistics.median(
-        measure(PROGRAMS[OURS].replace("max_tokens=1", "max_tokens=2"))[0] for _ in range(3)
-    )
-    remarks = [f"{later:.2f} s to our second token, which loads Numba", ""]
+def compare(work: str, both: dict[str, str], targets: tuple[float, float]) -> Iterator[Row]:
+    """The rows for time and for peak memory."""
+    turns = [{name: measure(program) for name, program in both.items()} for _ in range(5)]
     for index, (what, unit) in enumerate([("time", "s"), ("peak memory", "MiB")]):
-        theirs, ours = (statistics.median(turn[name][index] for turn in turns) for name in PROGRAMS)
-        work = f"import, load, first token: {what}"
-        yield Row(work, "transformers", theirs, ours, 1 / 1.3, unit, remarks[index])
+        theirs, ours = (statistics.median(turn[name][index] for turn in turns) for name in both)
+        yield Row(f"{work}: {what}", "transformers", theirs, ours, targets[index], unit)
+
+
+def startup() -> Iterator[Row]:
+    both = programs(SMOLLM, theirs="dtype=torch.float32")
+    return compare("import, load, first token", both, (1 / 1.3, 1 / 1.3))

@@ -13,6 +13,7 @@ import transformers
 import workbench as wb
 
 SMOLLM, GPT2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"
+LARGE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 OURS = "workbench"
 
 T = TypeVar("T")

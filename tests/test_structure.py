@@ -16,6 +16,7 @@ OTHER_LIBRARIES = {
     *("_forward_hooks", "_forward_pre_hooks", "_reorder_linear_weight", "_linear_pointwise"),
     *("_model_mapping", "_handle_msg", "_parameters", "_buffers", "_modules", "_version"),
     *("_global_forward_hooks", "_global_forward_pre_hooks", "_getframe", "_current_frames"),
+    *("_C", "_make_subclass", "_make_wrapper_subclass", "_get_dtype_plan"),
 }
 
 

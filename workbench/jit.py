@@ -13,9 +13,11 @@ _LIBERTIES = {"reassoc", "contract", "nsz"}
 """Sums may be reordered, but NaN and infinity keep their meaning, so a fault still shows."""
 
 
-def compiled(function: Function) -> Function:
+def compiled(function: Function, *, parallel: bool = False) -> Function:
     def jit(cache: bool) -> Function:
-        compiler = numba.njit(cache=cache, nogil=True, fastmath=_LIBERTIES, error_model="numpy")
+        compiler = numba.njit(
+            cache=cache, nogil=True, parallel=parallel, fastmath=_LIBERTIES, error_model="numpy"
+        )
         dispatcher: Any = compiler(function)
         dispatcher.compile = guarded(dispatcher.compile)
         return cast(Function, dispatcher)

@@ -1,25 +1,26 @@
 """The three ways to get an LM."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
 
-from workbench.checks import check_integer
+from workbench.checks import check_flag, check_integer
 from workbench.engine.engine import STEP_TOKENS
 from workbench.engine.threaded import ThreadedEngine
 from workbench.errors import InputError, warn
 from workbench.forking import check_fork
 from workbench.lm import LM
-from workbench.model import loading
+from workbench.model import checkpoint, loading
+from workbench.model.conversion import Quantize, Target, resolve_dtype
+from workbench.model.devices import device_lock, resolve_device, return_memory
 from workbench.model.identity import Identity
 from workbench.model.loading import Model
-from workbench.model.pool import return_memory
 from workbench.model.runner_choice import RunnerChoice
 from workbench.model.toy import ToyFunction, ToyRunner, toy_vocabulary
 from workbench.model.watch import ModelWatch, ToyWatch
-from workbench.text import hub
 from workbench.text.hub import Source
 from workbench.text.images import ImageEncoder
 
@@ -27,8 +28,14 @@ from workbench.text.images import ImageEncoder
 def load(
     source: Source,
     *,
+    revision: str | None = None,
+    token: str | bool | None = None,
+    adapter: Source | None = None,
+    gguf_file: str | None = None,
     device: str | torch.device = "auto",
     dtype: str | torch.dtype = "float32",
+    quantize: Quantize = None,
+    check_memory: bool = True,
     kv_tokens: int | None = None,
     step_tokens: int = STEP_TOKENS,
     swap_tokens: int | None = None,
@@ -37,8 +44,14 @@ def load(
 ) -> LM:
     """Load a causal language model from a hub id or a folder.
 
+    revision     a branch, tag or commit on the hub; runs record the commit
+    token        for a private or gated model; by default that of `hf auth login` or HF_TOKEN
+    adapter      a peft adapter: a folder, a hub id, or "hub id@revision"
+    gguf_file    the name of a GGUF file in the source, which is unpacked as it is read
     device       "auto" takes CUDA or MPS where there is one, and otherwise the CPU
-    dtype        float32 is exact, and on a CPU also the quickest; or bfloat16 or float16
+    dtype        the arithmetic: float32 is exact; or bfloat16, float16, "auto" (the checkpoint's)
+    quantize     "int8" rounds the weights to 8 bits: half the memory, and no longer exact
+    check_memory False loads a model that does not fit in the free memory
     kv_tokens    the size of the KV pool, by default from the free memory; taken only as used
     step_tokens  the most tokens in one forward pass
     swap_tokens  the most tokens whose KV preempted runs may keep in host memory
@@ -50,21 +63,37 @@ def load(
         "step_tokens": step_tokens,
         "swap_tokens": swap_tokens,
     }
-    recipe = partial(
-        load,
-        hub.anchored(source),
-        device=device,
-        dtype=dtype,
-        runner=runner,
-        image_options=image_options,
-        **sizes,
-    )
     check_fork()
-    device, dtype = loading.resolve_device(device), loading.resolve_dtype(dtype)
-    model = loading.prepare(
-        *loading.read_model(source, dtype), device, dtype, runner, image_options
+    files, chosen = (
+        checkpoint.Checkpoint(source, revision, adapter, gguf_file, token),
+        resolve_device(device),
     )
-    return_memory(device)  # the weights as they were read, now that the runner has repacked them
+    check_memory = check_flag("check_memory", check_memory)
+    with device_lock(chosen):
+        original, tokenizer, target, pinned = checkpoint.read(
+            files, chosen, dtype, quantize, check_memory=check_memory
+        )
+        # The weights are quantized already, and an adapter's are not to be.
+        model = loading.prepare(
+            original, tokenizer, replace(target, quantize=None), runner, image_options
+        )
+    del original
+    return_memory(chosen)  # the weights as they were read, if the runner has repacked them
+    recorded: dict[str, Any] = {
+        "revision": pinned.revision,
+        "adapter": pinned.adapter,
+        "gguf_file": gguf_file,
+        "quantize": quantize,
+    }
+    model = replace(model, origin={**model.origin, **{k: v for k, v in recorded.items() if v}})
+    options: dict[str, Any] = {
+        "device": device,
+        "runner": runner,
+        "image_options": image_options,
+    } | sizes
+    recipe = partial(
+        load, pinned.source, dtype=target.dtype, check_memory=check_memory, **recorded, **options
+    )
     for warning in model.warnings:
         warn(warning)
     return LM(ThreadedEngine(model, **sizes), recipe)
@@ -76,6 +105,7 @@ def from_transformers(
     *,
     device: str | torch.device | None = None,
     dtype: str | torch.dtype | None = None,
+    quantize: Quantize = None,
     kv_tokens: int | None = None,
     step_tokens: int = STEP_TOKENS,
     swap_tokens: int | None = None,
@@ -92,11 +122,12 @@ def from_transformers(
         raise InputError(f"expected a transformers model, not a {type(model).__name__}")
     check_fork()
     first = next(model.parameters())
-    device = loading.resolve_device(first.device if device is None else device)
+    device = resolve_device(first.device if device is None else device)
     usual = torch.float32 if device.type == "cpu" else first.dtype
-    dtype = loading.resolve_dtype(usual if dtype is None else dtype)
-    options = tokenizer, device, dtype, runner, image_options
-    watch = ModelWatch(model, lambda original: loading.prepare(original, *options))
+    target = Target(device, resolve_dtype(usual if dtype is None else dtype, first.dtype), quantize)
+    options = tokenizer, target, runner, image_options
+    with device_lock(device):
+        watch = ModelWatch(model, lambda original: loading.prepare(original, *options))
     for warning in watch.model.warnings:
         warn(warning)
     sizes = {"kv_tokens": kv_tokens, "step_tokens": step_tokens, "swap_tokens": swap_tokens}

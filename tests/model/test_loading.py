@@ -8,7 +8,7 @@ import torch
 import transformers
 
 import workbench as wb
-from workbench.model import fused, linear, loading
+from workbench.model import devices, fused, linear
 
 pytestmark = pytest.mark.slow
 
@@ -117,18 +117,8 @@ def test_hooks_on_the_model_still_run():
     tiny.assert_close(lm.sequence([5, 6]).logprobs(), tiny.cold(model, [5, 6])[-1])
 
 
-def test_half_weights_are_used_only_where_they_lose_nothing():
-    weight = torch.randn(64, 64, generator=torch.Generator().manual_seed(0)) * 0.05
-    assert linear.fits_half(weight.bfloat16().float())
-    assert not linear.fits_half(weight)
-    assert not linear.fits_half((weight * 1e7).bfloat16().float())
-    assert not linear.fits_half((weight * 1e-6).bfloat16().float())
-    for kept in (weight, weight.bfloat16().float()):
-        tiny.assert_close(linear.prepack(kept, kept[0])(weight), weight @ kept.T + kept[0], 1e-6)
-
-
-def test_a_cpu_without_the_packed_kernels_gives_the_same_numbers(monkeypatch):
-    monkeypatch.setattr(linear, "_works", lambda packer: False)
+def test_a_cpu_without_onednn_gives_the_same_numbers(monkeypatch):
+    monkeypatch.setattr(linear, "has_onednn", lambda: False)
     model = tiny.tiny_model()
     lm = wb.from_transformers(model, tiny.TOKENIZER)
     tiny.assert_close(lm.sequence([5, 6]).logprobs(), tiny.cold(model, [5, 6])[-1])
@@ -177,7 +167,14 @@ def test_models_that_are_not_causal_are_refused(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "options", [{"device": "abacus"}, {"dtype": "int8"}, {"kv_tokens": 0}, {"runner": "quick"}]
+    "options",
+    [
+        {"device": "abacus"},
+        {"dtype": "int8"},
+        {"kv_tokens": 0},
+        {"runner": "quick"},
+        {"quantize": "int4"},
+    ],
 )
 def test_bad_load_options_are_named(options):
     with pytest.raises(wb.InputError, match=next(iter(options))):
@@ -190,7 +187,7 @@ def test_bad_load_options_are_named(options):
 def test_the_automatic_device(monkeypatch, cuda, mps, device):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
-    assert loading.resolve_device("auto").type == device
+    assert devices.resolve_device("auto").type == device
 
 
 @pytest.mark.parametrize(

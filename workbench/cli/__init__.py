@@ -1,11 +1,12 @@
 """The `workbench` command. Each of its commands is a module, with `add_arguments` and `run`."""
 
 import argparse
+import io
 import sys
 import traceback
 from collections.abc import Sequence
 
-from workbench.cli import build, lab, sweep, view
+from workbench.cli import build, doctor, lab, sweep, view
 from workbench.errors import WorkbenchError, WorkbenchWarning
 from workbench.trace.environment import versions
 
@@ -16,7 +17,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="workbench", description="Steer language models.")
     parser.add_argument("--version", action="version", version=versions()["controller-workbench"])
     commands = parser.add_subparsers(required=True, metavar="command")
-    for module in (lab, view, sweep, build):
+    for module in (lab, view, sweep, build, doctor):
         name, summary = module.__name__.rpartition(".")[2], module.__doc__
         command = commands.add_parser(name, help=summary, description=summary)
         module.add_arguments(command)
@@ -26,6 +27,8 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # on Windows, a log is not written in UTF-8
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return int(arguments.run(arguments))
     except (WorkbenchError, WorkbenchWarning) as error:

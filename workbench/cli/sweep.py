@@ -1,7 +1,6 @@
 """Run a sweep without a notebook, or go on with one. The exit status is 1 if any cell failed."""
 
 import argparse
-import io
 import runpy
 import signal
 import sys
@@ -42,8 +41,6 @@ def _read_experiment(path: Path) -> dict[str, Any]:
 def run(arguments: argparse.Namespace) -> int:
     # A batch system ends a job with SIGTERM, after which the finished cells should be written.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # on Windows, a log is not written in UTF-8
-        sys.stdout.reconfigure(errors="backslashreplace")
     given = _read_experiment(arguments.experiment)
     beside = arguments.experiment.with_suffix(".sweep")
     given["folder"] = folder = arguments.folder or given.get("folder") or beside

@@ -19,8 +19,9 @@ from workbench.engine.step import run_pass
 from workbench.engine.tree import Key, Node, PrefixTree, PromptStart
 from workbench.errors import ContextError, InputError, ModelError, WorkbenchError, describe
 from workbench.forking import check_fork
+from workbench.model.devices import return_memory
 from workbench.model.loading import Model
-from workbench.model.pool import default_capacity, return_memory
+from workbench.model.pool import default_capacity
 from workbench.model.runner import ClosedRunner, Runner, is_out_of_memory
 from workbench.model.watch import Watch
 from workbench.sampling.prediction import Prediction
@@ -50,6 +51,8 @@ class Engine:
         """A `watch` is for a model that its owner can still change."""
         self.name, self.vocab, self.identity = model.name, model.vocab, model.identity
         self.context_length, self.images = model.context_length, model.images
+        self.origin = model.origin
+        """What a run records of the model beside its name."""
         self.step_tokens = check_integer("step_tokens", step_tokens, minimum=1)
         """The most tokens in one forward pass. A longer prompt runs in chunks."""
         runner, self._kv_tokens, self._watch = model.runner, kv_tokens, watch

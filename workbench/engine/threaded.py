@@ -11,7 +11,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from queue import Empty, SimpleQueue
-from time import monotonic
+from time import monotonic, perf_counter
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from workbench.engine.engine import Engine
@@ -19,6 +19,7 @@ from workbench.engine.request import Pass, Request
 from workbench.engine.tree import Key, Node, PrefixTree
 from workbench.errors import ModelError, WorkbenchError
 from workbench.forking import new_lock
+from workbench.model.devices import device_lock
 from workbench.model.loading import Model
 
 _MAX_WAIT_SECONDS = 0.05
@@ -42,7 +43,7 @@ class StepBarrier:
         self._sleepers: deque[SimpleQueue[None]] = deque()
 
     def expect(self, threads: set[int], pass_seconds: float) -> None:
-        self._deadline = monotonic() + min(_MAX_WAIT_SECONDS, pass_seconds * _SHARE_OF_A_PASS)
+        self._deadline = perf_counter() + min(_MAX_WAIT_SECONDS, pass_seconds * _SHARE_OF_A_PASS)
         self._expected = threads
 
     def arrive(self, thread: int) -> None:
@@ -50,7 +51,7 @@ class StepBarrier:
 
     @property
     def seconds_left(self) -> float:
-        return max(0.0, self._deadline - monotonic()) if self._expected else 0.0
+        return max(0.0, self._deadline - perf_counter()) if self._expected else 0.0
 
     def listen(self) -> SimpleQueue[None]:
         """A queue to `sleep` on. Get it before deciding to sleep, or a `wake` can be missed."""
@@ -94,7 +95,7 @@ def _exclusive(method: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate
     def locked(engine: "ThreadedEngine", /, *args: P.args, **kwargs: P.kwargs) -> T:
         engine._refuse_reentry()
         try:
-            with engine._lock:
+            with engine._device_lock, engine._lock:
                 try:
                     engine._holder = threading.get_ident()
                     engine._repair_if_dirty()
@@ -119,6 +120,7 @@ class ThreadedEngine(Engine):
     def __init__(self, model: Model, **sizes: Any) -> None:
         super().__init__(model, **sizes)
         self._lock, self._barrier = new_lock(), StepBarrier()
+        self._device_lock = device_lock(model.runner.device)
         self._holder: int | None = None
         self._dirty = False
 
@@ -131,6 +133,14 @@ class ThreadedEngine(Engine):
     check = _exclusive(Engine.check)
     close = _exclusive(Engine.close)
     _reload = _exclusive(Engine._reload)
+
+    def refresh(self, *, thorough: bool = False) -> None:
+        with self._device_lock:  # looking for changes reads the caller's weights
+            super().refresh(thorough=thorough)
+
+    def refresh_in_a_run(self) -> None:
+        with self._device_lock:
+            super().refresh_in_a_run()
 
     def _repair_if_dirty(self) -> None:
         if self._dirty:

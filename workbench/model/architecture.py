@@ -106,30 +106,35 @@ def is_unmodified(model: nn.Module) -> bool:
     return all(is_stock(module) and not is_customised(module) for module in model.modules())
 
 
-def private_copy(
-    model: Any, device: torch.device | None = None, dtype: torch.dtype | None = None
-) -> Any:
+def private_copy(model: Any) -> Any:
     """A copy in evaluation mode whose modules and configuration are ours to change.
 
-    Weights are shared with the original, unless they have to be moved or converted.
+    Its weights share their memory with the original's.
     """
     memo: dict[int, Any] = {id(owner): owner for owner in _hook_owners(model)}
-    for parameter in model.parameters():
+    parameters = list(model.parameters())
+    for parameter in parameters:
         memo[id(parameter)] = parameter
-        if type(parameter) is nn.Parameter and parameter.is_floating_point():
-            converted = parameter.detach().to(device=device, dtype=dtype)
-            memo[id(parameter)] = nn.Parameter(converted, requires_grad=False)
+        if issubclass(kind := type(parameter), nn.Parameter):
+            memo[id(parameter)] = torch.Tensor._make_subclass(kind, parameter.data, False)
     for tensor in _activations(model):  # deepcopy refuses what autograd has computed
         memo[id(tensor)] = tensor.detach()
+    # bitsandbytes keeps scales on its parameters, and moves or repacks them in a first pass.
+    stateful = [
+        one for one in parameters if type(one) is not nn.Parameter and memo[id(one)] is not one
+    ]
+    states = (getattr(module, "state", None) for module in model.modules())
+    for owner in (*stateful, *states):
+        if isinstance(codes := getattr(owner, "CB", None), torch.Tensor):
+            memo[id(codes)] = codes
     try:
         clone = copy.deepcopy(model, memo).eval()
+        for parameter in stateful:
+            vars(memo[id(parameter)]).update(copy.deepcopy(vars(parameter), memo))
     except Exception as error:
         raise ModelError(
             f"an attribute of one of the model's modules cannot be copied. {describe(error)}"
         ) from error
-    for module in clone.modules():
-        for name, buffer in module.named_buffers(recurse=False):
-            setattr(module, name, buffer.to(device))
     return clone
 
 

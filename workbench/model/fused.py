@@ -10,10 +10,12 @@ from workbench.errors import describe, warn
 from workbench.model import decoding
 from workbench.model.architecture import UnsupportedError, is_unmodified
 from workbench.model.attention import PoolAttention
-from workbench.model.llama_block import Block, Norm, join
+from workbench.model.linear import join
+from workbench.model.llama_block import Block, Norm
 from workbench.model.pooled import PooledRunner
 from workbench.model.runner import Batch, is_out_of_memory, upload
 
+FUSED_MODELS = "an unmodified Llama, Mistral, Qwen2, Qwen3 or GPT-2"
 _LLAMA_SHAPED = {"LlamaForCausalLM", "MistralForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM"}
 
 
@@ -31,17 +33,19 @@ class FusedRunner(PooledRunner):
 
     def __init__(self, model: Any) -> None:
         if not is_llama_shaped(model):
-            raise UnsupportedError("it is not an unmodified Llama, Mistral, Qwen2, Qwen3 or GPT-2")
+            raise UnsupportedError(f"it is not {FUSED_MODELS}")
         super().__init__(model)
         body = model.model
-        self._embeddings = body.embed_tokens.weight
+        self._embeddings = body.embed_tokens
         self._rotary = body.rotary_emb
         self._norm = Norm(body.norm)
-        with ThreadPoolExecutor(torch.get_num_threads()) as workers:  # repacking uses one core
+        # Repacking uses one core. Other devices repack nothing, and MPS takes one thread at a time.
+        threads = torch.get_num_threads() if self.device.type == "cpu" else 1
+        with ThreadPoolExecutor(threads) as workers:
             head = workers.submit(join, model.lm_head)
             self._blocks = list(workers.map(Block, body.layers, repeat(model.config), count()))
         self._head = head.result()
-        self._compiled_is_right: bool | None = None if decoding.can_run(self._blocks) else False
+        self.uses_compiled_loops: bool | None = None if decoding.can_run(self._blocks) else False
         """Unknown until its first step, so that loading does not wait for Numba."""
 
     def check_shifts(self) -> None:
@@ -58,14 +62,14 @@ class FusedRunner(PooledRunner):
         return kv.view(rows.shape).to(rows.dtype)
 
     def _logits(self, batch: Batch) -> torch.Tensor:
-        hidden = self._embeddings[upload(batch.tokens, self.device)]
+        hidden = self._embeddings(upload(batch.tokens, self.device))
         for row, given in batch.embeddings.items():
             hidden[row] = upload(given, self.device)
         rotary = self._rotary(hidden, upload(batch.positions, self.device)[None])
         small = self.probed and decoding.suits(batch, self._blocks[0])
-        if small and self._compiled_is_right is None:
-            self._compiled_is_right = self._try_compiled(batch, hidden, rotary)
-        if small and self._compiled_is_right:
+        if small and self.uses_compiled_loops is None:
+            self.uses_compiled_loops = self._try_compiled(batch, hidden, rotary)
+        if small and self.uses_compiled_loops:
             hidden = decoding.decode(self._blocks, batch, self._pool, hidden, rotary)
         else:
             hidden = self._in_torch(batch, hidden, rotary)

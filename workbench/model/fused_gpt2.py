@@ -1,14 +1,16 @@
 """GPT-2's block, written out as `llama_block.py` writes out Llama's."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
+from torch import nn
 from torch.nn import functional
 
 from workbench.model.architecture import is_unmodified
 from workbench.model.attention import PoolAttention
-from workbench.model.linear import Product, prepack
+from workbench.model.linear import join
 from workbench.model.pooled import PooledRunner
+from workbench.model.products import Product
 from workbench.model.runner import Batch
 
 
@@ -28,32 +30,30 @@ class FusedGPT2Runner(PooledRunner):
     def __init__(self, model: Any) -> None:
         super().__init__(model)
         body = model.transformer
-        self._embeddings, self._positions = _own(body.wte.weight), _own(body.wpe.weight)
+        self._embeddings, self._positions = _lookup(body.wte), _lookup(body.wpe)
         self._blocks = [_Block(layer, model.config.n_head) for layer in body.h]
         self._norm = _Norm(body.ln_f)
-        self._head = prepack(model.lm_head.weight)
+        self._head = join(model.lm_head)
 
     def _logits(self, batch: Batch) -> torch.Tensor:
         tokens, positions, outputs = self._on_device(batch)
         attention = PoolAttention(batch, self._pool, self.device)
-        hidden = self._embeddings[tokens] + self._positions[positions]
+        hidden = self._embeddings(tokens) + self._positions(positions)
         for block in self._blocks:
             hidden = block(hidden, attention)
         return self._head(self._norm(hidden[outputs])) if len(outputs) else hidden[:0]
 
 
-def _own(parameter: torch.Tensor) -> torch.Tensor:
+def _lookup(layer: Any) -> Product:
     """A float32 checkpoint is mapped from its file, and any one tensor keeps all of it mapped."""
-    return parameter.detach().clone() if parameter.device.type == "cpu" else parameter
-
-
-def _product(layer: Any) -> Product:
-    return prepack(layer.weight.T, _own(layer.bias))
+    if type(layer) is nn.Embedding and type(layer.weight) is nn.Parameter and layer.weight.is_cpu:
+        layer = nn.Embedding.from_pretrained(layer.weight.clone())
+    return cast(Product, layer)
 
 
 class _Norm:
     def __init__(self, norm: Any) -> None:
-        self._weight, self._bias, self._epsilon = _own(norm.weight), _own(norm.bias), norm.eps
+        self._weight, self._bias, self._epsilon = norm.weight, norm.bias, norm.eps
 
     def __call__(self, x: torch.Tensor) -> torch.Tensor:
         return torch.layer_norm(x, self._weight.shape, self._weight, self._bias, self._epsilon)
@@ -63,8 +63,8 @@ class _Block:
     def __init__(self, layer: Any, heads: int) -> None:
         self._heads = heads
         self._attention_norm, self._mlp_norm = _Norm(layer.ln_1), _Norm(layer.ln_2)
-        self._qkv, self._out = _product(layer.attn.c_attn), _product(layer.attn.c_proj)
-        self._up, self._down = _product(layer.mlp.c_fc), _product(layer.mlp.c_proj)
+        self._qkv, self._out = join(layer.attn.c_attn), join(layer.attn.c_proj)
+        self._up, self._down = join(layer.mlp.c_fc), join(layer.mlp.c_proj)
 
     def __call__(self, hidden: torch.Tensor, attention: PoolAttention) -> torch.Tensor:
         """Add the block's two residuals to `hidden`, [rows, width], in place."""

@@ -24,9 +24,13 @@ def hooks_of(model: nn.Module) -> list[tuple[str, Any]]:
     return [(name, hook) for name, table in tables for hook in table.values() if _is_added(hook)]
 
 
+def global_hooks() -> tuple[dict[int, Any], dict[int, Any]]:
+    return torch_module._global_forward_pre_hooks, torch_module._global_forward_hooks
+
+
 def patches_of(model: nn.Module) -> dict[str, object]:
     """The user's other code in it, by name: replaced methods, objects, classes, global hooks."""
-    shared = (torch_module._global_forward_pre_hooks, torch_module._global_forward_hooks)
+    shared = global_hooks()
     found: dict[str, object] = {"global hooks": shared} if any(shared) else {}
     for path, module in model.named_modules():
         kind = type(module)

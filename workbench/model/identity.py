@@ -13,6 +13,7 @@ import xxhash
 from workbench.fingerprint import bytes_of, fingerprint
 from workbench.fingerprint.state import ATOMS, attributes_of
 from workbench.model.architecture import is_stock
+from workbench.model.compact import CompactWeight
 from workbench.model.hooks import hooks_of, patches_of
 from workbench.model.probe import ParityProbe
 
@@ -55,16 +56,23 @@ class Identity:
 
 
 def digest_of(parameter: torch.Tensor) -> bytes:
-    return xxhash.xxh3_128_digest(bytes_of(parameter))
+    """Of its values in the model's type, however they are stored."""
+    if not isinstance(parameter, CompactWeight):
+        return xxhash.xxh3_128_digest(bytes_of(parameter))
+    hasher, matrix = xxhash.xxh3_128(), parameter.matrix
+    for rows in matrix.blocks():
+        hasher.update(bytes_of(matrix.rows(rows).values(parameter.dtype)))
+    return hasher.digest()
 
 
 def identify(model: Any, original: Any) -> Identity:
     """`model` is our copy of `original`, and has not run yet."""
     settings = model.config.to_diff_dict()
     stated = {name: value for name, value in settings.items() if name not in _NOT_SETTINGS}
-    digests = [(one.data_ptr(), digest_of(one)) for one in model.parameters()]
-    weights = xxhash.xxh3_128_hexdigest(b"".join(sorted(digest for _, digest in digests)))
-    ours = dict(digests)
+    digests = {name: digest_of(one) for name, one in model.named_parameters()}
+    weights = xxhash.xxh3_128_hexdigest(b"".join(sorted(digests.values())))
+    plain = (pair for pair in model.named_parameters() if not isinstance(pair[1], CompactWeight))
+    ours = {one.data_ptr(): digests[name] for name, one in plain}
     theirs = (one for one in original.parameters() if one.data_ptr() in ours and one.numel())
     shared = tuple((weakref.ref(one), ours[one.data_ptr()]) for one in theirs)
     structure = defaultdict(list)
@@ -72,9 +80,7 @@ def identify(model: Any, original: Any) -> Identity:
         for name, value in _structure_of(module):
             structure[name].append((path, value))
     # `weights` does not tell which parameter is where.
-    structure["order of weights"] = sorted(
-        (n, ours[p.data_ptr()]) for n, p in model.named_parameters()
-    )
+    structure["order of weights"] = sorted(digests.items())
     hooks = hooks_of(model)
     return Identity(
         weights,

@@ -1,27 +1,69 @@
-"""Matrix products with weights laid out once for the CPU's kernels.
+"""The quickest exact product for a model's linear layers.
 
-torch's stock layer is several times slower at the few rows of a decoding step. The operators
-used here are private and depend on the CPU, so each is tried once before it is trusted.
+torch's stock layer is several times slower at the few rows of a decoding step. On a CPU, weights
+that 16 or 8 bits hold go to `products.py`, and other float32 ones are repacked for oneDNN.
 """
 
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Sequence
 from functools import cache
+from typing import Any
 
 import torch
+from torch import nn
 from torch.nn import functional
 
-_NUMBERS_AT_ONCE = 1 << 17
+from workbench.model import products
+from workbench.model.compact import is_ordinary, matrix_of
+from workbench.model.products import Matrix, Product
+
 _TRYING = threading.Lock()
 """The warning filters are global, and weights are repacked in several threads."""
 
-Product = Callable[[torch.Tensor], torch.Tensor]
-Packer = Callable[[torch.Tensor, torch.Tensor | None], Product]
+
+def weight_of(layer: nn.Module) -> torch.Tensor | None:
+    """[outputs, inputs], if the layer is known to do nothing but multiply by it and add a bias.
+
+    A subclass is not known: a quantized layer's `weight` means nothing without its scales.
+    """
+    from transformers.pytorch_utils import Conv1D
+
+    weight: Any = getattr(layer, "weight", None)
+    if type(layer) not in (nn.Linear, Conv1D) or not is_ordinary(weight):
+        return None
+    rows: torch.Tensor = weight if type(layer) is nn.Linear else weight.T
+    return rows
 
 
-def _stock(weight: torch.Tensor, bias: torch.Tensor | None) -> Product:
-    return lambda x: functional.linear(x, weight, bias)
+def join(*layers: Any) -> Product:
+    """One product that gives the layers' outputs side by side. An unknown layer is called."""
+    weights = [weight for layer in layers if (weight := weight_of(layer)) is not None]
+    biases = [layer.bias for layer in layers if getattr(layer, "bias", None) is not None]
+    if len(weights) == len(layers) and len(biases) in (0, len(layers)):
+        return prepack(weights, torch.cat(biases).detach() if biases else None)
+    parts = [layer if weight_of(layer) is None else join(layer) for layer in layers]
+    return lambda x: torch.cat([part(x) for part in parts], -1)
+
+
+def prepack(weights: Sequence[torch.Tensor], bias: torch.Tensor | None = None) -> Product:
+    """`x @ weight.T` for each, side by side, plus the bias. No weight's value changes."""
+    matrices = [_narrowed(matrix_of(weight)) for weight in weights]
+    if weights[0].is_cpu and any(one.numbers.itemsize == 4 for one in matrices) and has_onednn():
+        parts = [one.values() for one in matrices]
+        return _onednn(torch.cat(parts) if len(parts) > 1 else parts[0].contiguous(), bias)
+    return products.quickest(matrices, bias)
+
+
+def _narrowed(matrix: Matrix) -> Matrix:
+    """In 16 bits, if it was widened from them: a step on a CPU mostly reads the weights."""
+    numbers = matrix.numbers
+    if numbers.is_cpu and numbers.dtype == torch.float32:
+        for dtype in (torch.bfloat16, torch.float16):
+            blocks = (numbers[rows] for rows in matrix.blocks())
+            if all(torch.equal(block.to(dtype).float(), block) for block in blocks):
+                return Matrix(numbers.to(dtype))
+    return matrix
 
 
 def _onednn(weight: torch.Tensor, bias: torch.Tensor | None) -> Product:
@@ -40,42 +82,14 @@ def _onednn(weight: torch.Tensor, bias: torch.Tensor | None) -> Product:
     return product
 
 
-def _half_weights(weight: torch.Tensor, bias: torch.Tensor | None) -> Product:
-    """float16 weights under float32 arithmetic: half the memory to read at each step."""
-    packed = torch.ops.quantized.linear_prepack_fp16(weight, bias)
-    multiply = torch.ops.quantized.linear_dynamic_fp16.default
-    multiply = getattr(multiply, "_op", multiply)  # without checks that only tracing needs
-    return lambda x: multiply(x, packed)
-
-
 @cache
-def _works(packer: Packer) -> bool:
+def has_onednn() -> bool:
+    """Its operators are private and depend on the CPU, so they are tried before they are used."""
     weight = torch.arange(-96.0, 96.0).reshape(12, 16) / 64
     bias, x = torch.arange(12.0), torch.linspace(-1, 1, 48).reshape(3, 16)
+    expected = functional.linear(x, weight, bias)
     try:
         with _TRYING, warnings.catch_warnings(action="ignore"):
-            return torch.allclose(packer(weight, bias)(x), _stock(weight, bias)(x), atol=1e-5)
+            return torch.allclose(_onednn(weight, bias)(x), expected, atol=1e-5)
     except (AttributeError, RuntimeError, TypeError):
         return False
-
-
-def fits_half(weight: torch.Tensor) -> bool:
-    """Whether float16 holds these weights, as it does those of most 16-bit checkpoints.
-
-    The slack admits only the rounding of weights so small that they are subnormal in float16.
-    """
-    slack = 1e-6 * max(weight.max(), -weight.min())
-    # In parts that stay in the CPU's cache. A float32 checkpoint fails at the first.
-    parts = weight.split(max(1, _NUMBERS_AT_ONCE // weight.shape[1]))
-    return all(bool(part.half().float().sub_(part).abs_().max() <= slack) for part in parts)
-
-
-def prepack(weight: torch.Tensor, bias: torch.Tensor | None = None) -> Product:
-    """`x @ weight.T + bias`, by the quickest kernel that keeps these weights as they are."""
-    weight, bias = weight.detach(), None if bias is None else bias.detach()
-    if weight.device.type == "cpu" and weight.dtype == torch.float32:
-        if _works(_half_weights) and fits_half(weight):
-            return _half_weights(weight.contiguous(), bias)
-        if _works(_onednn):
-            return _onednn(weight.contiguous(), bias)
-    return _stock(weight, bias)

@@ -6,20 +6,11 @@ Q, K and V are one product, gate and up are another, and the rotary tables come 
 from typing import Any
 
 import torch
-from torch import nn
 from torch.nn import functional
 
 from workbench.model.architecture import layer_window
 from workbench.model.attention import PoolAttention
-from workbench.model.linear import Product, prepack
-
-
-def join(*layers: nn.Linear) -> Product:
-    """One product that gives the layers' outputs side by side."""
-    if len(layers) == 1:
-        return prepack(layers[0].weight, layers[0].bias)
-    bias = None if layers[0].bias is None else torch.cat([layer.bias for layer in layers])
-    return prepack(torch.cat([layer.weight for layer in layers]), bias)
+from workbench.model.linear import join
 
 
 class Norm:

@@ -1,17 +1,16 @@
-"""From a name or a transformers model to a runner that is known to reproduce it."""
+"""From a transformers model to a runner that is known to reproduce it."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import torch
 
 from workbench.checks import check_choice
-from workbench.errors import InputError, ModelError, describe
+from workbench.errors import InputError, ModelError
 from workbench.interrupts import guarded
 from workbench.model import architecture, hooks, vision
+from workbench.model.conversion import Target, convert
 from workbench.model.fused import FusedRunner
 from workbench.model.identity import Identity, identify
 from workbench.model.runner import Runner
@@ -23,11 +22,8 @@ from workbench.model.runner_choice import (
     probe_model,
 )
 from workbench.model.stepwise import StepwiseRunner
-from workbench.text import hub
 from workbench.text.images import ImageEncoder
 from workbench.text.vocabulary import Vocabulary
-
-_DTYPES = {name: getattr(torch, name) for name in ("float32", "bfloat16", "float16")}
 
 
 @dataclass(frozen=True)
@@ -47,80 +43,23 @@ class Model:
     choice: RunnerChoice = "auto"
     warnings: tuple[str, ...] = ()
     """What its user should be told."""
-
-
-def resolve_device(device: str | torch.device) -> torch.device:
-    if isinstance(device, str) and device == "auto":
-        if torch.cuda.is_available():
-            return torch.device("cuda")
-        return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
-    try:
-        return torch.zeros(1, device=device).device
-    except Exception as error:
-        raise InputError(f"the device {device!r} cannot be used. {describe(error)}") from error
-
-
-def resolve_dtype(dtype: str | torch.dtype) -> torch.dtype:
-    found: torch.dtype = _DTYPES.get(dtype, dtype) if isinstance(dtype, str) else dtype
-    if not isinstance(found, torch.dtype) or found not in _DTYPES.values():
-        raise InputError(f"dtype must be one of {', '.join(_DTYPES)}, not {dtype!r}")
-    return found
-
-
-@contextmanager
-def _without_progress_bar() -> Iterator[None]:
-    """transformers' bar would leave a dead widget in a saved notebook. Downloads keep theirs."""
-    from transformers.utils.logging import set_tqdm_hook
-
-    previous = set_tqdm_hook(lambda bar, args, options: bar(*args, **options | {"disable": True}))
-    try:
-        yield
-    finally:
-        set_tqdm_hook(previous)
-
-
-@guarded
-def read_model(source: hub.Source, dtype: torch.dtype) -> tuple[Any, Any]:
-    """The model, and its tokenizer or processor, in a folder or on the hub. No code is run."""
-    import transformers
-
-    with hub.reading(source) as (name, options):
-        config = transformers.AutoConfig.from_pretrained(name, **options)
-        architecture.check_decoder(config)
-        kind: Any = transformers.AutoModelForCausalLM
-        if vision.is_supported(config):
-            kind = transformers.AutoModelForImageTextToText
-            tokenizer = vision.read_processor(name, options)
-        elif hasattr(config, "vision_config") and type(config) not in kind._model_mapping:
-            raise ModelError(vision.refusal(config, name))
-        else:
-            tokenizer = hub.read_tokenizer(name, options)
-        # With peft installed, transformers looks for an adapter, and forgets that it is offline.
-        options = {**options, "adapter_kwargs": {"local_files_only": options["local_files_only"]}}
-        with _without_progress_bar():
-            loaded = kind.from_pretrained(name, dtype=dtype, output_loading_info=True, **options)
-    model, report = loaded
-    if missing := sorted(report["missing_keys"]):
-        raise ModelError(
-            f"{name!r} lacks {len(missing)} of a causal language model's weights, "
-            f"such as {missing[0]}, which would be left random"
-        )
-    return model, tokenizer
+    origin: Mapping[str, str] = field(default_factory=dict)
+    """What a run records of it beside its name: the commit, the adapter, the quantization."""
 
 
 @guarded
 def prepare(
     model: Any,
     tokenizer: Any,
-    device: torch.device,
-    dtype: torch.dtype,
+    target: Target,
     choice: RunnerChoice,
     image_options: Mapping[str, Any] | None,
 ) -> Model:
     """Check the model and give it a runner. The model itself is left as it was."""
     check_choice("runner", choice, ["auto", *RUNNERS])
     architecture.check_decoder(model.config)
-    whole = architecture.private_copy(model, device, dtype)
+    whole, dtype = architecture.private_copy(model), target.dtype
+    convert(whole, target, copy=True)
     name, sees = whole.name_or_path or type(whole).__name__, vision.is_supported(whole.config)
     if image_options is not None and not (sees and isinstance(image_options, Mapping)):
         problem = "it must be a dict" if sees else vision.refusal(whole.config, name)
@@ -154,9 +93,10 @@ def prepare(
         if vocab.tokenizer and processor.chat_template:
             vocab.tokenizer.chat_template = processor.chat_template
     reference = text if code and runner.kind != "fused" else None
-    return Model(
-        name, vocab, runner, context, identity, images, code, reference, choice, slower + shorter
-    )
+    method = getattr(getattr(whole.config, "quantization_config", None), "quant_method", None)
+    quantize = target.quantize or getattr(method, "value", method)
+    notes = slower + shorter, {"quantize": quantize} if quantize else {}
+    return Model(name, vocab, runner, context, identity, images, code, reference, choice, *notes)
 
 
 @guarded

@@ -13,7 +13,7 @@ from workbench.model.architecture import (
     private_copy,
 )
 from workbench.model.attention import PoolAttention
-from workbench.model.linear import prepack
+from workbench.model.linear import join, weight_of
 from workbench.model.pooled import PooledRunner
 from workbench.model.runner import Batch
 
@@ -95,9 +95,9 @@ def _window(module: Any, options: dict[str, Any]) -> int | None:
 
 
 class _PrepackedLinear(nn.Module):
-    def __init__(self, layer: Any, *, transposed: bool) -> None:
+    def __init__(self, layer: Any) -> None:
         super().__init__()
-        self._product = prepack(layer.weight.T if transposed else layer.weight, layer.bias)
+        self._product = join(layer)
         # Model code looks at these for their type and device, and now and then for their values.
         self.weight, self.bias = layer.weight, layer.bias
 
@@ -106,9 +106,7 @@ class _PrepackedLinear(nn.Module):
 
 
 def prepack_layers(model: nn.Module) -> None:
-    from transformers.pytorch_utils import Conv1D
-
     for parent in list(model.modules()):
         for name, layer in parent.named_children():
-            if type(layer) in (nn.Linear, Conv1D) and not is_customised(layer):
-                setattr(parent, name, _PrepackedLinear(layer, transposed=type(layer) is Conv1D))
+            if weight_of(layer) is not None and not is_customised(layer):
+                setattr(parent, name, _PrepackedLinear(layer))

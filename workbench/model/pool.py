@@ -1,10 +1,8 @@
 """The memory that holds keys and values."""
 
-import ctypes
-import sys
-
-import psutil
 import torch
+
+from workbench.model.devices import free_memory
 
 _MAX_DEFAULT_TOKENS = 1 << 18
 _MAX_DEFAULT_HOST_BYTES = 4 << 30
@@ -51,18 +49,8 @@ class KVPool:
             self.write(layer, slots, highest, kv)
 
 
-def return_memory(device: torch.device) -> None:
-    """Give the system what has been freed, which allocators would keep for later."""
-    if device.type in ("cuda", "mps"):
-        getattr(torch, device.type).empty_cache()
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
-
-
 def default_capacity(bytes_per_token: int, device: torch.device) -> int:
     """How many tokens fit in half of a GPU's free memory, or in a quarter of the host's."""
-    if device.type == "cuda":
-        budget = torch.cuda.mem_get_info(device)[0] // 2
-    else:
-        budget = min(psutil.virtual_memory().available // 4, _MAX_DEFAULT_HOST_BYTES)
+    free = free_memory(device)
+    budget = free // 2 if device.type == "cuda" else min(free // 4, _MAX_DEFAULT_HOST_BYTES)
     return max(1, min(budget // max(1, bytes_per_token), _MAX_DEFAULT_TOKENS))

@@ -7,24 +7,31 @@ import torch
 from numpy.typing import NDArray
 
 from workbench.errors import ModelError, describe
-from workbench.model.architecture import UnsupportedError, is_unmodified
+from workbench.model.architecture import UnsupportedError, is_unmodified, private_copy
+from workbench.model.compact import by_torch
 from workbench.model.runner import Batch, Runner, Span
 
 _SHARED, _LENGTH = 4, 7
 _BUCKETS, _CLAMP = 16, 1000
 NARROW_WINDOW = 3
 """A sliding window that the probe reaches past, as it cannot reach past a real one."""
+_NOISE_DRAWS, _NOISE_MARGIN = 3, 3.0
+_LEAST_NUDGE = 2**-13
+"""Enough to change how TF32 or a quantized layer rounds, while its square is lost in float32."""
 
 
 def tolerance(spread: float, dtype: torch.dtype) -> float:
-    """Relative to the logits' spread, so that the test is as sharp for a random model."""
+    """How far the same pass may move a logit, as on another machine.
+
+    It is relative to the logits' spread, so that a test is as sharp for a random model.
+    """
     return spread * (5e-4 if dtype.itemsize >= 4 else 0.25)
 
 
 def _logits(model: Any, tokens: torch.Tensor) -> torch.Tensor:
     # No runner has a second row, and a hook that takes `output[0]` would miss it.
     batches = [tokens] if is_unmodified(model) else tokens.split(1)
-    with torch.inference_mode():
+    with torch.inference_mode(), by_torch():
         parts = [model(input_ids=one, use_cache=False).logits for one in batches]
     return torch.cat(parts).float().cpu()
 
@@ -55,17 +62,50 @@ class ParityProbe:
         self.width: int = self._expected.shape[2]
         spread = float(self._possible(self._expected).std(-1).mean())
         self.tolerance = tolerance(spread, model.dtype)
+        self._least_allowed, self._noise = tolerance(spread, torch.float32), list[float]()
+
+    def allows(self, error: float) -> bool:
+        """Whether a difference from transformers' logits is no more than rounding makes.
+
+        In float32 it is small. A larger one is held against the noise of this model's arithmetic
+        on this device, which is measured only then.
+        """
+        while not error <= max([self._least_allowed, *self._noise]):
+            if len(self._noise) == _NOISE_DRAWS:
+                return False
+            self._noise.append(_NOISE_MARGIN * self._measure_noise(seed=len(self._noise)))
+        return True
+
+    def _measure_noise(self, seed: int) -> float:
+        """The largest difference between two passes that differ only in how they round.
+
+        Nudging the embeddings makes every later step round anew. Opposite nudges cancel in the
+        mean of their logits, which leaves the rounding alone.
+        """
+        model, size = private_copy(self.model), max(torch.finfo(self.model.dtype).eps, _LEAST_NUDGE)
+
+        def nudged(by: float) -> torch.Tensor:
+            def nudge(module: Any, inputs: Any, output: torch.Tensor) -> torch.Tensor:
+                generator = torch.Generator().manual_seed(seed)
+                signs = 2 * torch.randint(2, output.shape[-1:], generator=generator) - 1
+                return output + output * (by * signs).to(output)
+
+            with model.get_input_embeddings().register_forward_hook(nudge):
+                return _logits(model, self.tokens)
+
+        return self._error((nudged(size) + nudged(-size)) / 2, self._expected)
 
     def _agrees_at(self, length: int) -> bool:
         found = _logits(self.model, self.tokens[:1, :length])
-        return self._error(found, self._expected[:1, :length]) <= self.tolerance
+        return self.allows(self._error(found, self._expected[:1, :length]))
 
     def check_causal(self) -> None:
-        if self._error(*self._expected[:, :_SHARED]) <= self.tolerance:
+        if (error := self._error(*self._expected[:, :_SHARED])) <= self.tolerance:
             return
         self.check_repeatable()
-        name = type(self.model).__name__
-        raise ModelError(f"{name} is not causal: its logits depend on later tokens")
+        if not self.allows(error):  # bitsandbytes' 8-bit layers round by all rows of a pass
+            name = type(self.model).__name__
+            raise ModelError(f"{name} is not causal: its logits depend on later tokens")
 
     def check_repeatable(self) -> None:
         if not self._error(_logits(self.model, self.tokens), self._expected) <= self.tolerance:
@@ -122,5 +162,5 @@ class ParityProbe:
             )
             expected = self._expected[paths[outputs], positions[outputs]]
             error = self._error(runner.forward(batch).logits, expected)
-            if not error <= self.tolerance:
+            if not self.allows(error):
                 raise UnsupportedError(f"its logits differ from transformers' by {error:.2g}")

@@ -66,6 +66,8 @@ class Runner(ABC):
     """The runner's name, as `load(runner=...)` takes it."""
     device = torch.device("cpu")
     dtype = torch.float32
+    reason = ""
+    """Why it was chosen, as a clause."""
     probed = False
     """Whether loading is over, and it has been seen to agree with transformers."""
     needs_prompt_length = False

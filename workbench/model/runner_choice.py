@@ -1,13 +1,16 @@
 """Choosing the quickest runner that reproduces a model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, Literal, NamedTuple
+
+import torch
 
 from workbench.errors import ModelError, describe
 from workbench.model import architecture, hooks
 from workbench.model.architecture import UnsupportedError
-from workbench.model.fused import FusedRunner, is_llama_shaped
+from workbench.model.conversion import Target, convert, has_quantized_layers
+from workbench.model.fused import FUSED_MODELS, FusedRunner, is_llama_shaped
 from workbench.model.fused_gpt2 import FusedGPT2Runner, is_gpt2_shaped
 from workbench.model.packed import PackedRunner
 from workbench.model.plain import PlainRunner
@@ -23,6 +26,10 @@ RUNNERS: dict[str, list[Callable[[Any], Runner]]] = {
     "packed": [PackedRunner],
     "plain": [partial(PlainRunner, continues=True), partial(PlainRunner, continues=False)],
     "stepwise": [StepwiseRunner],
+}
+_USUAL_REASONS = {
+    "fused": "it knows the model's architecture, and the model has no hooks",
+    "packed": f"the fused runner is for {FUSED_MODELS}",
 }
 
 
@@ -84,18 +91,33 @@ def choose_runner(
             before = f"{reason}; and " if dependence and reason else ""
             reason = f"{before}the {kind} runner cannot run {name}: {error}"
             continue
+        runner.reason = reason or (_USUAL_REASONS[kind] if choice == "auto" else "it was asked for")
         return runner, (f"{reason}. Using the {kind} runner, which is slower",) if reason else ()
     raise ModelError(reason)
+
+
+def _sharper_variants(model: Any) -> Iterator[Any]:
+    """Copies on which the probe shows faults that it cannot show on the model itself.
+
+    The noise of 16-bit arithmetic hides a small fault, and a real window is longer than the probe.
+    """
+    if model.dtype != torch.float32 and not has_quantized_layers(model):
+        wide = hooks.without_hooks(model)  # they may be written for the model's own type
+        if architecture.is_unmodified(wide):
+            convert(model := wide, Target(wide.device, torch.float32), copy=False)
+            yield model
+    if (narrow := architecture.with_narrow_windows(model, NARROW_WINDOW)) is not None:
+        yield narrow
 
 
 def _build(kind: str, model: Any, probe: ParityProbe) -> Runner:
     for build in RUNNERS[kind]:
         try:
             if build is StepwiseRunner:
-                check_against_generate(probe.model, probe.tokens[:1])
+                check_against_generate(probe)
                 return build(model)
-            if (narrow := architecture.with_narrow_windows(model, NARROW_WINDOW)) is not None:
-                ParityProbe(narrow).check(build(narrow))
+            for variant in _sharper_variants(model):
+                ParityProbe(variant).check(build(variant))
             runner = build(model)
             probe.check(runner)
         except UnsupportedError as error:

@@ -9,7 +9,7 @@ from cachetools import LRUCache
 from workbench.model.architecture import UnsupportedError
 from workbench.model.plain import PlainRunner
 from workbench.model.pool import default_capacity
-from workbench.model.probe import tolerance
+from workbench.model.probe import ParityProbe
 from workbench.model.runner import Batch, Indices, Span
 
 _MAX_CACHES = 256
@@ -50,8 +50,9 @@ class StepwiseRunner(PlainRunner):
         return torch.cat(rows), len(path) - start
 
 
-def check_against_generate(model: Any, prompt: torch.Tensor) -> None:
-    """Raise UnsupportedError unless the runner gives `generate`'s logits after this prompt."""
+def check_against_generate(probe: ParityProbe) -> None:
+    """Raise UnsupportedError unless the runner gives `generate`'s logits on the probe's path."""
+    model, prompt = probe.model, probe.tokens[:1]
     options = {"do_sample": False, "num_beams": 1, "use_cache": True, "pad_token_id": 0}
     with torch.inference_mode():
         written = model.generate(
@@ -69,5 +70,5 @@ def check_against_generate(model: Any, prompt: torch.Tensor) -> None:
     span = Span(slice(0, len(tokens)), places + 1, length)
     batch = Batch(tokens, places, places + 1, [span], places[length - 1 :])
     error = (StepwiseRunner(model).forward(batch).logits.clamp(min=-1e4) - expected).abs().max()
-    if not error <= tolerance(float(expected[expected > -1e4].std()), model.dtype):
+    if not probe.allows(float(error)):
         raise UnsupportedError(f"its logits differ from those of generate by {error:.2g}")

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from workbench.errors import ContextError, InputError, ModelError, describe
 from workbench.forking import new_lock
 from workbench.interrupts import guarded
+from workbench.model.devices import device_lock
 from workbench.model.packed import prepack_layers
 from workbench.model.probe import tolerance
 from workbench.model.runner import Batch, Runner, Span
@@ -105,7 +106,7 @@ class VisionEncoder(ImageEncoder):
     ) -> None:
         """`model` is ours to change. `weights` is its digest."""
         self.token, self.encoded = model.config.image_token_id, 0
-        self._model, self._context = model.model, context
+        self._model, self._context, self._device = model.model, context, model.device
         self._model.text_model = None  # the runner has its own copy
         prepack_layers(self._model)
         self._processor, self._options = processor, dict(options)
@@ -142,7 +143,7 @@ class VisionEncoder(ImageEncoder):
             return source
         image = read_image(source)
         digest = digest_of(image, self._salt)
-        with self._lock:  # two threads with one image encode it once
+        with device_lock(self._device), self._lock:  # two threads with one image encode it once
             if (known := self._alive.get(digest)) is None:
                 note = ImageNote(digest, image.width, image.height, thumbnail(image))
                 known = EncodedImage(note, self._identity, *self._run(image))
@@ -169,9 +170,8 @@ class VisionEncoder(ImageEncoder):
             raise ContextError(
                 f"the image has {len(tokens)} tokens, and the context {self._context}"
             )
-        device = next(self._model.parameters()).device
         pixels, masks = (
-            inputs[name].to(device) for name in ("pixel_values", "pixel_attention_mask")
+            inputs[name].to(self._device) for name in ("pixel_values", "pixel_attention_mask")
         )
         # One by one, since all at once take gigabytes.
         tiles = zip(pixels.split(1, 1), masks.split(1, 1), strict=True)

@@ -9,7 +9,7 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
-from time import monotonic
+from time import perf_counter
 from typing import Any, Self
 
 from workbench.errors import ModelError, warn
@@ -127,7 +127,7 @@ class ModelWatch(Watch):
         return State({"model": self._parameters() if original is None else original}, self._written)
 
     def _remember_model(self) -> None:
-        started, original = monotonic(), self._original()
+        started, original = perf_counter(), self._original()
         self._state: State = (
             self._read_model()
             if original is None
@@ -137,7 +137,7 @@ class ModelWatch(Watch):
 
     def _schedule_reading(self, started: float) -> None:
         """Say when a run is next to read the whole model, by how long this reading took."""
-        self._due = started + (monotonic() - started) / _SHARE_OF_A_RUN
+        self._due = started + (perf_counter() - started) / _SHARE_OF_A_RUN
 
     def _differences(self) -> list[str]:
         if isinstance(self._state, HeldState) and self._state.is_current():
@@ -145,7 +145,7 @@ class ModelWatch(Watch):
         return self._state.differences(self._read_model())
 
     def check(self) -> bool:
-        started, state = monotonic(), self._state
+        started, state = perf_counter(), self._state
         current = state.is_current() if isinstance(state, HeldState) else not self._differences()
         if not current or self.settings.changes():
             return True
@@ -154,7 +154,7 @@ class ModelWatch(Watch):
         return False
 
     def check_in_a_run(self) -> bool:
-        if monotonic() > self._due:
+        if perf_counter() > self._due:
             return self.check()
         trained = isinstance(self._state, HeldState) and not self._state.has_same_versions()
         return trained or bool(self.settings.code and self.settings.changes())

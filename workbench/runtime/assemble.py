@@ -34,7 +34,10 @@ def assemble(
         prompt=replace(job.prompt, keys=()),
         program=job.program_name,
         settings=job.describe(),
-        environment=hardware | versions() | ({"prompt_kv": "shifted"} if approximate else {}),
+        environment=hardware
+        | dict(engine.origin)
+        | versions()
+        | ({"prompt_kv": "shifted"} if approximate else {}),
         traced=job.trace,
     )
     if recorder := state.recorder:

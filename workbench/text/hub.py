@@ -15,7 +15,9 @@ Options = dict[str, Any]
 
 
 @contextmanager
-def reading(source: Source) -> Iterator[tuple[str, Options]]:
+def reading(
+    source: Source, revision: str | None = None, token: str | bool | None = None
+) -> Iterator[tuple[str, Options]]:
     """Give the name and the options for `from_pretrained`, and turn failures into ModelErrors."""
     if not isinstance(source, str | os.PathLike):
         raise InputError(
@@ -24,10 +26,15 @@ def reading(source: Source) -> Iterator[tuple[str, Options]]:
         )
     folder = Path(source).expanduser()
     name = str(folder) if folder.is_dir() else os.fspath(source)
-    obstacle = None
+    if revision is not None and (folder.is_dir() or not isinstance(revision, str)):
+        why = f"{name!r} is a folder" if folder.is_dir() else f"{revision!r:.80} is no string"
+        raise InputError(f"revision is a branch, tag or commit on the hub, and {why}")
+    if not isinstance(token, str | bool | None):
+        raise InputError(f"token must be a string, True or False, not a {type(token).__name__}")
+    obstacle, access = None, {"revision": revision, "token": token, "trust_remote_code": False}
     try:
         obstacle = None if folder.is_dir() else _why_offline(name)
-        yield name, {"local_files_only": obstacle is not None, "trust_remote_code": False}
+        yield name, access | {"local_files_only": obstacle is not None}
     except WorkbenchError:
         raise
     except Exception as error:
@@ -38,6 +45,7 @@ def reading(source: Source) -> Iterator[tuple[str, Options]]:
                 "another machine and give its path"
             ) from error
         where = "as a folder" if folder.is_dir() else "from huggingface.co, and it is no folder"
+        where = f"at the revision {revision!r} from huggingface.co" if revision else where
         raise ModelError(f"cannot load {name!r} {where}. {describe(error)}") from error
 
 
@@ -55,10 +63,30 @@ def _why_offline(name: str) -> str | None:
     return None
 
 
+def find(name: str, file: str, options: Options, *, required: bool = False) -> Path | None:
+    """A file of the folder or repository, downloaded if need be; or None if there is none."""
+    from transformers.utils.hub import cached_file
+
+    access = {key: options[key] for key in ("revision", "token", "local_files_only")}
+    found = cached_file(name, file, _raise_exceptions_for_missing_entries=required, **access)
+    return Path(found) if found else None
+
+
+def commit_of(name: str, file: str, options: Options) -> str | None:
+    """The commit that the revision stands for, by where the cache keeps this file of it."""
+    found = None if Path(name).is_dir() else find(name, file, options, required=True)
+    return found.parents[len(Path(file).parts) - 1].name if found else None
+
+
 def read_tokenizer(name: str, options: Options) -> Any:
     from transformers import AutoTokenizer
 
-    tokenizer = AutoTokenizer.from_pretrained(name, **options)
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(name, **options)
+    except OSError:
+        raise
+    except Exception as error:
+        raise ModelError(f"the tokenizer of {name!r} cannot be read. {describe(error)}") from error
     # Given a configuration alone, transformers makes an empty tokenizer and does not complain.
     if len(tokenizer) <= len(tokenizer.added_tokens_decoder):
         raise ModelError(f"{name!r} has no tokenizer files")
@@ -68,22 +96,17 @@ def read_tokenizer(name: str, options: Options) -> Any:
 def read_configs(name: str, options: Options) -> list[Any]:
     """The model's configuration and its generation configuration, as far as they exist."""
     from transformers import AutoConfig, GenerationConfig
-    from transformers.utils.hub import cached_file
-
-    local: Options = {"local_files_only": options["local_files_only"]}
-
-    def exists(file: str) -> bool:
-        return bool(cached_file(name, file, _raise_exceptions_for_missing_entries=False, **local))
 
     configs: list[Any] = []
-    if exists("config.json"):
+    if find(name, "config.json", options):
         configs.append(AutoConfig.from_pretrained(name, **options).get_text_config())
-    if exists("generation_config.json"):
-        configs.append(GenerationConfig.from_pretrained(name, **local))
+    if find(name, "generation_config.json", options):
+        local = options["local_files_only"]
+        configs.append(GenerationConfig.from_pretrained(name, local_files_only=local))
     return configs
 
 
 def anchored(source: Source) -> Source:
     """The source as a process with another working directory would have to name it."""
-    is_folder = isinstance(source, str | os.PathLike) and Path(source).is_dir()
-    return Path(source).resolve() if is_folder else source
+    folder = Path(source).expanduser()
+    return folder.resolve() if folder.is_dir() else source
