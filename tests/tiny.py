@@ -262,3 +262,18 @@ def interrupted_at(point, call, among=("workbench", "cachetools", "contextlib"))
     finally:
         sys.setprofile(None)
     return seen, None
+
+
+def saved(model, folder, tokenizer=TOKENIZER):
+    """The folder, with the model and a tokenizer in it."""
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+def assert_runs_as(lm, model, tolerance=1e-4):
+    """Two sampled branches have the logprobs that transformers gives for `model`."""
+    prompt = [5, 6, 7]
+    for output in lm.generate(prompt, n=2, max_tokens=6, seed=0, ignore_eos=True).outputs:
+        rows = cold(model, prompt + output.tokens)[len(prompt) - 1 :]
+        assert_close(output.logprobs, rows[range(6), output.tokens], tolerance)

@@ -57,9 +57,9 @@ class LM:
         runner = self.engine.runner
         if self.engine.closed:
             return f"<LM {self.engine.name}: closed>"
-        return (
-            f"<LM {self.engine.name}: {runner.kind} runner, {runner.dtype_name} on {runner.device}>"
-        )
+        weights = " with int8 weights" if "quantize" in self.engine.origin else ""
+        numbers = f"{runner.dtype_name}{weights} on {runner.device}"
+        return f"<LM {self.engine.name}: {runner.kind} runner, {numbers}>"
 
     def __deepcopy__(self, memo: object) -> Self:
         return self

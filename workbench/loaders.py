@@ -21,6 +21,7 @@ from workbench.model.loading import Model
 from workbench.model.runner_choice import RunnerChoice
 from workbench.model.toy import ToyFunction, ToyRunner, toy_vocabulary
 from workbench.model.watch import ModelWatch, ToyWatch
+from workbench.text import hub
 from workbench.text.hub import Source
 from workbench.text.images import ImageEncoder
 
@@ -64,36 +65,18 @@ def load(
         "swap_tokens": swap_tokens,
     }
     check_fork()
-    files, chosen = (
-        checkpoint.Checkpoint(source, revision, adapter, gguf_file, token),
-        resolve_device(device),
-    )
-    check_memory = check_flag("check_memory", check_memory)
+    files = checkpoint.Checkpoint(source, revision, adapter, gguf_file, token)
+    chosen, check_memory = resolve_device(device), check_flag("check_memory", check_memory)
     with device_lock(chosen):
-        original, tokenizer, target, pinned = checkpoint.read(
-            files, chosen, dtype, quantize, check_memory=check_memory
-        )
-        # The weights are quantized already, and an adapter's are not to be.
-        model = loading.prepare(
-            original, tokenizer, replace(target, quantize=None), runner, image_options
-        )
-    del original
+        read = checkpoint.read(files, chosen, dtype, quantize, check_memory=check_memory)
+        target = Target(chosen, read.dtype)  # without `quantize`, which would round an adapter too
+        model = loading.prepare(read.model, read.tokenizer, target, runner, image_options)
+    model = replace(model, origin=read.pinned | read.notes)
+    same: dict[str, Any] = {"dtype": read.dtype, **read.pinned, **sizes}
+    same |= {"runner": runner, "image_options": image_options, "check_memory": check_memory}
+    recipe = partial(load, hub.anchored(source), device=device, **same)
+    del read
     return_memory(chosen)  # the weights as they were read, if the runner has repacked them
-    recorded: dict[str, Any] = {
-        "revision": pinned.revision,
-        "adapter": pinned.adapter,
-        "gguf_file": gguf_file,
-        "quantize": quantize,
-    }
-    model = replace(model, origin={**model.origin, **{k: v for k, v in recorded.items() if v}})
-    options: dict[str, Any] = {
-        "device": device,
-        "runner": runner,
-        "image_options": image_options,
-    } | sizes
-    recipe = partial(
-        load, pinned.source, dtype=target.dtype, check_memory=check_memory, **recorded, **options
-    )
     for warning in model.warnings:
         warn(warning)
     return LM(ThreadedEngine(model, **sizes), recipe)

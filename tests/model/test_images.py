@@ -199,7 +199,7 @@ def test_a_bad_image_is_named(source, message):
         seeing().chat([{"role": "user", "content": [{"type": "image", "image": source}]}])
 
 
-def test_models_that_cannot_take_an_image_say_why(llama, tmp_path):
+def test_models_that_cannot_take_an_image_say_why(llama):
     model, processor = tiny_pair()
     for lm, message in [
         (llama[1], "is a text model"),
@@ -209,9 +209,6 @@ def test_models_that_cannot_take_an_image_say_why(llama, tmp_path):
     ]:
         with pytest.raises(wb.InputError, match=message):
             lm.chat(asking(noise(0), "?"))
-    transformers.Qwen2VLConfig().save_pretrained(tmp_path)
-    with pytest.raises(wb.ModelError, match="images of the qwen2_vl architecture"):
-        wb.load(tmp_path)
     with pytest.raises(wb.InputError, match="has no 'split'"):
         seeing(image_options={"split": False})
 

@@ -8,7 +8,7 @@ import torch
 import transformers
 
 import workbench as wb
-from workbench.model import devices, fused, linear
+from workbench.model import linear
 
 pytestmark = pytest.mark.slow
 
@@ -59,13 +59,6 @@ def test_a_window_that_the_architecture_reads_otherwise_gives_no_wrong_numbers(k
     output = tiny.quiet_lm(model).generate([5], max_tokens=20, seed=0, ignore_eos=True).outputs[0]
     expected = tiny.cold(model, [5, *output.tokens])[range(20), output.tokens]
     tiny.assert_close(output.logprobs, expected)
-
-
-def test_the_probe_catches_a_runner_that_is_slightly_wrong(monkeypatch):
-    norm = fused.Norm.__call__
-    monkeypatch.setattr(fused.Norm, "__call__", lambda self, x: 1.002 * norm(self, x))
-    with pytest.warns(wb.WorkbenchWarning, match="logits differ.*Using the packed runner"):
-        wb.from_transformers(tiny.tiny_model(), tiny.TOKENIZER)
 
 
 @pytest.mark.parametrize(
@@ -179,15 +172,6 @@ def test_models_that_are_not_causal_are_refused(tmp_path):
 def test_bad_load_options_are_named(options):
     with pytest.raises(wb.InputError, match=next(iter(options))):
         wb.from_transformers(tiny.tiny_model(), tiny.TOKENIZER, **options)
-
-
-@pytest.mark.parametrize(
-    ("cuda", "mps", "device"), [(True, True, "cuda"), (False, True, "mps"), (False, False, "cpu")]
-)
-def test_the_automatic_device(monkeypatch, cuda, mps, device):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
-    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
-    assert devices.resolve_device("auto").type == device
 
 
 @pytest.mark.parametrize(

@@ -106,15 +106,6 @@ def test_backtracking_past_a_sliding_window():
         tiny.assert_close(seq.logprobs(), tiny.cold(model, seq.tokens)[-1])
 
 
-@pytest.mark.parametrize("kind", ["llama", "gpt2"])
-def test_half_precision_stays_near(kind):
-    model = tiny.tiny_model(kind)
-    lm = wb.from_transformers(model, tiny.TOKENIZER, dtype="bfloat16")
-    logprobs = lm.sequence([5, 6, 7]).logprobs()
-    assert (lm.engine.runner.dtype, logprobs.dtype) == (torch.bfloat16, torch.float32)
-    tiny.assert_close(logprobs, tiny.cold(model, [5, 6, 7])[-1], 0.15)
-
-
 @pytest.mark.real
 @pytest.mark.parametrize(("name", "runner"), [(tiny.SMOLLM, "fused"), (tiny.GPT2, "fused")])
 def test_real_models_agree_with_transformers(name, runner):

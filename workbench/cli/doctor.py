@@ -15,6 +15,7 @@ from workbench.errors import WorkbenchWarning
 from workbench.lm import LM
 from workbench.loaders import load
 from workbench.model import checkpoint, compact, linear, products
+from workbench.model.conversion import Quantize
 from workbench.model.devices import free_memory, resolve_device
 from workbench.model.fitting import in_units
 from workbench.model.fused import FusedRunner
@@ -53,11 +54,13 @@ def run(arguments: argparse.Namespace) -> int:
             _say("kernels", _kernels(lm))
             _report_memory(lm)
             _report_speed(lm)
-            exact = lm.engine.runner.dtype == torch.float32 and "quantize" not in lm.engine.origin
+            unpacked = "checkpoint_quantization" not in lm.engine.origin
+            exact = lm.engine.runner.dtype == torch.float32 and unpacked
     for message in dict.fromkeys(str(warning.message) for warning in caught or ()):
         _say("warning", message)
     # Only now, so that the two are never in memory together.
-    expected = _from_transformers(checkpoint.Checkpoint(arguments.model, **files), list(found))
+    same = checkpoint.Checkpoint(arguments.model, **files)
+    expected = _from_transformers(same, arguments.quantize, list(found))
     return 0 if _report_parity(torch.stack(list(found.values())), expected, exact=exact) else 1
 
 
@@ -150,9 +153,11 @@ def _fork_and_decode(lm: LM) -> Logprobs:
     return found
 
 
-def _from_transformers(files: checkpoint.Checkpoint, paths: list[tuple[int, ...]]) -> torch.Tensor:
+def _from_transformers(
+    files: checkpoint.Checkpoint, quantize: Quantize, paths: list[tuple[int, ...]]
+) -> torch.Tensor:
     """The logprobs after each path, in float32 on the CPU, with no cache or kernel of ours."""
-    model = checkpoint.read(files, torch.device("cpu"), "float32", None).model
+    model = checkpoint.read(files, torch.device("cpu"), "float32", quantize).model
     if getattr(model.config.get_text_config(), "attn_logit_softcapping", None):
         model.set_attn_implementation("eager")
     longest = [path for path in paths if len(path) == len(paths[-1])]

@@ -38,6 +38,12 @@ def check_decoder(config: Any) -> None:
     )
 
 
+def quantization_of(config: Any) -> dict[str, str]:
+    """For a run's record, the method that another library has quantized the model by, if any."""
+    method = dict(getattr(config, "quantization_config", None) or {}).get("quant_method")
+    return {"checkpoint_quantization": getattr(method, "value", method)} if method else {}
+
+
 def stated_context(config: Any) -> int:
     lengths = (getattr(config, name, None) for name in _CONTEXT_ATTRIBUTES)
     return next((int(n) for n in lengths if n and n > 0), _CONTEXT_IF_UNSTATED)

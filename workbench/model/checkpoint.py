@@ -4,7 +4,8 @@ import importlib.util
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -17,6 +18,7 @@ from workbench.model.conversion import Quantize, Target, convert, resolve_dtype
 from workbench.text import hub
 from workbench.text.tokenizer import Tokenizer
 
+_NAMING_A_GGUF = "For a GGUF file, give its folder or hub id, and its name as gguf_file="
 _patching = new_lock()
 
 
@@ -35,9 +37,11 @@ class Loaded(NamedTuple):
     model: Any
     tokenizer: Any
     """Or the processor, for a model whose images can be run."""
-    target: Target
-    pinned: Checkpoint
-    """Names the same files later and on another machine: with commits, and without the token."""
+    dtype: torch.dtype
+    pinned: dict[str, str]
+    """The options of `load` that give the same weights later, and on another machine."""
+    notes: dict[str, str]
+    """What else a run should record of it."""
 
 
 @guarded
@@ -52,15 +56,17 @@ def read(
     """The model on the device. All that can be refused is, before the weights are fetched."""
     from transformers import AutoConfig
 
-    Target(device, resolve_dtype(dtype, None), quantize)
+    target = Target(device, resolve_dtype(dtype, None), quantize)
     gguf, token = checkpoint.gguf_file, checkpoint.token
     if gguf is not None:
         if not isinstance(gguf, str):
             raise InputError(f"gguf_file is a file's name in the source, not {gguf!r:.80}")
-        _require("gguf", "gguf", "accelerate")
+        _require("gguf_file", "gguf", "gguf", "accelerate")
+    elif str(checkpoint.source).endswith(".gguf") and Path(checkpoint.source).is_file():
+        raise ModelError(f"{checkpoint.source} is a file. {_NAMING_A_GGUF}")
     adapter = None
     if checkpoint.adapter is not None:
-        _require("adapters", "peft")
+        _require("adapter", "adapters", "peft")
         adapter = adapters.find(checkpoint.adapter, token)
     with hub.reading(checkpoint.source, checkpoint.revision, token) as (name, options):
         if not gguf and not hub.find(name, "config.json", options):
@@ -72,30 +78,34 @@ def read(
         sees = vision.is_supported(config)
         tokenizer = (vision.read_processor if sees else hub.read_tokenizer)(name, options)
         Tokenizer(tokenizer.tokenizer if sees else tokenizer)
-        target = Target(device, resolve_dtype(dtype, config.dtype), quantize)
+        target = replace(target, dtype=resolve_dtype(dtype, config.dtype))
         if check_memory:
             fitting.check_fits(name, _model_class(config), config, target, widened=bool(gguf))
         auto = isinstance(dtype, str) and dtype == "auto"
         model = _read_weights(name, config, "auto" if auto else target.dtype, device, options)
-    target = Target(device, resolve_dtype(dtype, model.dtype), quantize)
+    target = replace(target, dtype=resolve_dtype(dtype, model.dtype))
     # A file in the hub's cache never changes, and one in a folder may be written over.
     convert(model, target, copy=commit is None, consume=True)
     if adapter:
         adapters.attach(model, adapter)
-    source, attached = hub.anchored(checkpoint.source), adapter.name if adapter else None
-    return Loaded(model, tokenizer, target, Checkpoint(source, commit, attached, gguf))
+    pinned = {"revision": commit, "adapter": adapter.name if adapter else None}
+    pinned |= {"gguf_file": gguf, "quantize": quantize}
+    given = {key: value for key, value in pinned.items() if value}
+    return Loaded(model, tokenizer, target.dtype, given, architecture.quantization_of(config))
 
 
-def _require(extra: str, *modules: str) -> None:
+def _require(option: str, extra: str, *modules: str) -> None:
     if missing := [module for module in modules if importlib.util.find_spec(module) is None]:
-        raise InputError(f"this needs {missing[0]}: pip install 'controller-workbench[{extra}]'")
+        raise InputError(
+            f"{option} needs {missing[0]}: pip install 'controller-workbench[{extra}]'"
+        )
 
 
 def _explain_missing_config(name: str, options: hub.Options) -> None:
     if hub.find(name, "adapter_config.json", options):
         raise ModelError(f"{name!r} is an adapter: load its base model, with adapter={name!r}")
-    if "gguf" in name.lower():
-        raise ModelError(f"{name!r} has no config.json; name one of its files as gguf_file=")
+    if "gguf" in name.lower() or any(Path(name).glob("*.gguf")):
+        raise ModelError(f"{name!r} has no config.json. {_NAMING_A_GGUF}")
 
 
 def _model_class(config: Any) -> Any:

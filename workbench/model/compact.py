@@ -61,7 +61,7 @@ class CompactWeight(torch.Tensor):
         if name in _VALUELESS or name.startswith("is_"):
             with torch._C.DisableTorchFunctionSubclass():
                 return func(*args, **kwargs)
-        if func is functional.linear and isinstance(args[1], cls) and not kwargs:
+        if func is functional.linear and not kwargs and isinstance(args[1], cls):
             return args[1]._linear(args[0], *args[2:])
         if func is functional.embedding and kwargs.get("max_norm") is None:
             return args[1].matrix.rows(args[0]).values(args[1].dtype)

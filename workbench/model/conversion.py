@@ -58,7 +58,7 @@ def convert(model: Any, target: Target, *, copy: bool, consume: bool = False) ->
             places[id(parameter)].append((module, name))
         for name, buffer in module.named_buffers(recurse=False):
             setattr(module, name, buffer.to(target.device))
-    if target.quantize and has_quantized_layers(model):
+    if target.quantize and quantized_layers(model):
         raise InputError(f"quantize={target.quantize!r} is for a model that is not yet quantized")
     exposed, has_compact_experts = _seen_by_user_code(model), False
     holders = Counter(one.data_ptr() for one in model.parameters() if consume)
@@ -123,9 +123,9 @@ def _is_quantized(module: nn.Module) -> bool:
     return not all(map(is_ordinary, module.parameters(recurse=False)))
 
 
-def has_quantized_layers(model: nn.Module) -> bool:
-    """Whether another library has quantized it."""
-    return any(map(_is_quantized, model.modules()))
+def quantized_layers(model: nn.Module) -> set[str]:
+    """The classes of the layers that another library has quantized."""
+    return {type(module).__name__ for module in model.modules() if _is_quantized(module)}
 
 
 def _seen_by_user_code(model: nn.Module) -> set[nn.Module]:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from workbench.checks import check_choice
-from workbench.errors import InputError, ModelError
+from workbench.errors import InputError, ModelError, describe
 from workbench.interrupts import guarded
 from workbench.model import architecture, hooks, vision
-from workbench.model.conversion import Target, convert
+from workbench.model.conversion import Target, convert, quantized_layers
 from workbench.model.fused import FusedRunner
 from workbench.model.identity import Identity, identify
 from workbench.model.runner import Runner
@@ -72,6 +72,11 @@ def prepare(
     try:
         probe, dependence = probe_model(text)
     except ModelError as error:
+        if error.__cause__ and (kinds := quantized_layers(whole)):
+            raise ModelError(
+                f"the quantized layers ({min(kinds)}) of {name} cannot run on {target.device}. "
+                f"{describe(error.__cause__)}"
+            ) from error.__cause__
         if not (code and error.__cause__ and model.dtype != dtype):
             raise
         raise ModelError(
@@ -93,9 +98,8 @@ def prepare(
         if vocab.tokenizer and processor.chat_template:
             vocab.tokenizer.chat_template = processor.chat_template
     reference = text if code and runner.kind != "fused" else None
-    method = getattr(getattr(whole.config, "quantization_config", None), "quant_method", None)
-    quantize = target.quantize or getattr(method, "value", method)
-    notes = slower + shorter, {"quantize": quantize} if quantize else {}
+    origin = {"quantize": str(target.quantize)} if target.quantize else {}
+    notes = slower + shorter, origin | architecture.quantization_of(whole.config)
     return Model(name, vocab, runner, context, identity, images, code, reference, choice, *notes)
 
 

@@ -9,7 +9,7 @@ import torch
 from workbench.errors import ModelError, describe
 from workbench.model import architecture, hooks
 from workbench.model.architecture import UnsupportedError
-from workbench.model.conversion import Target, convert, has_quantized_layers
+from workbench.model.conversion import Target, convert, quantized_layers
 from workbench.model.fused import FUSED_MODELS, FusedRunner, is_llama_shaped
 from workbench.model.fused_gpt2 import FusedGPT2Runner, is_gpt2_shaped
 from workbench.model.packed import PackedRunner
@@ -101,7 +101,7 @@ def _sharper_variants(model: Any) -> Iterator[Any]:
 
     The noise of 16-bit arithmetic hides a small fault, and a real window is longer than the probe.
     """
-    if model.dtype != torch.float32 and not has_quantized_layers(model):
+    if model.dtype != torch.float32 and not quantized_layers(model):
         wide = hooks.without_hooks(model)  # they may be written for the model's own type
         if architecture.is_unmodified(wide):
             convert(model := wide, Target(wide.device, torch.float32), copy=False)

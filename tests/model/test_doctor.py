@@ -1,0 +1,60 @@
+"""`workbench doctor`."""
+
+import pytest
+import tiny
+
+from workbench import cli
+from workbench.model import decoding, fused
+
+pytestmark = pytest.mark.slow
+
+
+def doctor(capsys, model, *options):
+    status = cli.main(["doctor", str(model), "--device", "cpu", *options])
+    lines = capsys.readouterr().out.replace("\n" + " " * 10, " ").splitlines()
+    return status, dict(line.split(maxsplit=1) for line in lines)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "runner", "measure"),
+    [
+        ("llama", [], "fused, in float32, since it knows", "largest logprob difference"),
+        ("llama", ["--quantize", "int8"], "fused, in float32", "largest"),
+        ("gpt2", ["--dtype", "auto"], "fused, in bfloat16", "KL divergence"),
+        ("gemma2", [], "packed, in float32, since the fused runner is for", "largest"),
+        ("lfm2", [], "plain, in float32, since the packed runner cannot run", "largest"),
+    ],
+)
+def test_the_report(kind, options, runner, measure, tmp_path, capsys):
+    status, said = doctor(capsys, tiny.saved(tiny.tiny_model(kind).bfloat16(), tmp_path), *options)
+    assert status == 0
+    assert bool(said.pop("warning", None)) == (kind == "lfm2")
+    assert " ".join(said) == "versions system device model runner kernels memory speed parity"
+    assert said["runner"].startswith(runner)
+    assert said["parity"].startswith("ok")
+    assert measure in said["parity"]
+
+
+def test_a_fault_that_the_probe_cannot_reach_fails_it(tmp_path, capsys, monkeypatch):
+    logits = fused.FusedRunner._logits
+
+    def wrong_past_the_probe(self, batch):
+        return logits(self, batch) * (1.01 if batch.positions.max() > 10 else 1)
+
+    monkeypatch.setattr(fused.FusedRunner, "_logits", wrong_past_the_probe)
+    status, said = doctor(capsys, tiny.saved(tiny.tiny_model(), tmp_path))
+    assert (status, said["parity"][:6]) == (1, "FAILED")
+
+
+def test_kernels_that_cannot_be_used_are_reported(tmp_path, capsys, monkeypatch):
+    folder = tiny.saved(tiny.tiny_model(), tmp_path)
+    assert doctor(capsys, folder)[1]["kernels"].endswith("a step: Numba")
+    monkeypatch.setattr(decoding, "decode", lambda *_: 1 / 0)
+    status, said = doctor(capsys, folder)
+    assert (status, said["kernels"].endswith("a step: torch")) == (0, True)
+    assert "ZeroDivisionError" in said["warning"]
+
+
+def test_the_machine_is_described_even_if_the_model_does_not_load(tmp_path, capsys):
+    status, said = doctor(capsys, tmp_path)
+    assert (status, list(said)) == (2, ["versions", "system", "device"])
