@@ -81,3 +81,27 @@ def test_a_real_model_in_bfloat16_is_fused_unless_the_runner_is_wrong(monkeypatc
     scale_norms(monkeypatch, 1.002)
     with pytest.raises(wb.ModelError, match="logits differ"):
         wb.load(tiny.SMOLLM, device="cpu", dtype="bfloat16", runner="fused")
+
+
+@pytest.mark.parametrize(
+    ("mixing", "outcome"),
+    [
+        (lambda out: out.mean(1, keepdim=True), pytest.raises(wb.ModelError, match="not causal")),
+        (lambda out: out.cumsum(1), pytest.warns(wb.WorkbenchWarning, match="logits differ")),
+    ],
+    ids=["later tokens", "earlier tokens"],
+)
+def test_no_noise_excuses_a_hook_that_mixes_tokens(mixing, outcome, monkeypatch):
+    monkeypatch.setattr(probe, "_NOISE_MARGIN", 1e6)
+    model = tiny.tiny_model()
+    model.model.layers[0].register_forward_hook(lambda module, args, out: out - mixing(out))
+    with outcome:
+        wrap(model, dtype="bfloat16")
+
+
+def test_no_noise_excuses_layers_that_scale_by_the_whole_pass(monkeypatch):
+    monkeypatch.setattr(probe, "_NOISE_MARGIN", 1e6)
+    model = tiny.tiny_model()
+    model.model.layers[0].mlp.act_fn = torch.nn.Softmax(dim=1)
+    with pytest.raises(wb.ModelError, match="not causal"):
+        wrap(model)

@@ -130,8 +130,14 @@ if sys.platform == "linux":
         {},
         {"NUMBA_THREADING_LAYER": "workqueue"},
         {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""},
+        pytest.param(
+            {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+f16c"},
+            marks=pytest.mark.skipif(
+                not torch.backends.cpu.get_cpu_capability().startswith("AVX"), reason="needs AVX2"
+            ),
+        ),
     ],
-    ids=["this one", "no OpenMP", "no vector extensions"],
+    ids=["this one", "no OpenMP", "no vector extensions", "AVX2"],
 )
 def test_threads_and_forks_on_other_machines(machine):
     folders = [str(tiny.HERE), str(tiny.HERE / "model")]

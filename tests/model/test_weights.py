@@ -93,12 +93,20 @@ def test_a_mapped_tensor_gives_up_its_pages_and_no_other_does(tmp_path):
     assert (resident(), own.sum()) == (0, 2**20)
 
 
-def test_a_folder_can_be_written_over_while_its_model_runs(tmp_path):
-    lm = load(tiny.saved(tiny.tiny_model().bfloat16(), tmp_path / "a"))
-    model = read(tmp_path / "a", dtype=torch.float32)
+@pytest.mark.parametrize("dtype", ["float32", "auto"])
+def test_a_folder_can_be_written_over_while_its_model_runs(dtype, tmp_path):
+    lm = load(tiny.saved(tiny.tiny_model().bfloat16(), tmp_path / "a"), dtype=dtype)
+    before = lm.recipe().sequence([5, 6]).logprobs()
     other = tiny.saved(tiny.tiny_model(initializer_range=0.5).bfloat16(), tmp_path / "b")
     shutil.copyfile(other / "model.safetensors", tmp_path / "a" / "model.safetensors")
-    tiny.assert_runs_as(lm, model)
+    assert torch.equal(lm.sequence([5, 6]).logprobs(), before)
+
+
+def test_a_mask_is_no_sign_of_quantization():
+    model = tiny.tiny_model().bfloat16()
+    mask = torch.nn.Parameter(torch.ones(48, dtype=torch.bool), requires_grad=False)
+    model.model.layers[0].mlp.up_proj.register_parameter("mask", mask)
+    tiny.assert_runs_as(wb.from_transformers(model, tiny.TOKENIZER), copy.deepcopy(model).float())
 
 
 def test_a_hook_gets_ordinary_weights_and_the_other_layers_stay_small():

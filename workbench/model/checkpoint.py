@@ -67,7 +67,10 @@ def read(
     adapter = None
     if checkpoint.adapter is not None:
         _require("adapter", "adapters", "peft")
-        adapter = adapters.find(checkpoint.adapter, token)
+        try:
+            adapter = adapters.find(checkpoint.adapter, token)
+        except ModelError as error:
+            raise ModelError(f"adapter: {error}") from error.__cause__
     with hub.reading(checkpoint.source, checkpoint.revision, token) as (name, options):
         if not gguf and not hub.find(name, "config.json", options):
             _explain_missing_config(name, options)

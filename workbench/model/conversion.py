@@ -65,12 +65,14 @@ def convert(model: Any, target: Target, *, copy: bool, consume: bool = False) ->
     for own in places.values():
         module, name = own[0]
         old = getattr(module, name)
-        if _is_quantized(module):  # its scales keep their type
+        if _is_quantized(module) or not is_ordinary(old):  # codes and scales keep their types
             if type(old) is nn.Parameter:
                 setattr(module, name, nn.Parameter(old.to(target.device), requires_grad=False))
             continue
         new = _converted(module, old, target, copy=copy)
-        if consume and new.ndim < 2:  # any one tensor would keep its whole file mapped
+        # Any one tensor would keep its whole file mapped. Float32 matrices are repacked later.
+        needs_copy = new.ndim < 2 or (copy and new.itemsize == 2)
+        if consume and needs_copy and new.data_ptr() == old.data_ptr():
             new.data = new.data.clone()
         if isinstance(new, CompactWeight) and any(one in exposed for one, _ in own):
             new = nn.Parameter(new.matrix.values(target.dtype), requires_grad=False)
@@ -120,7 +122,9 @@ def _are_experts(module: nn.Module, weight: torch.Tensor) -> bool:
 
 
 def _is_quantized(module: nn.Module) -> bool:
-    return not all(map(is_ordinary, module.parameters(recurse=False)))
+    """Whether it holds codes in place of weights. A mask or a table of indices is none."""
+    own = module.parameters(recurse=False)
+    return not all(is_ordinary(one) or one.dtype in (torch.bool, torch.int64) for one in own)
 
 
 def quantized_layers(model: nn.Module) -> set[str]:

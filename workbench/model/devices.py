@@ -36,9 +36,7 @@ def free_memory(device: torch.device) -> int:
     if device.type == "cuda":
         kept = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return int(torch.cuda.mem_get_info(device)[0] + kept)
-    # Linux counts mapped files as available, and weights that are read at every step are not.
-    mapped = psutil.Process().memory_info().shared if sys.platform == "linux" else 0
-    free = max(0, psutil.virtual_memory().available - mapped)
+    free = psutil.virtual_memory().available
     if device.type == "mps":
         return min(free, torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory())
     return free

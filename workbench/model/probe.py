@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from workbench.errors import ModelError, describe
 from workbench.model.architecture import UnsupportedError, is_unmodified, private_copy
 from workbench.model.compact import by_torch
+from workbench.model.conversion import quantized_layers
+from workbench.model.hooks import code_of
 from workbench.model.runner import Batch, Runner, Span
 
 _SHARED, _LENGTH = 4, 7
@@ -63,13 +65,17 @@ class ParityProbe:
         spread = float(self._possible(self._expected).std(-1).mean())
         self.tolerance = tolerance(spread, model.dtype)
         self._least_allowed, self._noise = tolerance(spread, torch.float32), list[float]()
+        self._most_for_user_code = tolerance(spread, torch.bfloat16)
 
     def allows(self, error: float) -> bool:
         """Whether a difference from transformers' logits is no more than rounding makes.
 
         In float32 it is small. A larger one is held against the noise of this model's arithmetic
-        on this device, which is measured only then.
+        on this device, which is measured only then. There is a ceiling if the model has hooks or
+        patches: they are not also checked in float32, and their faults must not pass for noise.
         """
+        if error > self._most_for_user_code and code_of(self.model):
+            return False
         while not error <= max([self._least_allowed, *self._noise]):
             if len(self._noise) == _NOISE_DRAWS:
                 return False
@@ -103,7 +109,9 @@ class ParityProbe:
         if (error := self._error(*self._expected[:, :_SHARED])) <= self.tolerance:
             return
         self.check_repeatable()
-        if not self.allows(error):  # bitsandbytes' 8-bit layers round by all rows of a pass
+        # Rounding is no excuse in passes of one shape, but bitsandbytes' 8-bit layers round by
+        # all the rows of a pass.
+        if not (quantized_layers(self.model) and self.allows(error)):
             name = type(self.model).__name__
             raise ModelError(f"{name} is not causal: its logits depend on later tokens")
 

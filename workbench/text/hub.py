@@ -38,15 +38,15 @@ def reading(
     except WorkbenchError:
         raise
     except Exception as error:
+        what = f"{name!r} at the revision {revision!r}" if revision else repr(name)
         if obstacle and isinstance(error, OSError):
             raise ModelError(
-                f"cannot load {name!r}: it is no folder, it is not wholly in the cache, and "
+                f"cannot load {what}: it is no folder, a file is not in the cache, and "
                 f"{obstacle}. Load it once while online, or copy the model's folder from "
                 "another machine and give its path"
             ) from error
         where = "as a folder" if folder.is_dir() else "from huggingface.co, and it is no folder"
-        where = f"at the revision {revision!r} from huggingface.co" if revision else where
-        raise ModelError(f"cannot load {name!r} {where}. {describe(error)}") from error
+        raise ModelError(f"cannot load {what} {where}. {describe(error)}") from error
 
 
 def _why_offline(name: str) -> str | None:
