@@ -51,7 +51,7 @@ def test_fp8_layers_are_called_and_keep_their_scales(runner, monkeypatch):
 def test_fp8_layers_that_cannot_run_here_are_refused(monkeypatch):
     from transformers.integrations import finegrained_fp8
 
-    def no_kernel(*_):
+    def no_kernel(*_, **__):
         raise RuntimeError("no kernel")
 
     monkeypatch.setattr(finegrained_fp8, "fp8_linear", no_kernel)

@@ -18,6 +18,7 @@ from workbench.fingerprint import fingerprint
 from workbench.model import devices, products
 from workbench.model.compact import CompactWeight
 from workbench.model.products import Matrix
+from workbench.widgets.formats import header_facts
 
 pytestmark = pytest.mark.slow
 
@@ -175,6 +176,8 @@ def test_int8_is_recorded_and_is_another_model(tmp_path):
     assert wb.Run.load(tmp_path / "a.run").environment["quantize"] == "int8"
     assert "quantize" not in exact.generate("the", max_tokens=2).environment
     assert "int8" in repr(small)
+    for lm in (exact, small):
+        assert ("int8 weights" in header_facts(lm.last_run)) == (lm is small)
     assert fingerprint(exact) != fingerprint(small) == fingerprint(small.recipe())
     exact.save_snapshot(tmp_path / "kv", exact.sequence("the cat"))
     with pytest.raises(wb.FileError, match="weights differ"):

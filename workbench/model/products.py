@@ -96,7 +96,9 @@ class _Compiled:
         self._table = np.array(table, np.int64)
         self._terms = np.zeros((2, self._outputs), np.float32)
         for one, (_, first, rows, _, _) in zip(matrices, table, strict=True):
-            self._terms[0, first : first + rows] = 1 if one.scales is None else one.scales[:, 0]
+            self._terms[0, first : first + rows] = (
+                1 if one.scales is None else one.scales.numpy()[:, 0]
+            )
         if bias is not None:
             self._terms[1] = bias.detach().float().numpy()
 

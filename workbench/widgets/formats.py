@@ -75,6 +75,8 @@ def header_facts(run: Run) -> list[str]:
     usage = run.usage
     branches = "1 branch" if len(run.outputs) == 1 else f"{len(run.outputs):,} branches"
     return [
+        *([f"{bits} weights"] if (bits := run.environment.get("quantize")) else []),
+        *(["with an adapter"] if "adapter" in run.environment else []),
         f"{branches}, {len(run.pruned):,} pruned" if run.pruned else branches,
         f"{usage.sampled_tokens:,} sampled, {usage.forced_tokens:,} forced",
         f"{math.floor(100 * usage.kv_reused)}% of KV reused",
