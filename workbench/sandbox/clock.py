@@ -1,13 +1,15 @@
 """A guest's time."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import monotonic
-from typing import Any
+from typing import Any, TypeVar
 
 from workbench.errors import LimitError
 from workbench.sandbox.limits import SandboxLimits, limit_error
+
+T = TypeVar("T")
 
 
 class _Overrun(BaseException):
@@ -39,23 +41,26 @@ class Clock:
         yield
         self.deadline += monotonic() - started
 
-    @contextmanager
-    def enforced(self) -> Iterator[None]:
-        """For the host's own work on a guest's pattern, which killing the guest would not end.
+    def enforce(self, work: Callable[[], T]) -> T:
+        """Do the host's own work on a guest's pattern, which killing the guest would not end.
 
         The time is checked at every call of a Python function.
         """
 
         def check(*_: Any) -> None:
-            if monotonic() > self.deadline:
+            if monotonic() > self.deadline and not isinstance(sys.exception(), _Overrun):
+                # Raising ends the tracing, and in a finalizer the exception would be dropped.
+                sys.setprofile(lambda *_: sys.settrace(check))
                 raise _Overrun
 
-        previous = sys.gettrace()
+        tracer = sys.gettrace()
         try:
             try:
                 sys.settrace(check)
-                yield
+                return work()
             finally:
-                sys.settrace(previous)
+                if monotonic() > self.deadline:
+                    sys.setprofile(None)
+                sys.settrace(tracer)
         except _Overrun:
             raise self.overrun() from None

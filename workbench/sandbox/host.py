@@ -132,9 +132,8 @@ class Host:
     def _constraint(self, kind: str, *arguments: Any) -> dict[str, Any]:
         with self._clock.stopped():
             _warm_up(self.seq.vocab)
-        with self._clock.enforced():
-            constraint = _make_constraint(kind, *arguments)
-            constraint.start(self.seq.vocab)
+        constraint = self._clock.enforce(lambda: _make_constraint(kind, *arguments))
+        self._clock.enforce(lambda: constraint.start(self.seq.vocab))
         # The trace keeps it, so it is held for longer than its handle.
         self._hold(constraint, _BYTES_A_CHARACTER * len(json.dumps(arguments)))
         return self._handle(constraint, 0)
@@ -169,10 +168,9 @@ class Host:
 
     def _prepared(self, constraint: Constraint) -> Constraint:
         """Work out the mask now, on the guest's time. The driver then finds it cached."""
-        with self._clock.enforced():
-            state = state_under(self.seq, constraint)
-            state.mask()
-            state.forced_tokens()
+        state = self._clock.enforce(lambda: state_under(self.seq, constraint))
+        self._clock.enforce(state.mask)
+        self._clock.enforce(state.forced_tokens)
         return constraint
 
 
