@@ -8,8 +8,9 @@ import workbench as wb
 from workbench.sandbox.clock import Clock
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-def test_the_limit_holds_if_time_runs_out_in_a_finalizer():
+def test_the_limit_holds_if_time_runs_out_in_a_finalizer(monkeypatch):
+    reported = []
+    monkeypatch.setattr(sys, "unraisablehook", reported.append)
     clock, calls, before = Clock(wb.SandboxLimits()), [], (sys.gettrace(), sys.getprofile())
 
     class Garbage:
@@ -28,3 +29,4 @@ def test_the_limit_holds_if_time_runs_out_in_a_finalizer():
         clock.enforce(work)
     assert len(calls) <= 1
     assert (sys.gettrace(), sys.getprofile()) == before
+    assert (sys.unraisablehook, reported) == (reported.append, [])

@@ -47,10 +47,15 @@ class Clock:
         The time is checked at every call of a Python function.
         """
 
+        hooks = []
+
         def check(*_: Any) -> None:
             if monotonic() > self.deadline and not isinstance(sys.exception(), _Overrun):
                 # Raising ends the tracing, and in a finalizer the exception would be dropped.
                 sys.setprofile(lambda *_: sys.settrace(check))
+                if sys.unraisablehook is not id:  # which would report that, and be cut short too
+                    hooks.append(sys.unraisablehook)
+                    sys.unraisablehook = id
                 raise _Overrun
 
         tracer = sys.gettrace()
@@ -62,5 +67,7 @@ class Clock:
                 if monotonic() > self.deadline:
                     sys.setprofile(None)
                 sys.settrace(tracer)
+                if hooks:
+                    sys.unraisablehook = hooks[0]
         except _Overrun:
             raise self.overrun() from None
