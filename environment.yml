@@ -22,8 +22,10 @@ dependencies:
   - pillow>=10.1
   - psutil>=5.9
   - pyarrow>=17
+  - pydantic>=2.10,<3
   - pytorch-cpu>=2.6,<3
   - referencing>=0.30
+  - regex>=2024.11
   - sacrebleu>=2.4,<3
   - scipy>=1.13,<2
   - tqdm>=4.66,<5

@@ -32,6 +32,7 @@ def explain(matcher: Matcher[Any], state: Any, token: int) -> Explanation:
     vocab = matcher.vocab
     data = vocab[token]
     name, offset, problem = repr(to_label(data)), None, None
+    refused = b""
     if token in vocab.eos_ids:
         problem = None if matcher.accepts(state) else "the text is not complete"
     elif not vocab.text_bytes[token]:
@@ -39,9 +40,10 @@ def explain(matcher: Matcher[Any], state: Any, token: int) -> Explanation:
     else:
         offset, state = first_refusal(matcher, state, data)
         problem = None if offset is None else describe_refusal(data, offset)
+        refused = b"" if offset is None else data[offset:]
     sentence = f"{name} is allowed."
     if problem:
-        sentence = f"{name} is refused: {problem}{describe_situation(matcher, state)}"
+        sentence = f"{name} is refused: {problem}{describe_situation(matcher, state, refused)}"
     byte = None if offset is None else data[offset]
     expected, place = matcher.expected(state), matcher.place(state)
     return Explanation(token, not problem, offset, byte, expected, place, sentence)
@@ -70,8 +72,8 @@ def describe_refusal(data: bytes, offset: int) -> str:
     return f"{culprit} cannot come " + (f"after {before!r}" if start else "next")
 
 
-def describe_situation(matcher: Matcher[Any], state: Any) -> str:
-    """The rest of a sentence that has said what is wrong."""
+def describe_situation(matcher: Matcher[Any], state: Any, refused: bytes = b"") -> str:
+    """The rest of a sentence that has said what is wrong: that `refused` cannot come, if given."""
     options = list(matcher.expected(state))
     if not options and (fault := matcher.fault(state)):
         return f". The value is invalid: {fault.reason}."
@@ -79,6 +81,8 @@ def describe_situation(matcher: Matcher[Any], state: Any) -> str:
         options[_EXPECTED_SHOWN:] = [f"{len(options) - _EXPECTED_SHOWN} more"]
     options += ["the end of the text"] * matcher.accepts(state)
     place = f" {where}" if (where := matcher.place(state)) else ""
+    if refused and (cause := matcher.cause(state, refused)):
+        place += f": {cause}"
     if not options:
         return f"{place}. Nothing can."
     listed = " or ".join(filter(None, [", ".join(options[:-1]), options[-1]]))

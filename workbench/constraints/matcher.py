@@ -104,6 +104,13 @@ class Matcher(ABC, Generic[S]):
         """Where the text has got to, in the user's terms, as a phrase: "in rule list"."""
         return None
 
+    def cause(self, state: S, refused: bytes) -> str | None:
+        """Why the first of these bytes cannot come, if more is known than `expected` says.
+
+        It is a clause with no full stop: "130 would be over `maximum: 120`".
+        """
+        return None
+
     def fault(self, state: S) -> Fault | None:
         """For a state that can neither go on nor end: what to take back, if that is known."""
         return None

@@ -108,7 +108,7 @@ class ConstraintState:
             raise ConstraintError(
                 f"the text is refused at byte {offset}: "
                 + explanation.describe_refusal(data, offset)
-                + explanation.describe_situation(self._matcher, state)
+                + explanation.describe_situation(self._matcher, state, data[offset:])
             )
         return type(self)(self._matcher, state)
 
@@ -191,13 +191,14 @@ def tokens_after(at: ConstraintState, prefix: bytes) -> list[int]:
 @serialised
 def refusal_of(at: ConstraintState, text: str | bytes | None) -> str | None:
     """Why some text, or with None the end of the text, cannot come next. None if it can."""
-    matcher, state, problem = at._matcher, at._state, None
+    matcher, state, problem, refused = at._matcher, at._state, None, b""
     if text is None:
         problem = None if at.complete else "the text is not complete"
     else:
         offset, state = explanation.first_refusal(matcher, state, data := _as_bytes(text))
         problem = None if offset is None else explanation.describe_refusal(data, offset)
-    return problem and problem + explanation.describe_situation(matcher, state)
+        refused = data[offset:]
+    return problem and problem + explanation.describe_situation(matcher, state, refused)
 
 
 def _as_bytes(text: str | bytes) -> bytes:

@@ -6,6 +6,7 @@ so a few are kept as cursors, and the nearest one behind a state is moved up to 
 
 import json
 import re
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -64,11 +65,19 @@ class SchemaMatcher(Matcher[bytes]):
 
     initial = b""
 
-    def __init__(self, vocab: Vocabulary, schema: dict[str, Any], judge: Judge) -> None:
+    def __init__(
+        self,
+        vocab: Vocabulary,
+        schema: dict[str, Any],
+        judge: Judge,
+        second_judge: Callable[[bytes], Fault | None] | None = None,
+    ) -> None:
         super().__init__(vocab)
         self._tokens, self._pristine = start_matcher(vocab, schema)
         self._cursors: dict[bytes, Any] = {}
-        self._verdict = lru_cache(256)(judge.fault)
+        self._verdict = lru_cache(256)(
+            lambda text: judge.fault(text) or (second_judge(text) if second_judge else None)
+        )
         self._allowed = lru_cache(_CURSORS_KEPT)(self._compute_allowed)
         self.final_bytes = _LAST_BYTES.get(str(schema.get("type")), b'}]"0123456789el')
         _checked(self._pristine)

@@ -1,15 +1,20 @@
 """From the user's schema to its judge, and to the schema that llguidance makes masks from."""
 
 import json
+from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
-from workbench.constraints.constraint import byte_vocabulary
+from workbench.constraints.combined import BothMatcher
+from workbench.constraints.constraint import byte_vocabulary, matcher_for
+from workbench.constraints.matcher import Fault, Matcher
+from workbench.constraints.regex.regex import Regex
 from workbench.constraints.schema.judge import Judge
 from workbench.constraints.schema.loosening import Loosening
-from workbench.constraints.schema.masks import reason, start_matcher
+from workbench.constraints.schema.masks import SchemaMatcher, reason, start_matcher
 from workbench.constraints.schema.references import References
 from workbench.errors import ConstraintError
+from workbench.text.vocabulary import Vocabulary
 
 MAX_DEPTH = 100
 MAX_WHITESPACE = 20
@@ -33,9 +38,10 @@ class Prepared(NamedTuple):
     for_masks: dict[str, Any]
     judge: Judge
     judged: bool
+    spacing: str
 
 
-def prepare(source: str, spacing: str) -> Prepared:
+def prepare(source: str, spacing: str, extra_keys: bool = True) -> Prepared:
     schema = json.loads(source)
     if _depth(schema) > MAX_DEPTH:
         raise ConstraintError(f"the schema's JSON is nested more than {MAX_DEPTH} levels deep")
@@ -61,7 +67,19 @@ def prepare(source: str, spacing: str) -> Prepared:
         _, matcher = start_matcher(byte_vocabulary(), schema)
     if matcher.is_error():
         raise ConstraintError(f"bad JSON Schema: {reason(matcher)}")
-    return Prepared(schema, judge, judged or loosening.dropped)
+    return Prepared(schema, judge, judged or loosening.dropped, spacing)
+
+
+def bind(
+    prepared: Prepared,
+    vocab: Vocabulary,
+    second_judge: Callable[[bytes], Fault | None] | None = None,
+) -> Matcher[Any]:
+    """The matcher of a prepared schema. `second_judge` sees each whole text that it accepts."""
+    matcher = SchemaMatcher(vocab, prepared.for_masks, prepared.judge, second_judge)
+    if prepared.spacing == "flexible" and not bounds_whitespace():
+        return BothMatcher(matcher, matcher_for(Regex(SHORT_WHITESPACE), vocab))
+    return matcher
 
 
 @cache

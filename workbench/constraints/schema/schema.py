@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal
 
-from workbench.constraints.combined import BothMatcher
-from workbench.constraints.constraint import Constraint, check_source, matcher_for
+from workbench.constraints.constraint import Constraint, check_source
 from workbench.constraints.matcher import Matcher
-from workbench.constraints.regex.regex import Regex
 from workbench.constraints.state import serialised
 from workbench.errors import ConstraintError, describe
 from workbench.interrupts import guarded
@@ -58,14 +56,9 @@ class JsonSchema(Constraint):
 
     @guarded
     def _bind(self, vocab: Vocabulary) -> Matcher[Any]:
-        from workbench.constraints.schema.masks import SchemaMatcher
-        from workbench.constraints.schema.prepare import SHORT_WHITESPACE, bounds_whitespace
+        from workbench.constraints.schema.prepare import bind
 
-        prepared = _compile(self)
-        matcher = SchemaMatcher(vocab, prepared.for_masks, prepared.judge)
-        if self.spacing == "flexible" and not bounds_whitespace():
-            return BothMatcher(matcher, matcher_for(Regex(SHORT_WHITESPACE), vocab))
-        return matcher
+        return bind(_compile(self), vocab)
 
     @property
     def judged(self) -> bool:
