@@ -23,14 +23,20 @@ class JsonSchema(Constraint):
     """The JSON values that satisfy a schema: a dict, a boolean or a class like pydantic's.
 
     `spacing` is that of `json.dumps` by "default", has no spaces if "compact", and if "flexible"
-    allows a short run of white space wherever JSON does. `parse(text)` gives the value.
+    allows a short run of white space wherever JSON does. Without `extra_keys`, objects are
+    closed unless the schema opens them. `parse(text)` gives the value.
     """
 
     source: str
     """The schema, as JSON."""
     spacing: Spacing
+    extra_keys: bool = True
 
-    def __init__(self, schema: Any, *, spacing: Spacing = "default") -> None:
+    def __init__(
+        self, schema: Any, *, spacing: Spacing = "default", extra_keys: bool = True
+    ) -> None:
+        if not isinstance(extra_keys, bool):
+            raise ConstraintError(f"extra_keys must be True or False, not {extra_keys!r:.60}")
         if not isinstance(spacing, str) or spacing not in ("default", "compact", "flexible"):
             raise ConstraintError(f"spacing must be default, compact or flexible, not {spacing!r}")
         try:
@@ -47,6 +53,7 @@ class JsonSchema(Constraint):
             )
         object.__setattr__(self, "source", check_source(source, "the schema"))
         object.__setattr__(self, "spacing", spacing)
+        object.__setattr__(self, "extra_keys", extra_keys)
         _compile(self)
 
     @property
@@ -78,4 +85,4 @@ def _compile(constraint: JsonSchema) -> "Prepared":
     # Imported here so that `import workbench` waits for neither jsonschema nor llguidance.
     from workbench.constraints.schema.prepare import prepare
 
-    return prepare(constraint.source, constraint.spacing)
+    return prepare(constraint.source, constraint.spacing, constraint.extra_keys)
