@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from workbench import libraries as _libraries  # noqa: F401 (it must come first)
 from workbench.constraints.constraint import Constraint
+from workbench.constraints.delimiters import Token, Until
 from workbench.constraints.explanation import Explanation
 from workbench.constraints.grammar.grammar import Grammar
 from workbench.constraints.recognizer import Recognizer
@@ -180,6 +181,7 @@ __all__ = [
     "Substring",
     "Temperature",
     "Ticket",
+    "Token",
     "TokenSet",
     "TopH",
     "TopK",
@@ -188,6 +190,7 @@ __all__ = [
     "Truth",
     "Typical",
     "Unsaved",
+    "Until",
     "Usage",
     "Verdict",
     "Vocabulary",

@@ -13,6 +13,7 @@ from functools import cache, lru_cache
 import numpy as np
 
 from workbench.constraints.charset import EVERYTHING, LAST, CharSet, charset
+from workbench.constraints.named_tokens import FIRST_POINT, escape, name_at
 
 INVALID = -1
 
@@ -59,7 +60,9 @@ class CharAlphabet(Alphabet):
         classes: dict[int, int] = {}
         self._symbols = np.array(
             [
-                INVALID if start in (0xD800, LAST + 1) else classes.setdefault(bits, len(classes))
+                INVALID
+                if start == 0xD800 or (start > LAST and not bits)
+                else classes.setdefault(bits, len(classes))
                 for start, bits in zip(self._starts.tolist(), members, strict=True)
             ]
         )
@@ -69,13 +72,23 @@ class CharAlphabet(Alphabet):
                 number = bits.bit_length() - 1
                 self.symbols_of[ordered[number]].append(symbol)
                 bits ^= 1 << number
-        super().__init__(len(classes), *_DecoderBuilder(self._starts, self._symbols).tables())
+        self.tokens = {
+            self.symbol(point): name_at(point)
+            for chars in ordered
+            for point, _ in chars
+            if point >= FIRST_POINT
+        }
+        """The name of each symbol that is a named token."""
+        decoder, reach = _DecoderBuilder(self._starts, self._symbols).tables()
+        super().__init__(len(classes), *_add_escapes(decoder, reach, self.tokens))
 
-    def symbol(self, char: str) -> int:
-        return int(self._symbols[self._starts.searchsorted(ord(char), side="right") - 1])
+    def symbol(self, char: str | int) -> int:
+        """The symbol of a character, or of a code point."""
+        point = ord(char) if isinstance(char, str) else char
+        return int(self._symbols[self._starts.searchsorted(point, side="right") - 1])
 
     def chars(self, symbols: Iterable[int]) -> CharSet:
-        """The characters that these symbols stand for."""
+        """The characters that these symbols stand for, without any named tokens."""
         intervals = np.flatnonzero(np.isin(self._symbols, list(symbols)))
         lows, highs = self._starts[intervals].tolist(), (self._starts[intervals + 1] - 1).tolist()
         return charset(zip(lows, highs, strict=True))
@@ -84,6 +97,27 @@ class CharAlphabet(Alphabet):
 @lru_cache(maxsize=64)
 def char_alphabet(sets: frozenset[CharSet]) -> CharAlphabet:
     return CharAlphabet(sets)
+
+
+def _add_escapes(
+    decoder: np.ndarray, reach: list[frozenset[int]], tokens: dict[int, str]
+) -> tuple[np.ndarray, list[frozenset[int]]]:
+    """Extend a decoder by a trie of the tokens' escapes, each of which it reads as a character."""
+    if not tokens:
+        return decoder, reach
+    rows = list(decoder)
+    for symbol, name in tokens.items():
+        *way, last = escape(name)
+        partial = 0
+        for byte in way:
+            if rows[partial][byte] == INVALID:
+                rows[partial][byte] = ~len(rows)
+                rows.append(np.full(256, INVALID, dtype=np.int32))
+                reach.append(frozenset())
+            partial = ~int(rows[partial][byte])
+            reach[partial] |= {symbol}
+        rows[partial][last] = symbol
+    return np.stack(rows), reach
 
 
 def _bounds(chars: CharSet) -> np.ndarray:

@@ -1,143 +1,177 @@
-"""The matchers of `a & b`, `a | b` and `a + b`."""
+"""Matchers that run others side by side: those of `a & b` and `a | b`, and of named tokens."""
 
-from collections.abc import Iterator
-from functools import cached_property, lru_cache
-from typing import Any
+from abc import abstractmethod
+from collections.abc import Collection, Hashable, Iterator, Mapping
+from typing import Any, TypeVar
 
-import numpy as np
-
-from workbench.constraints.matcher import Fault, Matcher, describe_bytes
+from workbench.constraints.matcher import MAX_FORCED_BYTES, Fault, Matcher, describe_bytes
+from workbench.constraints.named_tokens import ESCAPE
 from workbench.text.token_set import Mask
 
+S = TypeVar("S", bound=Hashable)
+
 Part = tuple[Matcher[Any], Any]
+Pair = tuple[Any, Any]
 
 
-class _PairMatcher(Matcher[tuple[Any, Any]]):
-    """By default, a byte may come if any of the parts that are still alive allows it."""
+class UnionMatcher(Matcher[S]):
+    """A byte may come if any of the parts that are still alive allows it."""
 
-    def __init__(self, left: Matcher[Any], right: Matcher[Any]) -> None:
-        super().__init__(left.vocab)
-        self._left, self._right = left, right
-        self.initial = left.initial, right.initial
+    @abstractmethod
+    def _parts(self, state: S) -> list[Part]: ...
 
-    def _parts(self, state: tuple[Any, Any]) -> list[Part]:
-        pairs = zip((self._left, self._right), state, strict=True)
-        return [(matcher, own) for matcher, own in pairs if own is not None]
-
-    def _text_mask(self, state: tuple[Any, Any]) -> Mask:
+    def _text_mask(self, state: S) -> Mask:
         mask = self.no_tokens()
         for matcher, own in self._parts(state):
             mask |= matcher.mask(own)
         return mask
 
-    def next_bytes(self, state: tuple[Any, Any]) -> bytes:
+    def next_bytes(self, state: S) -> bytes:
         return bytes(sorted(set(b"".join(m.next_bytes(own) for m, own in self._parts(state)))))
 
-    def expected(self, state: tuple[Any, Any]) -> tuple[str, ...]:
+    def can_continue(self, state: S) -> bool:
+        return any(matcher.can_continue(own) for matcher, own in self._parts(state))
+
+    def forced_bytes(self, state: S) -> bytes:
+        forced = b""
+        while len(forced) < MAX_FORCED_BYTES and not self.accepts(state):
+            going_on = [(m, own) for m, own in self._parts(state) if m.can_continue(own)]
+            # One part by itself may know a whole run, which is quicker than a byte at a time.
+            run = going_on[0][0].forced_bytes(going_on[0][1]) if len(going_on) == 1 else b""
+            if not run and len(run := self.next_bytes(state)) != 1:
+                break
+            following = self.feed(state, run)
+            assert following is not None
+            forced, state = forced + run, following
+        return forced[:MAX_FORCED_BYTES]
+
+    def expected(self, state: S) -> tuple[str, ...]:
         return tuple(dict.fromkeys(e for m, own in self._parts(state) for e in m.expected(own)))
 
-    def place(self, state: tuple[Any, Any]) -> str | None:
-        return next(filter(None, (m.place(own) for m, own in self._parts(state))), None)
+    def place(self, state: S) -> str | None:
+        return next(filter(None, (m.place(own) for m, own in self._going_on(state))), None)
 
-    def fault(self, state: tuple[Any, Any]) -> Fault | None:
+    def cause(self, state: S, refused: bytes) -> str | None:
+        """That of the one part that could go on. With several, none is the whole cause."""
+        parts = self._going_on(state)
+        return parts[0][0].cause(parts[0][1], refused) if len(parts) == 1 else None
+
+    def _going_on(self, state: S) -> list[Part]:
+        parts = self._parts(state)
+        return [(matcher, own) for matcher, own in parts if matcher.can_continue(own)] or parts
+
+    def fault(self, state: S) -> Fault | None:
         return next(filter(None, (m.fault(own) for m, own in self._parts(state))), None)
 
 
-class EitherMatcher(_PairMatcher):
+class EitherMatcher(UnionMatcher[Pair]):
     """A state has each side's, or None for a side that has refused the text."""
 
-    def step(self, state: tuple[Any, Any], byte: int) -> tuple[Any, Any] | None:
-        left = None if state[0] is None else self._left.step(state[0], byte)
-        right = None if state[1] is None else self._right.step(state[1], byte)
+    def __init__(self, left: Matcher[Any], right: Matcher[Any]) -> None:
+        super().__init__(left.vocab)
+        self._left, self._right = left, right
+        self.initial = left.initial, right.initial
+        self.final_bytes = bytes({*left.final_bytes, *right.final_bytes})
+
+    def _parts(self, state: Pair) -> list[Part]:
+        pairs = zip((self._left, self._right), state, strict=True)
+        return [(matcher, own) for matcher, own in pairs if own is not None]
+
+    def step(self, state: Pair, byte: int) -> Pair | None:
+        return self.feed(state, bytes([byte]))
+
+    def feed(self, state: Pair, data: bytes) -> Pair | None:
+        left = None if state[0] is None else self._left.feed(state[0], data)
+        right = None if state[1] is None else self._right.feed(state[1], data)
         return None if left is None and right is None else (left, right)
 
-    def accepts(self, state: tuple[Any, Any]) -> bool:
+    def accepts(self, state: Pair) -> bool:
         return any(matcher.accepts(own) for matcher, own in self._parts(state))
 
 
-class BothMatcher(_PairMatcher):
+class BothMatcher(Matcher[Pair]):
     """Each side sees a way to end, but it may not be the same way: dead ends are possible."""
 
-    def step(self, state: tuple[Any, Any], byte: int) -> tuple[Any, Any] | None:
-        left = self._left.step(state[0], byte)
-        right = None if left is None else self._right.step(state[1], byte)
+    def __init__(self, left: Matcher[Any], right: Matcher[Any]) -> None:
+        super().__init__(left.vocab)
+        self._left, self._right = left, right
+        self.initial = left.initial, right.initial
+        self.final_bytes = bytes({*left.final_bytes} & {*right.final_bytes})
+
+    def step(self, state: Pair, byte: int) -> Pair | None:
+        return self.feed(state, bytes([byte]))
+
+    def feed(self, state: Pair, data: bytes) -> Pair | None:
+        left = self._left.feed(state[0], data)
+        right = None if left is None else self._right.feed(state[1], data)
         return None if right is None else (left, right)
 
-    def accepts(self, state: tuple[Any, Any]) -> bool:
+    def accepts(self, state: Pair) -> bool:
         return self._left.accepts(state[0]) and self._right.accepts(state[1])
 
-    def _text_mask(self, state: tuple[Any, Any]) -> Mask:
+    def _text_mask(self, state: Pair) -> Mask:
         return self._left.mask(state[0]) & self._right.mask(state[1])
 
-    def next_bytes(self, state: tuple[Any, Any]) -> bytes:
+    def next_bytes(self, state: Pair) -> bytes:
         right = self._right.next_bytes(state[1])
         return bytes(byte for byte in self._left.next_bytes(state[0]) if byte in right)
 
-    def expected(self, state: tuple[Any, Any]) -> tuple[str, ...]:
-        return describe_bytes(self.next_bytes(state))
+    def expected(self, state: Pair) -> tuple[str, ...]:
+        options = self.next_bytes(state)
+        for side, own in zip((self._left, self._right), state, strict=True):
+            if side.next_bytes(own) == options:  # it has better words than the bytes
+                return side.expected(own)
+        return describe_bytes(options)
+
+    def place(self, state: Pair) -> str | None:
+        return self._left.place(state[0]) or self._right.place(state[1])
+
+    def cause(self, state: Pair, refused: bytes) -> str | None:
+        if self._left.step(state[0], refused[0]) is None:
+            return self._left.cause(state[0], refused)
+        return self._right.cause(state[1], refused)
+
+    def fault(self, state: Pair) -> Fault | None:
+        return self._left.fault(state[0]) or self._right.fault(state[1])
 
 
-class ThenMatcher(_PairMatcher):
-    """A state is the left side's, and one of the right's for each place where the left can end."""
+class NamedTokenMatcher(UnionMatcher[Any]):
+    """A whole constraint's matcher, for which the named tokens are escapes and not text."""
 
-    def __init__(self, left: Matcher[Any], right: Matcher[Any]) -> None:
-        super().__init__(left, right)
-        self.initial = self._opened(left.initial, frozenset())
-        self._right_tokens = lru_cache(1 << 16)(self._list_right_tokens)
-        if not right.accepts(right.initial):
-            self.final_bytes = right.final_bytes
+    def __init__(
+        self, inner: Matcher[Any], names: Collection[str], escapes: Mapping[int, bytes]
+    ) -> None:
+        super().__init__(inner.vocab)
+        self._inner, self.initial = inner, inner.initial
+        self.names, self.escapes = names, escapes
+        # With these a model could spell an escape.
+        self._forgeries = frozenset(i for i, own in enumerate(self.vocab) if ESCAPE in own)
+        self._not_text = [*self._forgeries, *escapes]
 
-    def _opened(self, left: Any, rights: frozenset[Any]) -> tuple[Any, frozenset[Any]]:
-        if left is not None and self._left.accepts(left):
-            rights |= {self._right.initial}
-        return left, rights
+    def _parts(self, state: Any) -> list[Part]:
+        return [(self._inner, state)]
 
-    def _parts(self, state: tuple[Any, Any]) -> list[Part]:
-        left: list[Part] = [] if state[0] is None else [(self._left, state[0])]
-        return left + [(self._right, own) for own in state[1]]
+    def step(self, state: Any, byte: int) -> Any:
+        return self._inner.step(state, byte)
 
-    def step(self, state: tuple[Any, Any], byte: int) -> tuple[Any, Any] | None:
-        left = None if state[0] is None else self._left.step(state[0], byte)
-        rights = frozenset(self._right.step(own, byte) for own in state[1]) - {None}
-        return None if left is None and not rights else self._opened(left, rights)
+    def feed(self, state: Any, data: bytes) -> Any:
+        return self._inner.feed(state, data)
 
-    def accepts(self, state: tuple[Any, Any]) -> bool:
-        return any(self._right.accepts(own) for own in state[1])
+    def feed_token(self, state: Any, token: int) -> Any:
+        if token in self.escapes:
+            return self.feed(state, self.escapes[token])
+        return None if token in self._forgeries else super().feed_token(state, token)
 
-    def _text_mask(self, state: tuple[Any, Any]) -> Mask:
-        mask = super()._text_mask(state)
-        if state[0] is not None:
-            mask[[t for node in self._seams(state[0]) for t in self._right_tokens(node)]] = True
+    def accepts(self, state: Any) -> bool:
+        return self._inner.accepts(state)
+
+    def _text_mask(self, state: Any) -> Mask:
+        mask = self._inner.mask(state).copy()
+        mask[self._not_text] = False
+        if self._inner.step(state, ESCAPE[0]) is not None:
+            for token, escape in self.escapes.items():
+                mask[token] = self.feed(state, escape) is not None
         return mask
 
-    def _list_right_tokens(self, node: int) -> list[int]:
-        return list(self._right.tokens_below(self._right.initial, node))
-
-    def _seams(self, state: Any) -> Iterator[int]:
-        """The trie nodes at which the left side can end, inside a token that the right goes on."""
-        end, byte, depth = self.trie.end, self.trie.byte, self.trie.depth
-        stack, skip_to = [state], 0
-        for node, is_seam in self._ways_to_seams:
-            if node < skip_to:
-                continue
-            del stack[depth.item(node) :]
-            following = self._left.step(stack[-1], byte.item(node))
-            if following is None:
-                skip_to = end.item(node)
-                continue
-            stack.append(following)
-            if is_seam and self._left.accepts(following):
-                yield node
-
-    @cached_property
-    def _ways_to_seams(self) -> list[tuple[int, bool]]:
-        """The nodes that could be seams, judged by the bytes on both sides, and their ancestors."""
-        trie = self.trie
-        opening = np.isin(trie.byte, list(self._right.next_bytes(self._right.initial)))
-        seams = np.zeros(len(trie), dtype=np.bool_)
-        seams[trie.parent[opening]] = True
-        seams &= np.isin(trie.byte, list(self._left.final_bytes))
-        seams[0] = False
-        before = np.concatenate([[0], np.cumsum(seams)])
-        nodes = np.flatnonzero(before[trie.end] > before[:-1])[1:]
-        return list(zip(nodes.tolist(), seams[nodes].tolist(), strict=True))
+    def tokens_below(self, state: Any, node: int) -> Iterator[int]:
+        return (t for t in self._inner.tokens_below(state, node) if t not in self._not_text)

@@ -1,28 +1,39 @@
-"""What all constraints can do."""
+"""What all constraints can do, and the constraints that their operators and methods make."""
 
+import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, fields, replace
 from functools import cache, cached_property, lru_cache
 from typing import Any, Self
 
-from workbench.constraints.combined import BothMatcher, EitherMatcher, ThenMatcher
+from workbench.checks import check_integer
+from workbench.constraints import named_tokens
+from workbench.constraints.combined import BothMatcher, EitherMatcher, NamedTokenMatcher
 from workbench.constraints.matcher import Matcher
 from workbench.constraints.processor import ConstraintProcessor
-from workbench.constraints.state import ConstraintState, completed_by, require_complete, serialised
+from workbench.constraints.sequence import LiteralMatcher, SequenceMatcher
+from workbench.constraints.state import (
+    ConstraintState,
+    completed_by,
+    read,
+    require_complete,
+    serialised,
+)
 from workbench.errors import ConstraintError, InputError
-from workbench.text.decoder import to_text
+from workbench.text.decoder import to_bytes, to_text
 from workbench.text.vocabulary import Vocabulary, as_vocabulary
 
 MATCHERS_KEPT = 16
 MAX_COMBINED = 50
+MAX_REQUIRED_ROUNDS = 10_000
 MAX_SOURCE_CHARACTERS = 1_000_000
 
 
 class Constraint(ABC):
     """An immutable set of texts. `a & b` is both, `a | b` either, `a + b` one after the other.
 
-    To write one of your own, subclass `Recognizer`.
+    A string on either side is a literal. For a constraint of your own, subclass `Recognizer`.
     """
 
     @abstractmethod
@@ -36,6 +47,27 @@ class Constraint(ABC):
         """What a text that matches stands for."""
         return text
 
+    def _parse(self, data: bytes) -> Any:
+        """`_value`, from bytes that may hold the escapes of named tokens."""
+        return self._value(to_text(named_tokens.with_names(data)))
+
+    def _captures(self, data: bytes) -> dict[str, Any]:
+        """The values of the named parts of a text that matches."""
+        return {}
+
+    @property
+    def _capture_names(self) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def _named_tokens(self) -> Mapping[str, bool]:
+        """The tokens that it names, each with whether the vocabulary must have it."""
+        return {}
+
+    def _stored(self) -> "Constraint":
+        """The constraint as a file holds it: without any class that judges."""
+        return self
+
     @property
     def judged(self) -> bool:
         """Whether the masks may let through a text that is then refused, and written again."""
@@ -43,7 +75,7 @@ class Constraint(ABC):
 
     def start(self, vocab: Vocabulary) -> ConstraintState:
         """The state before any text."""
-        matcher = matcher_for(self, vocab)
+        matcher = _with_names(self, vocab) if self._named_tokens else matcher_for(self, vocab)
         return ConstraintState(matcher, matcher.initial)
 
     def matches(self, text: str | bytes) -> bool:
@@ -53,24 +85,53 @@ class Constraint(ABC):
     @serialised
     def parse(self, text: str | bytes) -> Any:
         """A JSON text's value, or a grammar's parse tree; for other constraints, the text."""
-        require_complete(self.start(byte_vocabulary()).feed(text))
-        return self._value(text if isinstance(text, str) else to_text(text))
+        return self._parse(self._read_whole(text))
+
+    @serialised
+    def captures(self, text: str | bytes) -> dict[str, Any]:
+        """The value of each `named` part of a text. Under a `repeat`, it is a list."""
+        return self._captures(self._read_whole(text))
+
+    def _read_whole(self, text: str | bytes) -> bytes:
+        start = self.start(byte_vocabulary())
+        require_complete(start.feed(data := read(start, text)))
+        return data
+
+    def named(self, name: str) -> "Constraint":
+        """The same texts. This part's value is then `output.captures[name]`."""
+        return Named(self, name)
+
+    def repeat(
+        self, least: int = 0, most: int | None = None, *, separator: "Constraint | str" = ""
+    ) -> "Constraint":
+        """From `least` to `most` of these texts, with the separator between each two."""
+        return Repeated(self, least, most, None if separator == "" else _as_part(separator))
+
+    def optional(self) -> "Constraint":
+        """One of these texts, or nothing."""
+        return Maybe(self)
 
     def logits_processor(self, vocab: Vocabulary) -> ConstraintProcessor:
         """The constraint for `transformers.generate(logits_processor=[...])`."""
         return ConstraintProcessor(self.start(vocab))
 
-    def __and__(self, other: "Constraint") -> "Constraint":
-        return _Combination(self, "&", other)
+    def __and__(self, other: "Constraint | str") -> "Constraint":
+        return _Combination(self, "&", _as_part(other))
 
-    def __or__(self, other: "Constraint") -> "Constraint":
-        return _Combination(self, "|", other)
+    def __rand__(self, other: str) -> "Constraint":
+        return _Combination(_as_part(other), "&", self)
 
-    def __add__(self, other: "Constraint") -> "Constraint":
-        return _Combination(self, "+", other)
+    def __or__(self, other: "Constraint | str") -> "Constraint":
+        return _Combination(self, "|", _as_part(other))
 
-    def __radd__(self, other: object) -> "Constraint":
-        return check_constraint(other) + self
+    def __ror__(self, other: str) -> "Constraint":
+        return _Combination(_as_part(other), "|", self)
+
+    def __add__(self, other: "Constraint | str") -> "Constraint":
+        return _Combination(self, "+", _as_part(other))
+
+    def __radd__(self, other: str) -> "Constraint":
+        return _Combination(_as_part(other), "+", self)
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
@@ -91,6 +152,34 @@ class _Key:
 @lru_cache(MATCHERS_KEPT)
 def _bound(key: _Key, vocab: Vocabulary) -> Matcher[Any]:
     return key.constraint._bind(vocab)
+
+
+@serialised
+def _with_names(constraint: Constraint, vocab: Vocabulary) -> Matcher[Any]:
+    return _bound_with_names(_Key(constraint._identity(), constraint), as_vocabulary(vocab))
+
+
+@lru_cache(MATCHERS_KEPT)
+def _bound_with_names(key: _Key, vocab: Vocabulary) -> Matcher[Any]:
+    matcher, names = _bound(key, vocab), key.constraint._named_tokens
+    required = [name for name in names if names[name]]
+    escapes = {} if vocab is byte_vocabulary() else named_tokens.resolve(names, vocab)
+    return NamedTokenMatcher(matcher, required, escapes)
+
+
+def token_escapes(constraint: Constraint, vocab: Vocabulary) -> Mapping[int, bytes]:
+    """What a constraint reads for each token that it names, by id."""
+    return _with_names(constraint, vocab).escapes if constraint._named_tokens else {}
+
+
+def token_names(constraint: Constraint) -> Mapping[str, bool]:
+    """The tokens that a constraint names, each with whether a vocabulary must have it."""
+    return constraint._named_tokens
+
+
+def stored_form(constraint: Constraint) -> Constraint:
+    """A constraint as a file holds it: without the classes that judge its parts."""
+    return constraint._stored()
 
 
 @cache
@@ -120,49 +209,226 @@ def check_source(source: object, what: str) -> str:
     return source
 
 
+def check_text(text: object, what: str) -> bytes:
+    """The bytes of a source text."""
+    try:
+        return to_bytes(check_source(text, what))
+    except InputError as error:
+        raise ConstraintError(str(error)) from None
+
+
+def _as_part(value: object) -> Constraint:
+    return Text(value) if isinstance(value, str) else check_constraint(value)
+
+
 @dataclass(frozen=True)
-class _Combination(Constraint):
+class Text(Constraint):
+    """A literal: what a string stands for beside a constraint."""
+
+    text: str
+
+    def __post_init__(self) -> None:
+        check_text(self.text, "a literal")
+
+    def _bind(self, vocab: Vocabulary) -> Matcher[Any]:
+        return LiteralMatcher(vocab, self.text.encode())
+
+    def __repr__(self) -> str:
+        return repr(self.text)
+
+
+class _Composite(Constraint):
+    """A dataclass some of whose fields are constraints."""
+
+    def __post_init__(self) -> None:
+        if self._depth > MAX_COMBINED:
+            raise ConstraintError(
+                f"constraints are combined more than {MAX_COMBINED} deep; "
+                "one Choices, Regex or Grammar can hold many alternatives"
+            )
+        names = self._capture_names
+        for name in (name for name in names if names.count(name) > 1):
+            raise ConstraintError(
+                f"two parts of one text are named {name!r}, so a value would be lost; "
+                "give each its own name, or use repeat"
+            )
+
+    @property
+    def _parts(self) -> dict[str, Constraint]:
+        return {name: part for name, part in vars(self).items() if isinstance(part, Constraint)}
+
+    @cached_property
+    def _depth(self) -> int:
+        return 1 + max(getattr(part, "_depth", 0) for part in self._parts.values())
+
+    @cached_property
+    def _capture_names(self) -> tuple[str, ...]:
+        return self._list_captures()
+
+    def _list_captures(self) -> tuple[str, ...]:
+        return tuple(name for part in self._parts.values() for name in part._capture_names)
+
+    @cached_property
+    def _named_tokens(self) -> Mapping[str, bool]:
+        pairs = (pair for part in self._parts.values() for pair in part._named_tokens.items())
+        return dict(sorted(pairs))  # so that True, which comes last, wins
+
+    @property
+    def judged(self) -> bool:
+        return any(part.judged for part in self._parts.values())
+
+    def _identity(self) -> Hashable:
+        this: Any = self
+        own = (getattr(self, one.name) for one in fields(this))
+        return type(self), *(v._identity() if isinstance(v, Constraint) else v for v in own)
+
+    def _stored(self) -> Constraint:
+        this: Any = self
+        stored = {name: part._stored() for name, part in self._parts.items()}
+        same = all(stored[name] is part for name, part in self._parts.items())
+        return self if same else replace(this, **stored)
+
+    def _split(self, data: bytes) -> list[bytes]:
+        """The text of each part in turn, for a constraint whose matcher is a sequence."""
+        matcher = matcher_for(self, byte_vocabulary())
+        assert isinstance(matcher, SequenceMatcher)
+        return [named_tokens.cut(data, *span) for span in matcher.split(data)]
+
+
+@dataclass(frozen=True)
+class _Combination(_Composite):
     __fingerprint_tag__ = "_Combination"
 
     left: Constraint
     operator: str
     right: Constraint
 
-    def __post_init__(self) -> None:
-        check_constraint(self.right)
-        if self._depth > MAX_COMBINED:
-            raise ConstraintError(
-                f"constraints are combined more than {MAX_COMBINED} deep; "
-                "one Choices, Regex or Grammar can hold many alternatives"
-            )
-
-    @cached_property
-    def _depth(self) -> int:
-        return 1 + max(getattr(side, "_depth", 0) for side in (self.left, self.right))
-
-    @property
-    def judged(self) -> bool:
-        return self.left.judged or self.right.judged
+    def _list_captures(self) -> tuple[str, ...]:
+        names = super()._list_captures()
+        return tuple(dict.fromkeys(names)) if self.operator == "|" else names
 
     def _bind(self, vocab: Vocabulary) -> Matcher[Any]:
-        kind: Any = {"&": BothMatcher, "|": EitherMatcher, "+": ThenMatcher}[self.operator]
-        matcher: Matcher[Any] = kind(matcher_for(self.left, vocab), matcher_for(self.right, vocab))
-        return matcher
+        if self.operator == "+":
+            return SequenceMatcher([matcher_for(part, vocab) for part in _in_a_row(self)])
+        kind = BothMatcher if self.operator == "&" else EitherMatcher
+        return kind(matcher_for(self.left, vocab), matcher_for(self.right, vocab))
 
-    def _value(self, text: str) -> Any:
+    def _parse(self, data: bytes) -> Any:
         """For `|`, that of the first side that matches; for `&`, of the first that has one."""
         if self.operator == "|":
-            return (self.left if self.left.matches(text) else self.right)._value(text)
-        if self.operator == "&":
-            value = self.left._value(text)
-            return self.right._value(text) if value is text else value
-        return text
+            return self._first_match(data)._parse(data)
+        text = super()._parse(data)
+        if self.operator == "+":
+            return text
+        value = self.left._parse(data)
+        return self.right._parse(data) if type(value) is str and value == text else value
 
-    def _identity(self) -> Hashable:
-        return self.left._identity(), self.operator, self.right._identity()
+    def _captures(self, data: bytes) -> dict[str, Any]:
+        if not self._capture_names:
+            return {}
+        if self.operator == "|":
+            return self._first_match(data)._captures(data)
+        if self.operator == "&":
+            return self.left._captures(data) | self.right._captures(data)
+        pieces = zip(_in_a_row(self), self._split(data), strict=True)
+        return {name: v for part, own in pieces for name, v in part._captures(own).items()}
+
+    def _first_match(self, data: bytes) -> Constraint:
+        return self.left if self.left.matches(data) else self.right
 
     def __repr__(self) -> str:
         return f"({self.left!r} {self.operator} {self.right!r})"
+
+
+def _in_a_row(constraint: Constraint) -> list[Constraint]:
+    """The parts of `a + b + c`, however it is bracketed."""
+    if isinstance(constraint, _Combination) and constraint.operator == "+":
+        return [*_in_a_row(constraint.left), *_in_a_row(constraint.right)]
+    return [constraint]
+
+
+@dataclass(frozen=True)
+class Named(_Composite):
+    """`part.named(name)`."""
+
+    part: Constraint
+    name: str
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name:
+            raise ConstraintError(f"a part's name is a non-empty string, not {self.name!r:.80}")
+        super().__post_init__()
+
+    def _list_captures(self) -> tuple[str, ...]:
+        return self.name, *self.part._capture_names
+
+    def _bind(self, vocab: Vocabulary) -> Matcher[Any]:
+        return matcher_for(self.part, vocab)
+
+    def _parse(self, data: bytes) -> Any:
+        return self.part._parse(data)
+
+    def _captures(self, data: bytes) -> dict[str, Any]:
+        return {self.name: self.part._parse(data)} | self.part._captures(data)
+
+    def __repr__(self) -> str:
+        return f"{self.part!r}.named({self.name!r})"
+
+
+@dataclass(frozen=True)
+class Repeated(_Composite):
+    """`part.repeat(least, most, separator=...)`."""
+
+    part: Constraint
+    least: int
+    most: int | None
+    separator: Constraint | None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "least", check_integer("least", self.least, minimum=0))
+        if self.least > MAX_REQUIRED_ROUNDS:
+            raise ConstraintError(f"least is {self.least:,}; the limit is {MAX_REQUIRED_ROUNDS:,}")
+        if self.most is not None:
+            object.__setattr__(self, "most", check_integer("most", self.most, minimum=self.least))
+        super().__post_init__()
+
+    def _bind(self, vocab: Vocabulary) -> Matcher[Any]:
+        parts = [matcher_for(part, vocab) for part in self._parts.values()]
+        return SequenceMatcher(parts, rounds=(self.least, self.most))
+
+    def _parse(self, data: bytes) -> list[Any]:
+        return [self.part._parse(own) for own in self._split(data)[:: len(self._parts)]]
+
+    def _captures(self, data: bytes) -> dict[str, Any]:
+        found: dict[str, list[Any]] = {name: [] for name in self._capture_names}
+        pieces = self._split(data) if found else []
+        for part, own in zip(itertools.cycle(self._parts.values()), pieces):
+            for name, value in part._captures(own).items():
+                found[name].append(value)
+        return found
+
+    def __repr__(self) -> str:
+        between = f", separator={self.separator!r}" if self.separator else ""
+        return f"{self.part!r}.repeat({self.least}, {self.most}{between})"
+
+
+@dataclass(frozen=True)
+class Maybe(_Composite):
+    """`part.optional()`."""
+
+    part: Constraint
+
+    def _bind(self, vocab: Vocabulary) -> Matcher[Any]:
+        return SequenceMatcher([matcher_for(self.part, vocab)], rounds=(0, 1))
+
+    def _parse(self, data: bytes) -> Any:
+        return self.part._parse(data) if data else None
+
+    def _captures(self, data: bytes) -> dict[str, Any]:
+        return self.part._captures(data) if data else {}
+
+    def __repr__(self) -> str:
+        return f"{self.part!r}.optional()"
 
 
 Combination = _Combination

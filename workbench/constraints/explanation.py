@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from workbench.constraints.matcher import Matcher
+from workbench.constraints.named_tokens import ESCAPE, Escaped, cut, with_names
 from workbench.text.decoder import to_label
 
 _EXPECTED_SHOWN = 12
@@ -33,14 +34,21 @@ def explain(matcher: Matcher[Any], state: Any, token: int) -> Explanation:
     data = vocab[token]
     name, offset, problem = repr(to_label(data)), None, None
     refused = b""
-    if token in vocab.eos_ids:
+    if token in matcher.escapes:
+        ends = token in vocab.eos_ids and matcher.accepts(state)
+        fits = ends or matcher.feed_token(state, token) is not None
+        problem = None if fits else "the constraint names this token, but not here"
+    elif token in vocab.eos_ids:
         problem = None if matcher.accepts(state) else "the text is not complete"
     elif not vocab.text_bytes[token]:
         problem = "a control token is not text" if data else "this id is padding, not a token"
     else:
+        fits = matcher.feed_token(state, token) is not None
         offset, state = first_refusal(matcher, state, data)
         problem = None if offset is None else describe_refusal(data, offset)
         refused = b"" if offset is None else data[offset:]
+        if not problem and not fits:  # it spells the start of an escape
+            problem = "the byte 0xFF is not text"
     sentence = f"{name} is allowed."
     if problem:
         sentence = f"{name} is refused: {problem}{describe_situation(matcher, state, refused)}"
@@ -51,12 +59,20 @@ def explain(matcher: Matcher[Any], state: Any, token: int) -> Explanation:
 
 def first_refusal(matcher: Matcher[Any], state: Any, data: bytes) -> tuple[int | None, Any]:
     """The offset of the first byte that cannot come, if any, and the state that meets it."""
-    for offset, byte in enumerate(data):
-        following = matcher.step(state, byte)
+    offset = 0
+    while offset < len(data):
+        end = _end_of_escape(data, offset) or offset + 1
+        following = matcher.feed(state, data[offset:end])
         if following is None:
             return offset, state
-        state = following
+        state, offset = following, end
     return None, state
+
+
+def _end_of_escape(data: bytes, offset: int) -> int:
+    """Where the named token ends that begins at an offset; 0 if none does."""
+    begins = isinstance(data, Escaped) and data.startswith(ESCAPE, offset)
+    return data.find(ESCAPE, offset + 1) + 1 if begins else 0
 
 
 def describe_refusal(data: bytes, offset: int) -> str:
@@ -64,11 +80,13 @@ def describe_refusal(data: bytes, offset: int) -> str:
     while start and data[start] & 0xC0 == 0x80 and data[start - 1] >= 0x80:
         start -= 1  # to the start of the character
     char = data[start : start + 4].decode(errors="surrogateescape")[0]
-    if "\udc80" <= char <= "\udcff" or start + len(char.encode()) <= offset:
+    if end := _end_of_escape(data, offset):
+        culprit = f"the token {to_label(data[offset + 1 : end - 1])}"
+    elif "\udc80" <= char <= "\udcff" or start + len(char.encode()) <= offset:
         culprit, start = f"byte 0x{data[offset]:02X}", offset
     else:
         culprit = repr(char)
-    before = to_label(data[:start])[-20:]
+    before = to_label(with_names(cut(data, 0, start)))[-20:]
     return f"{culprit} cannot come " + (f"after {before!r}" if start else "next")
 
 

@@ -6,10 +6,16 @@ allowed token could start inside or before it and reach beyond the forced bytes.
 """
 
 import contextlib
+import re
+from collections.abc import Iterator
 from typing import Any
 
 from workbench.constraints.matcher import Matcher
+from workbench.constraints.named_tokens import ESCAPE
 from workbench.errors import InputError
+from workbench.text.vocabulary import Vocabulary
+
+_TEXT_OR_ESCAPE = re.compile(rb"[^\xff]+|\xff[^\xff]*\xff?")
 
 
 def forced_tokens(matcher: Matcher[Any], state: Any) -> list[int]:
@@ -18,9 +24,9 @@ def forced_tokens(matcher: Matcher[Any], state: Any) -> list[int]:
         return []
     vocab, safe = matcher.vocab, _safe_length(matcher, state, data)
     tokens, length = [], 0
-    for token in _spell(matcher, data):
-        length += len(vocab[token])
-        if length > safe or token in vocab.eos_ids:
+    for token, written in _spell(matcher, data):
+        length += len(written)
+        if length > safe or (token in vocab.eos_ids and token not in matcher.escapes):
             break
         tokens.append(token)
     return tokens
@@ -36,7 +42,23 @@ def _safe_length(matcher: Matcher[Any], state: Any, data: bytes) -> int:
     return len(data)
 
 
-def _spell(matcher: Matcher[Any], data: bytes) -> list[int]:
+def _spell(matcher: Matcher[Any], data: bytes) -> Iterator[tuple[int, bytes]]:
+    """The tokens for the bytes, each with its share of them, as far as tokens can be found."""
+    vocab, named = matcher.vocab, {escape: token for token, escape in matcher.escapes.items()}
+    for piece in _TEXT_OR_ESCAPE.findall(data) if named else [data]:
+        if piece in named:
+            yield named[piece], piece
+            continue
+        tokens = [] if named and piece.startswith(ESCAPE) else _spell_text(vocab, piece)
+        for token in tokens:
+            if token in matcher.escapes:  # it would not be read as text
+                return
+            yield token, vocab[token]
+        if vocab.table.join(tokens) != piece:
+            return
+
+
+def _spell_text(vocab: Vocabulary, data: bytes) -> list[int]:
     """The tokenizer's tokens for the whole characters, between any parts of characters."""
     start, end = len(data) - len(data.lstrip(bytes(range(0x80, 0xC0)))), len(data)
     try:
@@ -47,5 +69,5 @@ def _spell(matcher: Matcher[Any], data: bytes) -> list[int]:
     # Where no tokens spell a piece exactly, the masks must find those that go beyond it.
     with contextlib.suppress(InputError):
         for piece in (data[:start], data[start:end], data[end:]):
-            tokens += matcher.vocab.encode(piece)
+            tokens += vocab.to_tokens(piece)
     return tokens

@@ -1,8 +1,9 @@
 """A constraint bound to a vocabulary. Each kind of constraint has a Matcher of its own."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from functools import lru_cache
+from types import MappingProxyType
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -17,6 +18,8 @@ S = TypeVar("S", bound=Hashable)
 MASK_CACHE_BYTES = 16 << 20
 MAX_FORCED_BYTES = 4096
 _MAX_CACHED_STATES = 4096
+_WAYS_LISTED = 12
+_WAY_SHOWN = 30
 
 
 class Fault(NamedTuple):
@@ -39,6 +42,10 @@ class Matcher(ABC, Generic[S]):
     initial: S
     final_bytes = bytes(range(256))
     """The bytes that a complete text can end with. Leaving some out makes `a + b` quicker."""
+    names: Collection[str] = ()
+    """The names that stand for tokens in a text. Only a whole constraint's matcher has any."""
+    escapes: Mapping[int, bytes] = MappingProxyType({})
+    """What is read for each named token, by id."""
 
     def __init__(self, vocab: Vocabulary) -> None:
         self.vocab, self.trie = vocab, token_trie(vocab)
@@ -66,6 +73,10 @@ class Matcher(ABC, Generic[S]):
                 return None
             state = following
         return state
+
+    def feed_token(self, state: S, token: int) -> S | None:
+        data = self.vocab.text_bytes[token]
+        return self.feed(state, data) if data else None
 
     def next_bytes(self, state: S) -> bytes:
         return bytes(byte for byte in range(256) if self.step(state, byte) is not None)
@@ -99,6 +110,20 @@ class Matcher(ABC, Generic[S]):
     def expected(self, state: S) -> tuple[str, ...]:
         """What may come next, in the user's terms."""
         return describe_bytes(self.next_bytes(state))
+
+    def expected_texts(self, state: S) -> tuple[str, ...] | None:
+        """Each way to go on, up to its next choice, if they are few and some is a word."""
+        options = self.next_bytes(state)
+        if len(options) > _WAYS_LISTED:
+            return None
+        ways = []
+        for byte in options:
+            following = self.step(state, byte)
+            assert following is not None
+            ways.append((bytes([byte]) + self.forced_bytes(following)).decode(errors="ignore"))
+        if not all(ways) or all(len(way) == 1 for way in ways):
+            return None
+        return tuple(repr(way[:_WAY_SHOWN]) + "..." * (len(way) > _WAY_SHOWN) for way in ways)
 
     def place(self, state: S) -> str | None:
         """Where the text has got to, in the user's terms, as a phrase: "in rule list"."""

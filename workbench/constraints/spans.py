@@ -8,28 +8,20 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from workbench.checks import check_flag, is_list
-from workbench.constraints.combined import ThenMatcher
-from workbench.constraints.constraint import Constraint, check_source, matcher_for
+from workbench.constraints.constraint import Constraint, check_text
 from workbench.constraints.matcher import Matcher
-from workbench.errors import ConstraintError, InputError
+from workbench.constraints.sequence import LiteralMatcher, SequenceMatcher
+from workbench.errors import ConstraintError
 from workbench.interrupts import guarded
-from workbench.text.decoder import to_bytes
 from workbench.text.token_set import Mask
 from workbench.text.vocabulary import Vocabulary
 
 _BARRIER = -1
-
-
-def _encoded(text: object, what: str) -> bytes:
-    try:
-        return to_bytes(check_source(text, what))
-    except InputError as error:
-        raise ConstraintError(str(error)) from None
 
 
 @dataclass(frozen=True, init=False)
@@ -42,7 +34,7 @@ class Choices(Constraint):
         if not is_list(options):
             raise ConstraintError(f"Choices takes a list of strings, not {options!r:.80}")
         object.__setattr__(self, "options", tuple(options))
-        if not [_encoded(option, "each choice") for option in self.options]:
+        if not [check_text(option, "each choice") for option in self.options]:
             raise ConstraintError("Choices needs at least one string")
 
     def _bind(self, vocab: Vocabulary) -> Matcher["_Reached"]:
@@ -66,13 +58,13 @@ class Substring(Constraint):
     closing: str = ""
 
     def __post_init__(self) -> None:
-        _encoded(self.source, "the source")
-        _encoded(self.closing, "the closing text")
+        check_text(self.source, "the source")
+        check_text(self.closing, "the closing text")
         check_flag("whole_words", self.whole_words, or_none=True)
         if not (self.source.strip() if self.whole_words else self.source):
             raise ConstraintError("the source is empty, so it has nothing to quote")
 
-    def _bind(self, vocab: Vocabulary) -> Matcher["_Reached"] | ThenMatcher:
+    def _bind(self, vocab: Vocabulary) -> Matcher[Any]:
         source = self.source.strip() if self.whole_words else self.source
         text = _as_array(source.encode())
         boundaries = np.flatnonzero((text & 0xC0) != 0x80)
@@ -82,11 +74,9 @@ class Substring(Constraint):
             starts, boundaries = boundaries[spans[:, 0]], boundaries[spans[:, 1]]
         ends[boundaries] = True
         quote = _SpanMatcher(vocab, text, starts, ends, may_be_empty=False)
-        return (
-            ThenMatcher(quote, matcher_for(Choices([self.closing]), vocab))
-            if self.closing
-            else quote
-        )
+        if not self.closing:
+            return quote
+        return SequenceMatcher([quote, LiteralMatcher(vocab, self.closing.encode())])
 
     def _value(self, text: str) -> str:
         return text.removesuffix(self.closing)
@@ -146,6 +136,9 @@ class _SpanMatcher(Matcher[_Reached]):
     def next_bytes(self, state: _Reached) -> bytes:
         found = set(self._text[np.frombuffer(state.positions, dtype=np.intp)].tolist())
         return bytes(sorted(found - {_BARRIER}))
+
+    def expected(self, state: _Reached) -> tuple[str, ...]:
+        return self.expected_texts(state) or super().expected(state)
 
     @guarded
     def _text_mask(self, state: _Reached) -> Mask:

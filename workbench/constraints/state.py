@@ -8,6 +8,7 @@ from workbench.constraints import explanation
 from workbench.constraints.explanation import Explanation
 from workbench.constraints.forcing import forced_tokens
 from workbench.constraints.matcher import Fault, Matcher
+from workbench.constraints.named_tokens import Escaped, cut, with_escapes, with_names
 from workbench.errors import ConstraintError, InputError
 from workbench.forking import check_fork, new_lock
 from workbench.text.decoder import to_label
@@ -65,7 +66,7 @@ class ConstraintState:
     # These two run for every token, and the call that `serialised` adds would be a fifth of each.
 
     def mask(self) -> Mask:
-        """A new boolean array of the allowed tokens. EOS is allowed exactly when `complete`."""
+        """A new boolean array of the allowed tokens. EOS is allowed when `complete`."""
         with _lock:
             shared, complete = self._matcher.mask_and_end(self._state)
         mask = shared.copy()
@@ -91,22 +92,21 @@ class ConstraintState:
         matcher, vocab = self._matcher, self._matcher.vocab
         if type(token) is not int or not 0 <= token < len(vocab.text_bytes):
             (token,) = vocab.table.check([token])
-        if token in vocab.eos_ids:
+        if token in vocab.eos_ids and not takes(self, token):
             return ConstraintState(_Ended(vocab), ()) if self.complete else None
-        data = vocab.text_bytes[token]
-        state = matcher.feed(self._state, data) if data else None
+        state = matcher.feed_token(self._state, token)
         return None if state is None else type(self)(matcher, state)
 
     @serialised
     def feed(self, text: str | bytes) -> Self:
         """The state after some text, however it would be tokenized."""
-        data = _as_bytes(text)
+        data = read(self, text)
         state = self._matcher.feed(self._state, data)
         if state is None:
             offset, state = explanation.first_refusal(self._matcher, self._state, data)
             assert offset is not None
             raise ConstraintError(
-                f"the text is refused at byte {offset}: "
+                f"the text is refused at byte {len(with_names(cut(data, 0, offset)))}: "
                 + explanation.describe_refusal(data, offset)
                 + explanation.describe_situation(self._matcher, state, data[offset:])
             )
@@ -114,13 +114,14 @@ class ConstraintState:
 
     @serialised
     def next_bytes(self) -> bytes:
-        """Each byte that may come next."""
+        """Each byte that may come next. 0xFF stands for a token that the constraint names."""
         return self._matcher.next_bytes(self._state)
 
     @serialised
     def forced(self) -> bytes:
         """The bytes that must come next, up to 4,096 of them. They may split a character."""
-        return self._matcher.forced_bytes(self._state)
+        data = self._matcher.forced_bytes(self._state)
+        return with_names(Escaped(data)) if self._matcher.names or self._matcher.escapes else data
 
     @serialised
     def forced_tokens(self) -> list[int]:
@@ -166,7 +167,7 @@ def fault_of(at: ConstraintState) -> Fault | None:
 @serialised
 def completed_by(at: ConstraintState, text: str | bytes) -> bool:
     """Whether this text, coming next, would satisfy the constraint."""
-    state = at._matcher.feed(at._state, _as_bytes(text))
+    state = at._matcher.feed(at._state, read(at, text))
     return state is not None and at._matcher.accepts(state)
 
 
@@ -195,16 +196,32 @@ def refusal_of(at: ConstraintState, text: str | bytes | None) -> str | None:
     if text is None:
         problem = None if at.complete else "the text is not complete"
     else:
-        offset, state = explanation.first_refusal(matcher, state, data := _as_bytes(text))
+        offset, state = explanation.first_refusal(matcher, state, data := read(at, text))
         problem = None if offset is None else explanation.describe_refusal(data, offset)
         refused = data[offset:]
     return problem and problem + explanation.describe_situation(matcher, state, refused)
 
 
-def _as_bytes(text: str | bytes) -> bytes:
+@serialised
+def takes(at: ConstraintState, token: int) -> bool:
+    """Whether the constraint names this token, and it can come next. Then even EOS ends nothing."""
+    return token in at._matcher.escapes and at._matcher.feed_token(at._state, token) is not None
+
+
+@serialised
+def accepted_prefix(at: ConstraintState, text: bytes) -> bytes:
+    """The longest start of a text that can come next."""
+    data = read(at, text)
+    offset, _ = explanation.first_refusal(at._matcher, at._state, data)
+    return text if offset is None else with_names(cut(data, 0, offset))
+
+
+def read(at: ConstraintState, text: str | bytes) -> bytes:
+    """The bytes that the constraint reads for a text."""
     if not isinstance(text, str | bytes):
         raise InputError(f"expected a text, not {text!r:.80}")
-    return text if isinstance(text, bytes) else text.encode(errors="surrogatepass")
+    data = text if isinstance(text, bytes) else text.encode(errors="surrogatepass")
+    return with_escapes(data, at._matcher.names)
 
 
 class _Ended(Matcher[tuple[()]]):

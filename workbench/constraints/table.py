@@ -82,10 +82,13 @@ class Table(ABC, Generic[S]):
     def _walk(self, trie: TokenTrie, state: S, partial: int) -> np.ndarray:
         """A verdict for each spelling, and a last REFUSED for the tokens outside the trie."""
         self._clear_if_full()
-        kernels = self._kernels
-        verdicts = np.full(len(trie.ids) + 1, kernels.ALLOWED, dtype=np.uint8)
-        verdicts[-1] = kernels.REFUSED
-        pending = np.array([[self._number(state), 0, partial, 0, 1, len(trie)]], dtype=np.int32)
+        verdicts = np.full(len(trie.ids) + 1, self._kernels.ALLOWED, dtype=np.uint8)
+        verdicts[-1] = self._kernels.REFUSED
+        return self._strike(trie, [[self._number(state), 0, partial, 0, 1, len(trie)]], verdicts)
+
+    def _strike(self, trie: TokenTrie, starts: list[list[int]], verdicts: np.ndarray) -> np.ndarray:
+        """Walk the ranges of nodes in `starts`, and change the verdicts of the tokens that fail."""
+        kernels, pending = self._kernels, np.array(starts, dtype=np.int32)
         while len(trie) > 1 and (
             count := kernels.walk_trie(
                 trie.arrays,
@@ -105,6 +108,17 @@ class Table(ABC, Generic[S]):
     def mask(self, state: S, partial: int = 0) -> Mask:
         """The token ids that the automaton survives."""
         return self._trie.by_id(self._walk(self._trie, state, partial).view(np.bool_))
+
+    def mask_below(self, states: Mapping[int, S]) -> Mask:
+        """The tokens under these trie nodes, none under another, that survive from its state."""
+        self._clear_if_full()
+        trie, starts = self._trie, []
+        verdicts = np.full(len(trie.ids) + 1, self._kernels.REFUSED, dtype=np.uint8)
+        for node, state in states.items():
+            end = trie.end.item(node)
+            verdicts[trie.first[node] : trie.first[end]] = self._kernels.ALLOWED
+            starts.append([self._number(state), 0, 0, 0, node + 1, end])
+        return trie.by_id(self._strike(trie, starts, verdicts).view(np.bool_))
 
     def mask_and_exits(self, state: S, partial: int) -> tuple[Mask, np.ndarray]:
         """Also the spellings that it does not survive, but that take it through a marked state."""

@@ -10,12 +10,13 @@ from fractions import Fraction
 from typing import Any
 
 from workbench.checks import check_integer
-from workbench.constraints.constraint import Constraint, check_constraint
+from workbench.constraints.constraint import Constraint, check_constraint, token_names
 from workbench.errors import InputError, WorkbenchError
 from workbench.experiments.scoring import Cell, Metric, attempt_each, item_of, of_each
 from workbench.experiments.sweeps import measuring
 from workbench.interrupts import guarded
 from workbench.lm import LM, check_model
+from workbench.trace.records import as_read
 from workbench.trace.unsaved import Unsaved
 
 __all__ = [
@@ -148,7 +149,15 @@ def same_json(column: str = "answer", *, extract: Extractor = str) -> Metric:
 def valid(constraint: Constraint) -> Metric:
     """Whether the text satisfies the constraint, whether or not it was written under it."""
     check_constraint(constraint)
-    return of_each("valid", lambda cell: constraint.matches(cell.text))
+    return of_each("valid", lambda cell: constraint.matches(_text_for(constraint, cell)))
+
+
+def _text_for(constraint: Constraint, cell: Cell) -> str | bytes:
+    """A cell's text, with the tokens that the constraint names if it was written under them."""
+    outputs = cell.run.outputs if token_names(constraint) else []
+    own = outputs[0].constraint if outputs else None
+    same_names = isinstance(own, Constraint) and token_names(own) == token_names(constraint)
+    return as_read(outputs[0]) if same_names else cell.text
 
 
 def words() -> Metric:
@@ -161,7 +170,7 @@ def _judged(lm: LM, name: str, value: Callable[[float, int], float]) -> Metric:
 
     def together(cells: Sequence[Cell]) -> list[float]:
         prompt: Any = item_of(cells[0]).encode_for_another(lm.engine)
-        texts = [lm.vocab.encode(cell.text) for cell in cells]
+        texts = [lm.vocab.to_tokens(cell.text) for cell in cells]
         scores = iter(lm.score(prompt, [t for t in texts if t]) if any(texts) else [])
         return [value(next(scores) if text else 0.0, len(text)) for text in texts]
 

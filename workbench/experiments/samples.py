@@ -13,7 +13,7 @@ from workbench.lm import LM
 from workbench.sampling.noise import address
 from workbench.sampling.stopping import FinishReason
 from workbench.text.prompt import Prompt
-from workbench.trace.records import Output
+from workbench.trace.records import Output, as_read
 
 _LOGITS_AT_ONCE = 400_000
 _MAX_AT_ONCE = 250
@@ -55,4 +55,4 @@ def _answer(output: Output | None, options: Mapping[str, Any]) -> str | None:
     if output is None or output.finish_reason == FinishReason.DEAD_END:
         return None
     constraint = options.get("constraint")
-    return output.text if constraint is None or constraint.matches(output.data) else None
+    return output.text if constraint is None or constraint.matches(as_read(output)) else None

@@ -15,7 +15,7 @@ import numpy as np
 
 from workbench.checks import check_integer, check_number
 from workbench.constraints.constraint import Constraint, check_constraint
-from workbench.constraints.state import ConstraintState
+from workbench.constraints.state import ConstraintState, takes
 from workbench.engine.request import Request
 from workbench.engine.sequence import node_for_a_pass
 from workbench.errors import ConstraintError
@@ -160,8 +160,9 @@ def _follow(path: _Path, model: Prediction, width: int, tally: _Tally) -> list[_
     vocab, logprobs = state.vocab, model.logprobs_of(slice(None)).astype(np.float64)
     mask = state.mask() & (logprobs > -np.inf)
     log_kept = np.logaddexp.reduce(logprobs[mask], initial=-np.inf)
+    endings = [token for token in vocab.eos_ids if not takes(state, token)]
     if state.complete:
-        log_eos = np.logaddexp.reduce(logprobs[list(vocab.eos_ids)], initial=-np.inf)
+        log_eos = np.logaddexp.reduce(logprobs[endings], initial=-np.inf)
         # With nothing else allowed, masking ends without asking the model.
         log_end = 0.0 if not state.can_continue else log_eos - log_kept if mask.any() else -np.inf
         if log_end > -np.inf:
@@ -171,7 +172,7 @@ def _follow(path: _Path, model: Prediction, width: int, tally: _Tally) -> list[_
             return []
     if not mask.any():
         tally.dead_ends += math.exp(path.log_q)
-    tokens = np.flatnonzero(mask & ~vocab.eos.mask)
+    tokens = np.flatnonzero(mask & ~vocab.only(endings).mask)
     tokens = tokens[np.argsort(-logprobs[tokens], kind="stable")]
     if len(tokens) > width:
         rest = np.logaddexp.reduce(logprobs[tokens[width:]])

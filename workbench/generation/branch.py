@@ -11,6 +11,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from workbench.constraints.constraint import Constraint, token_escapes
+from workbench.constraints.named_tokens import Escaped
 from workbench.engine.engine import Engine
 from workbench.engine.tree import Key, Node
 from workbench.errors import ControllerError, InputError, LimitError
@@ -215,7 +217,7 @@ class Branch:
             record = recorder.add_token(parent, self.path, token, self.vocab[token], kind)
             if cursor:
                 record.constraint = cursor.constraint
-                record.constrained_bytes = start - cursor.offset
+                record.constrained_bytes = start - cursor.offset + cursor.silent
             self.run.chooser.observe(record)
         if not kept:
             self.dropped_record = record
@@ -316,9 +318,11 @@ class Branch:
     def output(self, mark: Mark, finish: FinishReason, end: int | None = None) -> Output:
         """What was generated since the mark, with the text cut at the byte offset `end`."""
         data, constraint = bytes(self.data[mark.offset : end]), mark.constraint
+        first = mark.index
         if (cursor := self.cursor) and cursor.offset == mark.offset:
-            constraint = cursor.constraint
+            constraint, first = cursor.constraint, cursor.index
         last = self.last_record
+        read = self.as_read(constraint, first, mark.offset, end) if constraint else data
         return Output(
             text=to_text(data),
             tokens=self.tokens[mark.index :],
@@ -331,7 +335,22 @@ class Branch:
             annotations=dict(self.annotations),
             pruned=self.ending.pruned,
             model=self.engine.name,
+            escaped=bytes(read) if isinstance(read, Escaped) else None,
         )
+
+    def as_read(
+        self, constraint: Constraint, index: int, offset: int, end: int | None = None
+    ) -> bytes:
+        """The text from a token and a byte on, with escapes for the tokens that are named."""
+        if not (escapes := token_escapes(constraint, self.vocab)):
+            return bytes(self.data[offset:end])
+        read, end = bytearray(), len(self.data) if end is None else end
+        for token, state in zip(self.tokens[index:], self.states[index:], strict=True):
+            start = state.end - len(self.vocab.text_bytes[token])
+            if token in escapes and offset <= start and state.end <= end:
+                read += self.data[offset:start] + escapes[token]
+                offset = state.end
+        return Escaped(read + self.data[offset:end])
 
     # Forks
 

@@ -1,6 +1,6 @@
 """What a coroutine awaits to use the model: a prediction, scores, or a draw."""
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -62,6 +62,20 @@ def predict(branch: Branch, ahead: Sequence[int] = ()) -> ModelCall[dict[Node, P
         return dict(zip(nodes, request.predictions(), strict=True))
 
     return ModelCall(engine, [request], finish)
+
+
+async def score_forced(branches: Iterable[Branch]) -> None:
+    """Give a logprob to the forced tokens at the ends of the branches, if any still lack one."""
+    waiting: dict[Engine, list[list[TokenState]]] = {}
+    for branch in branches:
+        if forced := branch.unscored():
+            branch.count_unshared(len(branch.tokens) - 1)
+            waiting.setdefault(branch.engine, []).append(forced)
+    for engine, groups in waiting.items():
+        requests = [Request(score=[state.node for state in forced]) for forced in groups]
+        await ModelCall(engine, requests, lambda: None)
+        for forced, request in zip(groups, requests, strict=True):
+            _set_scores(forced, request.scores())
 
 
 def score(

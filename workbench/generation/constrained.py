@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Self
 
-from workbench.constraints.constraint import Constraint
+from workbench.constraints.constraint import Constraint, token_escapes
 from workbench.constraints.state import fault_of
 from workbench.generation.branch import Branch
 from workbench.generation.masks import LazyMask
@@ -37,12 +37,18 @@ class ConstrainedDecoder:
         """The constraint's state here: continued if the last token was written under it."""
         if (cursor := self.latest()) and cursor.constraint == constraint:
             return cursor
-        branch, data = self._branch, self._branch.data
+        branch = self._branch
         # The generation's own constraint covers all its text, such as the rest of a healed token.
         own = constraint is self._settings.constraint
-        offset = branch.marks[self._depth].offset if own else len(data)
-        state = constraint.start(branch.vocab).feed(bytes(data[offset:]))
-        return ConstraintCursor(self._owner, constraint, offset, state)
+        mark = branch.marks[self._depth] if own else branch.here()
+        text = branch.as_read(constraint, mark.index, mark.offset)
+        state = constraint.start(branch.vocab).feed(text)
+        silent = sum(
+            len(branch.vocab[token])
+            for token in branch.tokens[mark.index :]
+            if not branch.vocab.text_bytes[token]
+        )
+        return ConstraintCursor(self._owner, constraint, mark.offset, mark.index, state, silent)
 
     def own_cursor(self) -> ConstraintCursor | None:
         """The cursor of the constraint in the generation's settings, if there is one."""
@@ -57,7 +63,7 @@ class ConstrainedDecoder:
 
     def lazy_mask(self, cursor: ConstraintCursor, stages: Sequence[Stage]) -> LazyMask:
         state, retries = cursor.state, self._retries_of(cursor)
-        banned = retries.banned_tokens(state.vocab, self._text(cursor)) if retries.count else []
+        banned = self._banned(cursor, retries) if retries.count else []
         # A refused number could take more digits, so only the model can say that it has ended.
         refused = bool(fault_of(state)) and not state.complete
         allows_all = refused and self._text(cursor) not in retries.unfinished
@@ -82,7 +88,7 @@ class ConstrainedDecoder:
             return False
         retries, offset = plan
         self._retries[cursor.offset] = cursor.constraint, retries
-        length = branch.length_within(cursor.offset + offset)
+        length = self._length_within(cursor, offset)
         if length and branch.states[length - 1].end < cursor.offset:
             branch.cut(cursor.offset)  # a healed token holds text from before the constraint
         else:
@@ -95,4 +101,20 @@ class ConstrainedDecoder:
         return retries if constraint == cursor.constraint else Retries()
 
     def _text(self, cursor: ConstraintCursor) -> bytes:
-        return bytes(self._branch.data[cursor.offset :])
+        return self._branch.as_read(cursor.constraint, cursor.index, cursor.offset)
+
+    def _banned(self, cursor: ConstraintCursor, retries: Retries) -> list[int]:
+        vocab = self._branch.vocab
+        escapes = token_escapes(cursor.constraint, vocab)
+        return retries.banned_tokens(vocab, escapes, self._text(cursor))
+
+    def _length_within(self, cursor: ConstraintCursor, offset: int) -> int:
+        """How many of the branch's tokens end at or before an offset in `_text`."""
+        branch, end = self._branch, cursor.offset + offset
+        escapes = token_escapes(cursor.constraint, branch.vocab)
+        for index in range(cursor.index, len(branch.tokens)):
+            if (token := branch.tokens[index]) in escapes:
+                end -= len(escapes[token]) - len(branch.vocab.text_bytes[token])
+            if branch.states[index].end > end:
+                return index
+        return len(branch.tokens)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any, Self
 
 from workbench.constraints.constraint import Constraint
+from workbench.constraints.state import takes
 from workbench.engine.tree import Node
 from workbench.generation import calls
 from workbench.generation.branch import GOES_ON, Branch, Ending
@@ -30,7 +31,7 @@ class Generation:
     def __init__(self, branch: Branch, settings: Settings, *, final: bool) -> None:
         """`final` says that nothing will be written on the branch after it, unlike in a script."""
         branch.begin_action()
-        branch.vocab.table.check(settings.stop.tokens)
+        self._stop = settings.stop.bind(branch.vocab, ignore_eos=settings.ignore_eos)
         branch.marks.append(branch.here())
         for mark in branch.marks if final else branch.marks[-1:]:
             mark.constraint = settings.constraint
@@ -44,13 +45,18 @@ class Generation:
         """The logits that `look` has fetched ahead of their draws."""
         self._tail: list[int] = []
         """The prompt's tokens that healing has taken back, and not yet written again."""
+        self._kept = True
+        """Whether the last token that was chosen joined the text."""
 
     async def run(self) -> None:
         """Write tokens until the generation ends."""
-        with self.writing(), self._healing():
-            while not self.ended:
-                self.branch.begin_action()
-                await self.step(self.settings.sampler, self.settings.constraint)
+        with self.writing():
+            with self._healing():
+                while not self.ended:
+                    self.branch.begin_action()
+                    await self.step(self.settings.sampler, self.settings.constraint)
+            if self.settings.score_forced:
+                await calls.score_forced([self.branch])
 
     async def step(
         self,
@@ -94,7 +100,7 @@ class Generation:
             if self.end_if_full():
                 return None
             cursor = self.decoder.with_forced(cursor) if may_force else cursor
-            if may_force and cursor.queued and cursor.queued[0] not in self.settings.stop.tokens:
+            if may_force and cursor.queued and cursor.queued[0] not in self._stop.tokens:
                 self.branch.log("fast-forward: the constraint leaves no choice")
                 self._force(cursor.queued[0], cursor)
                 return None
@@ -144,7 +150,8 @@ class Generation:
             return None
         branch, run, token = self.branch, self.branch.run, choice.token
         legal = draw.is_legal is None or draw.is_legal(token)
-        kept = legal and (self._tail[:1] == [token] or not self._is_dropped(token))
+        kept = legal and (self._tail[:1] == [token] or not self._is_dropped(token, draw.cursor))
+        self._kept = kept
         chain = draw.memory_chain or choice.chain
         memory = chain.remember(token, branch.memory) if chain and kept else None
         with run.stopwatch.phase("recording"):
@@ -178,25 +185,31 @@ class Generation:
             self.finish(FinishReason.DEAD_END)
         elif self._tail[:1] == [token]:
             self._tail = self._tail[1:]
-        elif token in self.settings.stop.tokens:
+        elif token in self._stop.tokens:
             self.finish(FinishReason.STOP)
-        elif self._is_dropped(token):
+        elif not self._kept:
             self.finish(FinishReason.EOS)
         else:
             self._tail = []
             self._check_text()
 
-    def _is_dropped(self, token: int) -> bool:
+    def _is_dropped(self, token: int, cursor: ConstraintCursor | None) -> bool:
         """Whether a token ends the text without joining it."""
-        if token in self.settings.stop.tokens:
+        if token in self._stop.tokens:
             return not self.settings.keep_stop
-        return token in self.branch.vocab.eos_ids and not self.settings.ignore_eos
+        ends = token in self.branch.vocab.eos_ids and not self.settings.ignore_eos
+        return ends and not (cursor and takes(cursor.state, token))
 
     def _check_text(self) -> None:
-        """Apply the stop strings and predicates, after the text has grown by a token."""
-        rules, branch, start = self.settings.stop, self.branch, self.start.offset
+        """Apply the stop rules that read the text, after it has grown by a token."""
+        rules, branch, start = self._stop, self.branch, self.start.offset
         searched = len(branch.data) - len(branch.vocab.text_bytes[branch.tokens[-1]])
-        if span := rules.find(branch.data, start, searched):
+        span = rules.find(branch.data, start, searched)
+        if rules.with_controls:
+            named = rules.find_with_controls(branch.vocab, branch.tokens[self.start.index :])
+            if named and (span is None or len(branch.data) - named[0] <= span[0]):
+                span = max(start, len(branch.data) - named[0]), len(branch.data) - named[1]
+        if span:
             self.finish(FinishReason.STOP, span[1] if self.settings.keep_stop else span[0])
         elif rules.predicates and rules.any_holds(branch.data[start:]):
             self.finish(FinishReason.STOP)
@@ -296,11 +309,14 @@ class Generation:
         branch, (reason, text_end, _) = self.branch, self.ending
         reason = reason or FinishReason.STOP
         self.ending = Ending(reason, text_end)
-        output = branch.output(self.start, reason, text_end)
+        output, first = branch.output(self.start, reason, text_end), self.start.index
         del branch.marks[self.depth :]
         if text_end is not None and self._final:
             del branch.data[text_end:]
         elif text_end is not None:
             branch.cut(text_end)
+            if self._stop.with_controls and not self.settings.keep_stop:
+                begun = self._stop.controls_begun(branch.vocab, branch.tokens[first:])
+                branch.truncate(len(branch.tokens) - begun)
         branch.ending = Ending(branch.ending.reason or reason, None, branch.ending.pruned)
         return output

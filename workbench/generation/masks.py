@@ -8,7 +8,8 @@ from time import perf_counter
 
 import numpy as np
 
-from workbench.constraints.constraint import Constraint
+from workbench.constraints.constraint import Constraint, token_escapes
+from workbench.constraints.named_tokens import Escaped
 from workbench.constraints.state import refusal_of, tokens_after
 from workbench.generation.options import MaskSchedule
 from workbench.generation.token_state import ConstraintCursor
@@ -72,7 +73,10 @@ class LazyMask:
         return self.allows_all or self._state.allows(token)
 
     def refusal(self, token: int) -> str | None:
-        return refusal_of(self._state, self._state.vocab[token])
+        vocab = self._state.vocab
+        escapes = token_escapes(self._constraint, vocab)
+        data = Escaped(escapes.get(token, vocab[token])) if escapes else vocab[token]
+        return refusal_of(self._state, data)
 
     def masks(self, stopwatch: Stopwatch) -> list[NamedMask]:
         """The constraint's mask, and then that of the bans, if there are any."""

@@ -51,6 +51,7 @@ class GenOptions(TypedDict, total=False):
     fast_forward: bool
     mask_schedule: MaskSchedule
     max_retries: int
+    score_forced: bool
 
 
 class RunOptions(GenOptions, total=False):
@@ -79,6 +80,7 @@ class Settings:
     fast_forward: bool = True
     mask_schedule: MaskSchedule = "eager"
     max_retries: int = 20
+    score_forced: bool = False
 
     def updated(self, options: Mapping[str, Any], known: Any = GenOptions) -> Self:
         """These settings, with those that `options` gives. `known` has all the names it may use."""
@@ -91,7 +93,9 @@ class Settings:
 
 
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {
-    **dict.fromkeys(("keep_stop", "ignore_eos", "heal", "fast_forward"), check_flag),
+    **dict.fromkeys(
+        ("keep_stop", "ignore_eos", "heal", "fast_forward", "score_forced"), check_flag
+    ),
     **dict.fromkeys(("max_tokens", "max_retries"), partial(check_integer, minimum=0)),
     "sampler": lambda _, value: as_stages(value),
     "stop": lambda _, value: StopRules.of(value),

@@ -6,10 +6,12 @@ number could use up the retries, so after two failures its first character is ba
 is tentative, and is lifted if it leaves no way on.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
 from workbench.constraints.matcher import Fault
+from workbench.constraints.named_tokens import cut
 from workbench.constraints.state import ConstraintState
 from workbench.text.vocabulary import Vocabulary
 
@@ -28,11 +30,13 @@ class Retries:
     places: frozenset[bytes] = frozenset()
     """The texts before the values that were refused."""
 
-    def banned_tokens(self, vocab: Vocabulary, text: bytes) -> list[int]:
-        rests = (
-            ban[len(text) :] for ban in self.bans + self.tentative_bans if ban.startswith(text)
-        )
-        return [token for rest in rests for token in vocab.starting_with(rest)]
+    def banned_tokens(
+        self, vocab: Vocabulary, escapes: Mapping[int, bytes], text: bytes
+    ) -> list[int]:
+        bans = self.bans + self.tentative_bans
+        rests = tuple(ban[len(text) :] for ban in bans if ban.startswith(text))
+        named = [token for token, escape in escapes.items() if escape.startswith(rests)]
+        return [token for rest in rests for token in vocab.starting_with(rest)] + named
 
     def after(
         self, start: ConstraintState, text: bytes, fault: Fault | None
@@ -51,7 +55,7 @@ class Retries:
         atomic = bool(fault and fault.atomic)
 
         def is_choice(offset: int) -> bool:
-            return len(start.feed(text[:offset]).next_bytes()) > 1
+            return len(start.feed(cut(text, 0, offset)).next_bytes()) > 1
 
         if atomic and self.bans_tentatively and text[:first] in self.places:
             choices = (o for o in range(first, end) if text[o : o + 1] != b'"' and is_choice(o))

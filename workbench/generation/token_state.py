@@ -21,13 +21,19 @@ class ConstraintCursor:
     constraint: Constraint
     offset: int
     """Where its text starts in the branch's bytes."""
+    index: int
+    """The position of its first token."""
     state: ConstraintState
+    silent: int = 0
+    """The length of the names of its control tokens, which add nothing to the branch's bytes."""
     queued: tuple[int, ...] = ()
     """The tokens that it forces next."""
 
     def advance(self, token: int) -> Self:
         queued = self.queued[1:] if self.queued[:1] == (token,) else ()
-        return replace(self, state=self.state.advance(token), queued=queued)
+        state, vocab = self.state.advance(token), self.state.vocab
+        silent = self.silent + (0 if vocab.text_bytes[token] else len(vocab[token]))
+        return replace(self, state=state, silent=silent, queued=queued)
 
 
 @dataclass(slots=True, eq=False)

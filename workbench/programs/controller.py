@@ -11,6 +11,7 @@ from workbench.constraints.constraint import Constraint, check_constraint
 from workbench.constraints.state import ConstraintState
 from workbench.engine.sequence import length_after_rewind
 from workbench.errors import ControllerError, InputError
+from workbench.generation import calls
 from workbench.generation.branch import Branch
 from workbench.generation.generation import Generation
 from workbench.generation.masks import LazyMask
@@ -97,6 +98,8 @@ async def _run_branch(
                 break
             await _perform(action, generation)
             action = None
+        if generation.settings.score_forced and generation.ended:
+            await calls.score_forced([branch])
     if not isinstance(action, Fork):
         generation.close()
         return [branch]

@@ -68,7 +68,10 @@ class Writer(ControllerView):
         constraint, finish = self._generation.settings.constraint, self.finish_reason
         if constraint is None or finish == FinishReason.EOS:
             return finish not in (None, FinishReason.DEAD_END)
-        return finish == FinishReason.STOP and constraint.matches(self._data)
+        start, ending = self._generation.start, self._generation.ending
+        return finish == FinishReason.STOP and constraint.matches(
+            self._branch.as_read(constraint, start.index, start.offset, ending.text_end)
+        )
 
     @property
     def max_tokens(self) -> int:

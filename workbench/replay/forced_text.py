@@ -27,7 +27,7 @@ class ForcedText:
 
     def _candidates(self, vocab: Vocabulary) -> Iterator[int]:
         """The tokens that could come next: the tokenizer's own choice, then the longest first."""
-        yield vocab.encode(self.rest)[0]
+        yield vocab.to_tokens(self.rest)[0]
         for length in range(min(len(self.rest), vocab.table.longest_token), 0, -1):
             yield from spellings(vocab, self.rest[:length])
 

@@ -9,7 +9,7 @@ from workbench.engine.engine import Engine
 from workbench.engine.request import NestedCost, Request, Ticket, charged_to
 from workbench.errors import WorkbenchError, problem_of, warn
 from workbench.generation.branch import Branch, BranchList
-from workbench.generation.calls import ModelCall
+from workbench.generation.calls import ModelCall, score_forced
 from workbench.generation.chooser import Chooser
 from workbench.generation.run_state import RunState
 from workbench.programs.script import Script
@@ -72,6 +72,8 @@ class Driver:
 
     async def _main(self) -> None:
         self.results = await gather(*map(self._body, self.roots))
+        if self.job.settings.score_forced:  # a script may end its branches on forced text
+            await score_forced(b for b in self.branches if b.ending.pruned is None)
 
     def begin_round(self) -> None:
         """Let every task act, and queue their requests. If there are none, the run ends."""

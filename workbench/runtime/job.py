@@ -70,6 +70,7 @@ class Job:
         """The options as `run.settings` has them."""
         options = {field.name: getattr(self.settings, field.name) for field in fields(Settings)}
         stop = self.settings.stop
-        rules = [*(string.decode() for string in stop.strings), *stop.tokens, *stop.predicates]
+        rules = [*(string.decode() for string in stop.strings), *stop.tokens]
+        rules += [*stop.predicates, *stop.patterns]
         plain = {"sampler": list(self.settings.sampler), "stop": rules}
         return {"n": self.n, **options, **plain, "limits": asdict(self.limits)}

@@ -8,14 +8,16 @@ class TextStream:
     """Reads a run's new text, holding back a partial character and a possible stop string.
 
     What has been streamed cannot be taken back, so text that might be is held to the end: that of
-    a program, and that of a constraint whose judge may have a value written again.
+    a program, that of a constraint whose judge may have a value written again, and any text under
+    a stop string that mixes text and control tokens.
     """
 
     def __init__(self, driver: Driver) -> None:
         settings = driver.job.settings
         may_retry = settings.constraint and settings.constraint.judged and settings.max_retries
-        self._driver, self._held = driver, bool(may_retry or driver.job.program is not None)
-        self._branch, self._stop = driver.roots[0], settings.stop
+        self._driver, self._branch = driver, driver.roots[0]
+        self._stop = settings.stop.bind(self._branch.vocab, ignore_eos=settings.ignore_eos)
+        self._held = bool(may_retry or driver.job.program is not None or self._stop.with_controls)
         self._start = self._sent = self._branch.marks[0].offset
         self._decoder = StreamDecoder()
 
@@ -28,8 +30,7 @@ class TextStream:
             return self._decoder.push(bytes(data[self._sent :])) + self._decoder.flush()
         # A stop string that has just been drawn is cut only in the next round.
         span = self._stop.find(data, self._start, self._sent)
-        fresh = bytes(data[self._sent : span[0] if span else None])
-        if not span:
-            fresh = fresh[: len(fresh) - self._stop.undecided(fresh)]
+        end = span[0] if span else self._stop.certain(data, self._start, self._sent)
+        fresh = bytes(data[self._sent : end])
         self._sent += len(fresh)
         return self._decoder.push(fresh)

@@ -41,7 +41,7 @@ def heal_options(
     A token that every option would write again is left in place.
     """
     tail = open_tail(vocab, tokens)
-    encoded = [vocab.encode(vocab.table.join(tail) + option) for option in options]
+    encoded = [vocab.to_tokens(vocab.table.join(tail) + option) for option in options]
     while tail and all(option[:1] == tail[:1] for option in encoded):
         tail, encoded = tail[1:], [option[1:] for option in encoded]
     return len(tail), encoded

@@ -2,6 +2,7 @@
 
 import bisect
 import numbers
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self
@@ -131,9 +132,14 @@ class Vocabulary:
         raise InputError(f"the two models need the same vocabulary, but {found}")
 
     def to_tokens(self, content: str | bytes | int | Tokens) -> list[int]:
-        """Plain text encoded, or token ids checked."""
+        """Text encoded as the model would write it, or token ids checked.
+
+        Unlike `encode`, this uses the added tokens that are text, such as `<think>`.
+        """
         if isinstance(content, str | bytes):
-            return self.encode(content)
+            ids, pattern = self._added
+            pieces = pattern.split(as_bytes("the text", content))
+            return [t for p in pieces for t in ([ids[p]] if p in ids else self.encode(p))]
         value: Any = content
         return self.table.check(
             [value] if isinstance(value, int) or getattr(value, "ndim", 1) == 0 else value
@@ -246,6 +252,15 @@ class Vocabulary:
         first = bisect.bisect_left(self.table.sorted_tokens, data, key=head)
         last = bisect.bisect_right(self.table.sorted_tokens, data, key=head)
         return [token for _, token in self.table.sorted_tokens[first:last]]
+
+    @cached_property
+    def _added(self) -> tuple[dict[bytes, int], re.Pattern[bytes]]:
+        """The added tokens that are text, and a pattern that splits a text at them."""
+        markers = self.tokenizer.markers.values() if self.tokenizer else ()
+        ids = {self.text_bytes[i]: i for i in markers if i < len(self) and i not in self.eos_ids}
+        ids.pop(b"", None)
+        longest_first = map(re.escape, sorted(ids, key=len, reverse=True))
+        return ids, re.compile(b"(%s)" % (b"|".join(longest_first) or b"(?!)"))
 
     @cached_property
     def _id_of(self) -> dict[bytes, int]:

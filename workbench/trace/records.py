@@ -5,14 +5,17 @@ import struct
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from workbench.constraints.constraint import Constraint
+from workbench.constraints.named_tokens import Escaped
 from workbench.errors import ConstraintError, InputError
 from workbench.sampling.stopping import FinishReason
 from workbench.text.decoder import to_label
 from workbench.trace.candidates import Candidates
 from workbench.trace.unsaved import Unsaved
+
+T = TypeVar("T")
 
 BranchPath = tuple[int, ...]
 """A branch's fork ordinals from the root: (0,) is the only branch of `n=1`."""
@@ -237,18 +240,33 @@ class Output:
     """Why the controller gave the branch up, if it did."""
     model: str = field(default="", repr=False)
     """The name of the model that it is on."""
+    escaped: bytes | None = field(default=None, repr=False)
+    """If the constraint names tokens: `data`, with each of those as its name between 0xFF bytes."""
+    refusal: str | None = field(default=None, repr=False)
+    """In a loaded run: why a class, which the file cannot hold, refused the text."""
 
     @property
     def complete(self) -> bool | None:
         """Whether the text satisfies its constraint; None if it had none."""
-        return None if self.constraint is None else self._judge().matches(self.data)
+        if self.constraint is None:
+            return None
+        return self._judge().matches(as_read(self)) and self.refusal is None
 
     @property
     def value(self) -> Any:
         """The text parsed by its constraint: a JSON value, a parse tree, or else the text."""
-        constraint = self._judge()
+        return self._parsed(self._judge().parse)
+
+    @property
+    def captures(self) -> dict[str, Any]:
+        """The value of each `named` part of its constraint. Under a `repeat`, it is a list."""
+        return {} if self.constraint is None else self._parsed(self._judge().captures)
+
+    def _parsed(self, parse: Callable[[bytes], T]) -> T:
         try:
-            return constraint.parse(self.data)
+            if self.refusal is not None:
+                raise ConstraintError(self.refusal)
+            return parse(as_read(self))
         except ConstraintError as error:
             ended = f"the output ended by {self.finish_reason!r} and has no value"
             raise ConstraintError(f"{ended}: {error}") from None
@@ -268,6 +286,11 @@ class Output:
         state = {one.name: getattr(self, one.name) for one in fields(self)} | vars(self)
         state.pop("_read", None)
         return state
+
+
+def as_read(output: Output) -> bytes:
+    """An output's text as its constraint has read it, with the tokens that it names."""
+    return output.data if output.escaped is None else Escaped(output.escaped)
 
 
 DEFERRED_FIELDS = ("text", "tokens", "logprobs", "data")

@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from workbench.constraints.constraint import byte_vocabulary
+from workbench.constraints.constraint import Constraint, byte_vocabulary, token_names
+from workbench.constraints.named_tokens import Escaped, escape, name_for_id
 from workbench.constraints.state import ConstraintState, refusal_of
 from workbench.errors import InputError
 from workbench.text.decoder import to_label
@@ -149,10 +150,17 @@ class Verdicts:
         """What the record's constraint has against the candidate, if anything."""
         if (state := self._state(record)) is None:
             return None
-        if candidate.role == Role.CONTROL:
-            reason: str | None = "a control token is not text."
+        assert isinstance(record.constraint, Constraint)
+        is_text = candidate.role == Role.TEXT
+        data = _as_read(record.constraint, candidate.token, candidate.data, is_text)
+        if candidate.role == Role.EOS and state.complete:
+            return None
+        if is_text or data != candidate.data:
+            reason = refusal_of(state, data)
+        elif candidate.role == Role.EOS:
+            reason = refusal_of(state, None)
         else:
-            reason = refusal_of(state, None if candidate.role == Role.EOS else candidate.data)
+            reason = "a control token is not text."
         return reason and f"The constraint refuses {candidate.text!r}: {reason}"
 
     def _state(self, record: TokenRecord) -> ConstraintState | None:
@@ -160,19 +168,30 @@ class Verdicts:
         if record.constraint is None or isinstance(record.constraint, Unsaved):
             return None
         if record.id not in self._states:
-            state, data, before = record.constraint.start(byte_vocabulary()), b"", record
-            while len(data) < record.constrained_bytes and before.parent is not None:
+            constraint, missing, before = record.constraint, record.constrained_bytes, record
+            state, pieces = constraint.start(byte_vocabulary()), []
+            while missing > 0 and before.parent is not None:
                 before = self._records[before.parent]
-                data = before.data + data
-                continues = before.constrained_bytes + len(data) == record.constrained_bytes
-                if before.id in self._states and continues:
+                # A healed token starts with bytes from before the constraint.
+                pieces.append(_as_read(constraint, before.token, before.data[-missing:], True))
+                missing -= len(before.data)
+                if before.id in self._states and before.constrained_bytes == missing:
                     state = self._states[before.id]
                     break
-            # A healed token starts with bytes from before the constraint.
-            self._states[record.id] = state.feed(
-                data[max(0, len(data) - record.constrained_bytes) :]
-            )
+            for piece in reversed(pieces):
+                state = state.feed(piece)
+            self._states[record.id] = state
         return self._states[record.id]
+
+
+def _as_read(constraint: Constraint, token: int, data: bytes, is_text: bool) -> bytes:
+    """What a constraint reads for a token, as far as can be told with no vocabulary."""
+    if not (names := token_names(constraint)):
+        return data
+    for name in (name_for_id(token), to_label(data)):
+        if name in names and (names[name] or not is_text):
+            return Escaped(escape(name))
+    return Escaped(data)
 
 
 def _survival(record: TokenRecord, candidate: Candidate) -> str:

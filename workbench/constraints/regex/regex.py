@@ -12,7 +12,7 @@ from workbench.constraints.regex.automaton import Automaton, explore
 from workbench.constraints.regex.classes import describe_class
 from workbench.constraints.regex.language import Language, Point
 from workbench.constraints.regex.reader import PatternReader
-from workbench.constraints.regex.syntax import NOTHING
+from workbench.constraints.regex.syntax import NOTHING, Node
 from workbench.constraints.regex.terms import END
 from workbench.constraints.state import ConstraintState, serialised
 from workbench.constraints.table import RowTable
@@ -39,8 +39,8 @@ class Regex(Constraint):
         object.__setattr__(self, "flags", int(flags))
         _compile(self.pattern, self.flags)
 
-    def _bind(self, vocab: Vocabulary) -> "_RegexMatcher":
-        return _RegexMatcher(vocab, *_compile(self.pattern, self.flags))
+    def _bind(self, vocab: Vocabulary) -> "RegexMatcher":
+        return RegexMatcher(vocab, *_compile(self.pattern, self.flags))
 
     def start(self, vocab: Vocabulary) -> "RegexState":
         matcher = matcher_for(self, vocab)
@@ -64,7 +64,7 @@ class RegexState(ConstraintState):
     def automaton(self, most_states: int = _STATES_SHOWN) -> Automaton:
         """The regex's automaton, with this state as its `current`."""
         matcher, most = self._matcher, check_integer("most_states", most_states, minimum=1)
-        assert isinstance(matcher, _RegexMatcher)
+        assert isinstance(matcher, RegexMatcher)
         start, here = matcher.initial[0], self._state[0]
         return explore(start, here, matcher.moves, matcher.is_final, matcher.alphabet, most)
 
@@ -72,16 +72,24 @@ class RegexState(ConstraintState):
 @serialised
 @lru_cache(maxsize=16)
 def _compile(pattern: str, flags: int) -> tuple[Language, Point]:
-    node = PatternReader(pattern, flags, whole=True).node
+    return compile_node(
+        PatternReader(pattern, flags, whole=True).node, f"the regex {pattern!r:.80}"
+    )
+
+
+def compile_node(node: Node, name: str) -> tuple[Language, Point]:
+    """The automaton of a regex's tree, and its start."""
     language = Language([node], open_ended=False)
     start = language.chain(node, END), language.no_past
     if node is NOTHING or not language.is_live(*start):
-        raise ConstraintError(f"the regex {pattern!r:.80} matches no text at all")
+        raise ConstraintError(f"{name} matches no text at all")
     language.live_moves(*start)  # a pattern that is too large mostly shows it at once
     return language, start
 
 
-class _RegexMatcher(CharMatcher[Point]):
+class RegexMatcher(CharMatcher[Point]):
+    """A state is a derivative of the pattern."""
+
     def __init__(self, vocab: Vocabulary, language: Language, start: Point) -> None:
         super().__init__(vocab, language.alphabet, start)
         self._language = language

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from workbench.constraints.charset import CharSet
+from workbench.constraints.named_tokens import code_point
 from workbench.errors import ConstraintError
 
 MAX_DEPTH = 100
@@ -84,6 +85,12 @@ NOTHING: Node = Choice([])
 @lru_cache(maxsize=4096)
 def one_of(chars: CharSet) -> Node:
     return Chars(chars) if chars else NOTHING
+
+
+@lru_cache(maxsize=4096)
+def token_node(name: str) -> Node:
+    """Matches the token of this name, and no text."""
+    return Chars(((code_point(name), code_point(name)),))
 
 
 def concat(items: Iterable[Node]) -> Node:

@@ -7,18 +7,22 @@ finitely many, and comparing two costs nothing.
 
 import itertools
 import math
-from collections.abc import Callable, Hashable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, TypeVar
 
-from workbench.constraints.regex.syntax import EMPTY, Node
+from workbench.constraints.regex.syntax import EMPTY, Node, Repeat, repeat
 from workbench.errors import ConstraintError
 
 MAX_TERMS = 400_000
 MAX_WORK = 1_000_000
 
+Counts = tuple[tuple[int, float], ...]
+"""The least and the most of each repeat in a chain that counts."""
+
 
 class Term:
-    __slots__ = ("ends", "shortest", "sure")
+    __slots__ = ("counted", "ends", "shortest", "sure")
 
     def __init__(self, *, ends: bool, sure: bool, shortest: int) -> None:
         self.ends = ends
@@ -27,6 +31,8 @@ class Term:
         """Whether some text is known to satisfy it."""
         self.shortest = shortest
         """A lower bound on the length of such a text."""
+        self.counted = False
+        """Whether it has a repeat that counts, so that others may differ from it only in counts."""
 
 
 END = Term(ends=True, sure=True, shortest=0)
@@ -44,6 +50,7 @@ class Chain(Term):
         shortest = node.shortest + rest.shortest
         super().__init__(ends=rest.ends, sure=node.plain and rest.sure, shortest=shortest)
         self.node, self.rest = node, rest
+        self.counted = rest.counted or _counts(node)
 
 
 class Union(Term):
@@ -66,6 +73,7 @@ class Meet(Term):
         ends = any(part.ends for part in parts)
         super().__init__(ends=ends, sure=False, shortest=max(part.shortest for part in parts))
         self.parts = parts
+        self.counted = any(part.counted and part.ends for part in parts)
 
 
 class Not(Term):
@@ -78,6 +86,10 @@ class Not(Term):
         self.condition = condition
 
 
+def _counts(node: Node) -> bool:
+    return isinstance(node, Repeat) and not node.lazy and max(node.least, node.most or 0) > 1
+
+
 T = TypeVar("T", bound=Term)
 
 
@@ -87,6 +99,41 @@ def alternatives(term: Term) -> Iterable[Term]:
 
 def too_large(what: str) -> ConstraintError:
     return ConstraintError(f"the pattern's automaton grows too large: it needs more than {what}")
+
+
+def _shape(term: Term) -> tuple[Hashable, Counts]:
+    """What is left of a counted term without its counts, and those counts."""
+    if isinstance(term, Meet):
+        match = next(part for part in term.parts if part.ends)
+        shape, counts = _shape(match)
+        return (term.parts - {match}, shape), counts
+    nodes: list[Hashable] = []
+    found = []
+    while isinstance(term, Chain) and term.counted:
+        node, term = term.node, term.rest
+        if isinstance(node, Repeat) and _counts(node):
+            nodes.append((node.body,))
+            found.append((node.least, node.most or math.inf))
+        else:
+            nodes.append(node)
+    return (*nodes, term), tuple(found)
+
+
+def _joined(boxes: list[Counts]) -> list[Counts]:
+    """Fewer sets of counts that cover the same: of two, one holds the other, or they adjoin."""
+    kept: list[Counts] = []
+    for box in boxes:
+        for other in list(kept):
+            pairs = [(a, b) for a, b in zip(box, other, strict=True) if a != b]
+            hull = tuple(
+                (min(a[0], b[0]), max(a[1], b[1])) for a, b in zip(box, other, strict=True)
+            )
+            adjoin = all(a[0] <= b[1] + 1 and b[0] <= a[1] + 1 for a, b in pairs)
+            if hull in (box, other) or (len(pairs) == 1 and adjoin):
+                kept.remove(other)
+                box = hull
+        kept.append(box)
+    return kept
 
 
 class Terms:
@@ -119,7 +166,38 @@ class Terms:
         self.spend(len(parts))
         if ALWAYS in parts:
             return ALWAYS
+        if len(parts) > 1 and len(counted := [part for part in parts if part.counted]) > 1:
+            parts = parts.difference(counted).union(self._merge_counts(counted))
         return self._unique(Union, parts) if len(parts) > 1 else next(iter(parts), NEVER)
+
+    def _merge_counts(self, terms: list[Term]) -> Iterator[Term]:
+        """The same alternatives, with those joined that differ only in a repeat's counts.
+
+        After n letters, `(\\w+ ?){1,2000}` could be in any of n rounds. Joined, that is one term.
+        """
+        groups: dict[Hashable, list[tuple[Counts, Term]]] = defaultdict(list)
+        for term in terms:
+            shape, counts = _shape(term)
+            self.spend(len(counts))
+            groups[shape].append((counts, term))
+        for group in groups.values():
+            known = dict(group)
+            for counts in _joined(sorted(known)):
+                yield known.get(counts) or self._with_counts(group[0][1], counts)
+
+    def _with_counts(self, term: Term, counts: Counts) -> Term:
+        if isinstance(term, Meet):
+            return self.meet(*(self._with_counts(p, counts) if p.ends else p for p in term.parts))
+        nodes, remaining = [], iter(counts)
+        while isinstance(term, Chain) and term.counted:
+            node, term = term.node, term.rest
+            if isinstance(node, Repeat) and _counts(node):
+                least, most = next(remaining)
+                node = repeat(node.body, least, None if most == math.inf else int(most))
+            nodes.append(node)
+        for node in reversed(nodes):
+            term = self.chain(node, term)
+        return term
 
     def meet(self, *terms: Term) -> Term:
         """Unions are multiplied out. Nested, they could grow deeper with every character."""

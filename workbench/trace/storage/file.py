@@ -14,7 +14,7 @@ from workbench.trace.storage.manifest import check_version
 from workbench.trace.storage.values import Encoder, array_bytes, decode, read_array
 
 FORMAT = "controller-workbench run"
-VERSION = 2
+VERSION = 3
 """The newest that is read. A file is marked with the oldest version that can hold it."""
 
 _MANIFEST = "workbench-run.json"
@@ -31,8 +31,9 @@ def to_bytes(run: Run) -> bytes:
     members, version = {}, 1
     for depth, each in enumerate(lineage(run)):
         plain, candidates = layout.flatten(each)
-        version = max(version, layout.compact(plain))
-        text = json.dumps(Encoder()(plain), allow_nan=False, separators=(",", ":"))
+        version, encode = max(version, layout.compact(plain)), Encoder()
+        text = json.dumps(encode(plain), allow_nan=False, separators=(",", ":"))
+        version = max(version, encode.version, 3 if "read" in plain else 1)
         members[f"{_folder(depth)}run.json"] = text.encode()
         members[f"{_folder(depth)}candidates.npy"] = array_bytes(candidates)
     members = {_MANIFEST: json.dumps({"format": FORMAT, "version": version}).encode(), **members}

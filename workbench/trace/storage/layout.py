@@ -2,6 +2,7 @@
 
 Names are listed here and not taken from the classes, so that a class can change and files not.
 Version 2 is version 1 with the branch paths and the pruned outputs front-coded.
+Version 3 adds kinds of values, and a list `read` of what a constraint made of some outputs.
 """
 
 import itertools
@@ -12,6 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from workbench.constraints.constraint import Constraint, stored_form
+from workbench.errors import WorkbenchError
 from workbench.sampling.stopping import FinishReason
 from workbench.text.images import ImageNote
 from workbench.text.prompt import EncodedPrompt
@@ -29,6 +32,7 @@ from workbench.trace.records import (
     TokenKind,
     TokenRecord,
     Usage,
+    as_read,
     deferred_output,
 )
 from workbench.trace.run import Run
@@ -118,6 +122,14 @@ def flatten(run: Run) -> tuple[Plain, np.ndarray]:
     for table, (_, fields) in _TABLES.items():
         rows = getattr(run, table)
         plain[table] = {name: _column(name, [getattr(r, name) for r in rows]) for name in fields}
+    notes = [
+        [table, row, output.escaped, refusal]
+        for table in ("outputs", "pruned")
+        for row, output in enumerate(getattr(run, table))
+        if (refusal := _refusal(output)) is not None or output.escaped is not None
+    ]
+    if notes:
+        plain["read"] = notes
     groups = [record.candidates for record in run.records if record.candidates]
     spellings: dict[bytes, int] = {}
     plain["candidates"] = {
@@ -126,6 +138,17 @@ def flatten(run: Run) -> tuple[Plain, np.ndarray]:
         "distinct": list(spellings),
     }
     return plain, np.concatenate([np.zeros(0, ROW), *(group.table for group in groups)])
+
+
+def _refusal(output: Output) -> str | None:
+    """Why a class refuses a text that the constraint will accept once a file has lost the class."""
+    constraint = output.constraint
+    if isinstance(constraint, Constraint) and (stored := stored_form(constraint)) is not constraint:
+        try:
+            constraint.parse(as_read(output))
+        except WorkbenchError as error:
+            return str(error) if stored.matches(as_read(output)) else None
+    return output.refusal
 
 
 def compact(plain: Plain) -> int:
@@ -178,6 +201,8 @@ def build(plain: Plain, candidates: np.ndarray) -> Run:
     for table, (kind, fields) in _TABLES.items():
         if table not in tables:
             tables[table] = [kind(**row) for row in _rows(plain[table], fields)]
+    for table, row, escaped, refusal in plain.get("read", ()):
+        vars(tables[table][row]).update(escaped=escaped, refusal=refusal)
     images = tuple(
         (one.pop("position"), ImageNote(**one)) for one in plain["prompt"].get("images", ())
     )

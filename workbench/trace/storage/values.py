@@ -9,18 +9,28 @@ import dataclasses
 import io
 import json
 import math
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
-from workbench.constraints.constraint import Combination, Constraint
+from workbench.constraints.constraint import (
+    Combination,
+    Constraint,
+    Maybe,
+    Named,
+    Repeated,
+    Text,
+    stored_form,
+)
+from workbench.constraints.delimiters import Token, Until
 from workbench.constraints.grammar.grammar import Grammar
 from workbench.constraints.regex.regex import Regex
 from workbench.constraints.schema.schema import JsonSchema
 from workbench.constraints.spans import Choices, Substring
-from workbench.fingerprint import omitted_fields, stable_repr, stored_name
+from workbench.fingerprint import frozen_fields, omitted_fields, stable_repr, stored_name
 from workbench.sampling.catalogue import STORED
 from workbench.trace.unsaved import Unsaved
 
@@ -28,7 +38,16 @@ _DEEPEST = 100
 _LARGEST_INTEGER = 2**63
 _AS_THEY_ARE = (str, bool, type(None))
 
+_SINCE_VERSION_3: dict[str, type] = {
+    "Maybe": Maybe,
+    "Named": Named,
+    "Repeated": Repeated,
+    "Text": Text,
+    "Token": Token,
+    "Until": Until,
+}
 _CLASSES: dict[str, type] = {
+    **_SINCE_VERSION_3,
     "Choices": Choices,
     "Combination": Combination,
     "Grammar": Grammar,
@@ -66,6 +85,8 @@ class Encoder:
     def __init__(self) -> None:
         self.unsaved: list[str] = []
         """A description of each object that could not be stored."""
+        self.version = 1
+        """The oldest version of the format that has all the values so far."""
         self._described: dict[str, dict[int, int]] = {}
         self._open: set[int] = set()
 
@@ -109,12 +130,18 @@ class Encoder:
             widened = value.float() if value.dtype == torch.bfloat16 else value
             with contextlib.suppress(TypeError, RuntimeError):  # NumPy has no such array
                 return _tagged("tensor", _base64(array_bytes(widened.numpy(force=True))))
+        if isinstance(value, re.Pattern):
+            self.version = 3
+            return _tagged("pattern", [self(value.pattern), value.flags])
+        value = stored_form(value) if isinstance(value, Constraint) else value
         if type(value) in _NAMES:
             before = len(self.unsaved)
             omitted = omitted_fields(value)  # so that a release without them reads the file
             names = [field.name for field in dataclasses.fields(value) if field.name not in omitted]
             fields = {name: self(getattr(value, name)) for name in names}
             if len(self.unsaved) == before:
+                if isinstance(value, Constraint) and _is_new(type(value), names):
+                    self.version = 3
                 return _tagged(_NAMES[type(value)], fields)
             del self.unsaved[before:]
         description = describe_value(value)
@@ -136,6 +163,11 @@ class Encoder:
         return _tagged("Unsaved", {"description": description})
 
 
+def _is_new(kind: type, fields: list[str]) -> bool:
+    """Whether the readers of versions 1 and 2 lack a constraint's class, or one of its fields."""
+    return _NAMES[kind] in _SINCE_VERSION_3 or fields != frozen_fields(kind)
+
+
 def comes_back_the_same(value: Any, depth: int = 0) -> bool:
     """Whether no part of a value would be read back as another type."""
     if type(value) in (list, tuple, set, frozenset, dict):
@@ -149,6 +181,8 @@ def comes_back_the_same(value: Any, depth: int = 0) -> bool:
             torch.int64,
             torch.bool,
         )
+    if isinstance(value, Constraint) and stored_form(value) is not value:
+        return False
     return value is None or type(value) in (bool, int, float, complex, str, bytes, *_NAMES)
 
 
@@ -160,8 +194,8 @@ def describe_value(value: object) -> str:
     return type(value).__name__ if " at 0x" in text else text[:500]
 
 
-def _schema(source: str, spacing: Any) -> Constraint:
-    return JsonSchema(json.loads(source), spacing=spacing)
+def _schema(source: str, **options: Any) -> Constraint:
+    return JsonSchema(json.loads(source), **options)
 
 
 _BUILDERS: dict[str, Callable[..., Any]] = {**_CLASSES, "JsonSchema": _schema}
@@ -173,6 +207,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "tuple": tuple,
     "set": set,
     "frozenset": frozenset,
+    "pattern": lambda pair: re.compile(*pair),
     "bytes": base64.b64decode,
     "array": lambda text: read_array(base64.b64decode(text)),
     "tensor": lambda text: torch.tensor(read_array(base64.b64decode(text))),

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from workbench.constraints.constraint import Constraint, check_constraint
 from workbench.constraints.regex.regex import RegexState
-from workbench.constraints.state import ConstraintState
+from workbench.constraints.state import ConstraintState, takes
 from workbench.errors import WorkbenchError
 from workbench.trace.summary import printable
 from workbench.widgets import assets
@@ -104,7 +104,8 @@ class ConstraintLab(Lab):
         with suppress(WorkbenchError):
             match = self._match_text()
             match.state.advance(token)
-            self._write(match.accepted + self.vocab.text_bytes[token])
+            is_named = takes(match.state, token)  # then its name stands for it
+            self._write(match.accepted + (self.vocab if is_named else self.vocab.text_bytes)[token])
             self._query = ""
 
     def _do_force(self) -> None:

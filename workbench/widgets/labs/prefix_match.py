@@ -1,11 +1,10 @@
 """The longest prefix of a text that a constraint accepts, and what it allows next."""
 
-import bisect
 from typing import NamedTuple
 
 import numpy as np
 
-from workbench.constraints.state import ConstraintState, fault_of
+from workbench.constraints.state import ConstraintState, accepted_prefix, fault_of
 from workbench.errors import ConstraintError, InputError
 from workbench.text.token_set import Mask
 from workbench.trace.summary import printable
@@ -28,21 +27,12 @@ class PrefixMatch(NamedTuple):
 
 
 def match_prefix(start: ConstraintState, data: bytes) -> PrefixMatch:
-    """Feed `data` to a state. If it is refused, bisect for the longest accepted prefix."""
+    """Feed `data` to a state. If it is refused, feed its longest accepted prefix."""
     try:
         return PrefixMatch(start.feed(data), data, None)
     except ConstraintError as error:
         refusal = str(error)
-
-    def refused(length: int) -> bool:
-        try:
-            start.feed(data[:length])
-        except ConstraintError:
-            return True
-        return False
-
-    offset = bisect.bisect_left(range(1, len(data)), True, key=refused)
-    accepted = data[:offset].decode(errors="ignore").encode()  # back to a whole character
+    accepted = accepted_prefix(start, data).decode(errors="ignore").encode()  # whole characters
     return PrefixMatch(start.feed(accepted), accepted, refusal)
 
 
