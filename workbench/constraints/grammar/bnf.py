@@ -18,6 +18,8 @@ class Terminal(NamedTuple):
     """What explanations call it."""
     priority: int = 0
     literal: bool = False
+    named: bool = False
+    """Whether the label says more than the characters that the terminal begins with."""
 
 
 class Rule(NamedTuple):
@@ -32,6 +34,7 @@ class Bnf:
     start: str
     rules: Sequence[Rule]
     terminals: Mapping[str, Terminal]
+    """Of two that match the same text and rank the same, the earlier is preferred."""
     ignored: frozenset[str] = frozenset()
     """The terminals that may stand before, between and after all others."""
     labels: Mapping[str, str] = field(default_factory=dict)

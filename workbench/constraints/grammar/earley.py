@@ -36,6 +36,7 @@ class _Prediction:
                     if symbol not in seen:
                         seen.add(symbol)
                         names.append(symbol)
+        self.symbols = frozenset(seen)
         self.terminals = frozenset(seen - parser.first_dots.keys())
         self.cascades = Memo[str, _Cascade](lambda symbol: _Cascade(parser, self, symbol))
 
@@ -126,6 +127,15 @@ class Parser:
     def before(self, dot: int) -> Iterator[str]:
         """The symbols of a rule that the dot has passed, the last first."""
         return itertools.takewhile(bool, (self.symbol[i] for i in range(dot - 1, -1, -1)))
+
+    def after(self, dot: int) -> Iterator[str]:
+        """The symbols of a rule that the dot has yet to pass."""
+        return itertools.takewhile(bool, (self.symbol[i] for i in itertools.count(dot)))
+
+    def dots_before(self, here: EarleySet, symbol: str) -> frozenset[int]:
+        """The dots of a set that wait for a symbol."""
+        older = [dot for _, group in here.groups for dot, _ in self._waiting[group].get(symbol, ())]
+        return frozenset([*older, *here.prediction.waiting.get(symbol, ())])
 
     def forget(self) -> None:
         """Drop the caches. Sets in use stay valid; equal ones are just no longer shared."""

@@ -14,7 +14,8 @@ import lark
 from workbench.constraints.grammar.bnf import MAX_SYMBOLS, Bnf, Rule, Terminal
 from workbench.constraints.grammar.gbnf_syntax import Expression, read_rules
 from workbench.constraints.grammar.machine import Machine
-from workbench.constraints.grammar.parsing import GivenTokens, cut
+from workbench.constraints.grammar.parsing import GivenTokens, TreeBuilder, cut
+from workbench.constraints.grammar.source_errors import error_at
 from workbench.constraints.regex import syntax
 from workbench.constraints.regex.syntax import Node
 from workbench.errors import ConstraintError
@@ -33,12 +34,12 @@ class GbnfGrammar:
             for use in _names_in(expression):
                 if use.source not in self._rules:
                     problem = f"the rule {use.source} is used, but not defined"
-                    raise ConstraintError(f"bad GBNF at line {use.line}: {problem}")
+                    raise error_at("GBNF", source, use.offset, problem, column=False)
         inlined = _regular_rules(self._rules)
         self.machine = Machine(_Lowering(self._rules, inlined).bnf(self._start))
 
     @cached_property
-    def _tree_builder(self) -> tuple[Machine, lark.Lark]:
+    def _tree_builder(self) -> tuple[Machine, TreeBuilder]:
         """The grammar again with no rule inlined, so that each is a node of the tree."""
         bnf = _Lowering(self._rules, {}).bnf(self._start)
         ways: dict[str, list[str]] = {}
@@ -46,12 +47,13 @@ class GbnfGrammar:
             ways.setdefault(name, []).append(" ".join(symbols))
         lines = [f"{name}: {' | '.join(own)}" for name, own in ways.items()]
         lines += [f"%declare {name}" for name in bnf.terminals]
-        return Machine(bnf), lark.Lark("\n".join(lines), lexer=GivenTokens, start=bnf.start)
+        parser = lark.Lark("\n".join(lines), lexer=GivenTokens, start=bnf.start)
+        return Machine(bnf), TreeBuilder(parser, bnf.rules, bnf.start)
 
     def parse(self, text: str) -> Any:
         machine, builder = self._tree_builder
-        tokens: Any = cut(machine, text)
-        tree = builder.parse(tokens)
+        tokens = cut(machine, text)
+        tree = builder.build(tokens)
         for node in tree.iter_subtrees():
             node.data = machine.bnf.labels[node.data]
         for token in tokens:

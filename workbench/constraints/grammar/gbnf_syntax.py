@@ -8,8 +8,8 @@ from typing import Any
 import lark
 
 from workbench.constraints import charset as sets
+from workbench.constraints.grammar.source_errors import error_at
 from workbench.constraints.regex import syntax
-from workbench.errors import ConstraintError
 
 # A rule ends where the next begins, so unlike in llama.cpp a line may break anywhere.
 _GBNF = r"""
@@ -46,6 +46,8 @@ class Expression:
     children: tuple["Expression", ...] = ()
     node: syntax.Node = syntax.EMPTY
     counts: tuple[int, int | None] = (1, 1)
+    offset: int = 0
+    """Where a text or a name is in the source."""
 
 
 @cache
@@ -53,18 +55,32 @@ def _parser() -> lark.Lark:
     return lark.Lark(_GBNF, parser="lalr")
 
 
-def _error(where: Any, problem: str) -> ConstraintError:
-    return ConstraintError(f"bad GBNF at line {where.line}, column {where.column}: {problem}")
+class _SourceError(Exception):
+    """A problem at an offset in the source, which only `read_rules` has at hand."""
+
+
+def _error(where: Any, problem: str) -> _SourceError:
+    offset = where.start_pos if isinstance(where, lark.Token) else where.pos_in_stream
+    return _SourceError(offset or 0, problem)
 
 
 def read_rules(source: str) -> dict[str, Expression]:
+    try:
+        return _read_rules(source)
+    except _SourceError as error:
+        raise error_at("GBNF", source, *error.args) from None
+
+
+def _read_rules(source: str) -> dict[str, Expression]:
     try:
         tree: Any = _parser().parse(source)
     except lark.UnexpectedCharacters as error:
         raise _error(error, _UNCLOSED.get(error.char, f"{error.char!r} cannot come here")) from None
     except lark.UnexpectedToken as error:
         if error.token.type in ("$END", "HEAD"):
-            raise _error(error, "a bracket is not closed") from None
+            lines = [item.line for item in error.state.value_stack if item == "("]
+            opened = f" (it opens on line {lines[-1]})" if lines else ""
+            raise _error(error, f"a bracket is not closed{opened}") from None
         hint = "; a rule starts with `name ::=`" * (not error.expected & {"STRING"})
         raise _error(error, f"{error.token.value!r:.40} cannot come here{hint}") from None
     rules: dict[str, Expression] = {}
@@ -80,7 +96,7 @@ def read_rules(source: str) -> dict[str, Expression]:
 def _expression(tree: Any, head: lark.Token, depth: int) -> Expression:
     if isinstance(tree, lark.Token):
         kind, node = ("name", syntax.EMPTY) if tree.type == "NAME" else ("text", _node(tree))
-        return Expression(kind, tree.value, tree.line or 0, node=node)
+        return Expression(kind, tree.value, tree.line or 0, node=node, offset=tree.start_pos or 0)
     if depth > syntax.MAX_DEPTH:
         raise _error(head, f"the rule is nested more than {syntax.MAX_DEPTH} levels deep")
     if tree.data == "group":

@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Any, Literal, Protocol
 
 from workbench.constraints.constraint import Constraint, check_source
+from workbench.constraints.grammar.indentation import Indentation, as_indentation
 from workbench.constraints.grammar.machine import Machine
 from workbench.constraints.grammar.masks import GrammarMatcher
 from workbench.constraints.state import serialised
@@ -17,7 +18,7 @@ from workbench.text.vocabulary import Vocabulary
 class Grammar(Constraint):
     """The texts of a context-free grammar, in Lark's syntax or in llama.cpp's GBNF.
 
-    Every way of cutting a text into terminals counts. `parse(text)` gives a `lark.Tree`.
+    `parse(text)` gives a `lark.Tree`.
     """
 
     source: str
@@ -25,6 +26,10 @@ class Grammar(Constraint):
     _: KW_ONLY
     start_rule: str | None = None
     """By default `start` in Lark, and `root` in GBNF."""
+    lexer: Literal["dynamic", "longest"] = "dynamic"
+    """Whether every way of cutting a text into terminals counts, or only the longest matches."""
+    indenter: Any = None
+    """A `lark.indenter.Indenter`, kept as a tuple of its settings. It implies "longest"."""
 
     def __post_init__(self) -> None:
         check_source(self.source, "a grammar")
@@ -32,6 +37,15 @@ class Grammar(Constraint):
             raise ConstraintError(f"syntax must be 'lark' or 'gbnf', not {self.syntax!r}")
         if self.start_rule is not None:
             check_source(self.start_rule, "start_rule")
+        if not isinstance(self.lexer, str) or self.lexer not in ("dynamic", "longest"):
+            raise ConstraintError(f"lexer must be 'dynamic' or 'longest', not {self.lexer!r:.80}")
+        if self.syntax == "gbnf" and (self.lexer != "dynamic" or self.indenter is not None):
+            raise ConstraintError(
+                "lexer= and indenter= are for Lark grammars: GBNF has no terminals"
+            )
+        if self.indenter is not None:
+            object.__setattr__(self, "indenter", tuple(as_indentation(self.indenter)))
+            object.__setattr__(self, "lexer", "longest")
         _compile(self)
 
     def _bind(self, vocab: Vocabulary) -> GrammarMatcher:
@@ -42,7 +56,8 @@ class Grammar(Constraint):
 
     def __repr__(self) -> str:
         source = self.source.strip()
-        return f"Grammar({source[:40]!r}{'...' * (len(source) > 40)}, {self.syntax!r})"
+        lexer = f", lexer={self.lexer!r}" * (self.lexer != "dynamic")
+        return f"Grammar({source[:40]!r}{'...' * (len(source) > 40)}, {self.syntax!r}{lexer})"
 
 
 class _Compiled(Protocol):
@@ -61,8 +76,9 @@ def _compile(grammar: Grammar) -> _Compiled:
 
     if grammar.syntax == "gbnf":
         return GbnfGrammar(grammar.source, grammar.start_rule)
+    indentation = grammar.indenter and Indentation(*grammar.indenter)
     try:
-        return LarkGrammar(grammar.source, grammar.start_rule)
+        return LarkGrammar(grammar.source, grammar.start_rule, grammar.lexer, indentation)
     except ConstraintError as error:
         if "::=" in grammar.source:
             raise ConstraintError(f'{error}\nIf this is GBNF, pass syntax="gbnf".') from None

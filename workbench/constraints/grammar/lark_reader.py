@@ -3,16 +3,21 @@
 import json
 import math
 import re
+from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import lark
 from lark.load_grammar import REPEAT_BREAK_THRESHOLD, load_grammar
 
 from workbench.constraints.grammar.bnf import Bnf, Rule, Terminal
+from workbench.constraints.grammar.indentation import Indentation
+from workbench.constraints.grammar.longest import Kernel, LongestMachine
 from workbench.constraints.grammar.machine import Machine
-from workbench.constraints.grammar.parsing import GivenTokens, cut
+from workbench.constraints.grammar.parsing import GivenTokens, TreeBuilder, cut
+from workbench.constraints.grammar.source_errors import error_at, find_name, lark_error
 from workbench.constraints.regex.reader import PatternReader
-from workbench.constraints.regex.syntax import NOTHING
+from workbench.constraints.regex.syntax import NOTHING, Repeat, descendants
 from workbench.errors import ConstraintError, describe
 
 MAX_ALTERNATIVES = 10_000
@@ -23,34 +28,99 @@ _HELPER_RULE = re.compile(r"__(.+?)_(?:star|plus|repeat)\w*")
 class LarkGrammar:
     """A Lark source, compiled: its `machine`, and `parse` for a text that matches."""
 
-    def __init__(self, source: str, start: str | None) -> None:
+    def __init__(
+        self, source: str, start: str | None, lexer: str, indentation: Indentation | None
+    ) -> None:
         start = start or "start"
         try:
             loaded, _ = load_grammar(source, "<string>", [], False)
             for name, _, tree, _ in loaded.rule_defs:
                 _count_ways(tree, name)
-            self._lark = lark.Lark(loaded, parser="earley", lexer=GivenTokens, start=start)
+            self._earley = lark.Lark(loaded, parser="earley", lexer=GivenTokens, start=start)
         except ConstraintError:
             raise
         except lark.LarkError as error:
-            raise ConstraintError(f"bad Lark grammar: {error}") from None
+            raise lark_error(source, error) from None
         except Exception as error:  # such as a missing import, or nesting past Python's limit
             raise ConstraintError(f"bad Lark grammar: {describe(error)}") from None
-        rules = [
-            Rule(str(rule.origin.name), tuple(str(symbol.name) for symbol in rule.expansion))
-            for rule in self._lark.rules
-        ]
-        terminals = {str(t.name): _terminal(t, source) for t in self._lark.terminals}
-        names = {rule.name for rule in rules}
-        for symbol in {s for rule in rules for s in rule.symbols} - names - terminals.keys():
-            raise ConstraintError(f"the terminal {symbol} is declared, but has no pattern to match")
-        labels = {name: helper[1] for name in names if (helper := _HELPER_RULE.fullmatch(name))}
-        ignored = frozenset(self._lark.ignore_tokens)
-        self.machine = Machine(Bnf(start, rules, terminals, ignored, labels))
+        bnf = _read(self._earley, source, start, indentation)
+        self._lalr: lark.Lark | None = None
+        if lexer == "dynamic":
+            self.machine = Machine(bnf)
+            return
+        with suppress(lark.GrammarError):  # a grammar need not be LALR
+            # `debug` keeps the rules of each state in the table.
+            self._lalr = lark.Lark(
+                loaded, parser="lalr", lexer=GivenTokens, start=start, debug=True
+            )
+        self.machine = LongestMachine(bnf, indentation, _reserved(self._lalr, bnf))
+
+    @cached_property
+    def _tree_builder(self) -> TreeBuilder:
+        return TreeBuilder(self._earley, self.machine.bnf.rules, self.machine.bnf.start)
 
     def parse(self, text: str) -> Any:
         tokens: Any = cut(self.machine, text)
-        return self._lark.parse(tokens)
+        if self._lalr:
+            with suppress(lark.UnexpectedToken):  # it has settled a conflict against this text
+                return self._lalr.parse(tokens)
+        return self._tree_builder.build(tokens)
+
+
+def _read(parser: lark.Lark, source: str, start: str, indentation: Indentation | None) -> Bnf:
+    rules = [_rule(rule) for rule in parser.rules]
+    # In the order in which Lark's lexer tries them.
+    ordered = sorted(
+        parser.terminals, key=lambda t: (-_width(t.pattern), -len(t.pattern.value), t.name)
+    )
+    terminals = {str(t.name): _terminal(t, source) for t in ordered}
+    names = {rule.name for rule in rules}
+    declared = {symbol for rule in rules for symbol in rule.symbols} - names - terminals.keys()
+    if indentation:
+        if indentation.newline not in terminals or indentation.newline in parser.ignore_tokens:
+            raise ConstraintError(
+                f"the indenter's newline is {indentation.newline}, which must be a terminal "
+                "that the rules use and that is not ignored"
+            )
+        for name in {indentation.indent, indentation.dedent} & terminals.keys():
+            raise _error(source, name, f"the indenter writes {name}, so it must be %declare-d")
+        declared -= {indentation.indent, indentation.dedent}
+    for name in sorted(declared):
+        problem = f"the terminal {name} is declared, but has no pattern to match"
+        hint = (
+            "the indenter does not write it" if indentation else "for indentation, pass indenter="
+        )
+        raise _error(source, name, f"{problem}; {hint}")
+    labels = {name: helper[1] for name in names if (helper := _HELPER_RULE.fullmatch(name))}
+    return Bnf(start, rules, terminals, frozenset(parser.ignore_tokens), labels)
+
+
+def _rule(rule: Any) -> Rule:
+    return Rule(str(rule.origin.name), tuple(str(symbol.name) for symbol in rule.expansion))
+
+
+def _width(pattern: Any) -> int:
+    """0 for a pattern that `re` cannot read. Our own reader then says why."""
+    try:
+        return int(pattern.max_width)
+    except Exception:
+        return 0
+
+
+def _reserved(lalr: lark.Lark | None, bnf: Bnf) -> dict[Kernel, frozenset[str]]:
+    """The strings that Lark's lexer tries in each state.
+
+    LALR merges states, so these are more than can come there. That is what keeps `else` from
+    being a name at the start of a Python statement.
+    """
+    if lalr is None:
+        return {}
+    strings = frozenset(name for name, terminal in bnf.terminals.items() if terminal.literal)
+    table = lalr.parse_interactive().parser_state.parse_conf.states
+    return {
+        frozenset((*_rule(at.rule), at.index) for at in state if at.index): strings & set(actions)
+        for state, actions in table.items()
+    }
 
 
 def _count_ways(tree: Any, rule: str) -> int:
@@ -83,15 +153,25 @@ def _terminal(definition: Any, source: str) -> Terminal:
     try:
         reader = PatternReader(pattern.to_regexp(), whole=False)
     except ConstraintError as error:
-        raise ConstraintError(f"in the terminal {label}{_line(name, source)}: {error}") from None
+        raise ConstraintError(
+            f"in the terminal {label}{_line(source, name, label)}: {error}"
+        ) from None
     if not reader.node.shortest and reader.node is not NOTHING:
         raise ConstraintError(
-            f"the terminal {label}{_line(name, source)} can match the empty text, which Lark "
-            "does not allow; make it optional in the rule instead"
+            f"the terminal {label}{_line(source, name, label)} can match the empty text, which "
+            "Lark does not allow; make it optional in the rule instead"
         )
-    return Terminal(reader.node, label, definition.priority, literal)
+    # A few strings say more than their name does.
+    repeats = any(isinstance(n, Repeat) and n.most != 1 for n in descendants([reader.node]))
+    return Terminal(reader.node, label, definition.priority, literal, label == name and repeats)
 
 
-def _line(name: str, source: str) -> str:
-    found = re.search(rf"^[ \t]*{re.escape(name)}\b", source, re.MULTILINE)
-    return f" on line {source.count(chr(10), 0, found.start()) + 1}" if found else ""
+def _line(source: str, name: str, label: str) -> str:
+    offset = find_name(source, name) if label == name else source.find(label)
+    return "" if offset in (None, -1) else f" on line {source.count(chr(10), 0, offset) + 1}"
+
+
+def _error(source: str, name: str, problem: str) -> ConstraintError:
+    if (offset := find_name(source, name)) is None:
+        return ConstraintError(problem)
+    return error_at("Lark grammar", source, offset, problem)

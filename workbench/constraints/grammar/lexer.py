@@ -1,13 +1,14 @@
 """A lexer that never chooses: it says where each terminal could end, and goes on all the same."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from workbench.constraints.grammar.bnf import Terminal
-from workbench.constraints.regex.language import Language, Past, Point
-from workbench.constraints.regex.syntax import NOTHING, Choice, Node, Repeat, descendants
-from workbench.constraints.regex.terms import ALWAYS, END, NEVER, Chain, Meet, Term, alternatives
+from workbench.constraints.regex.language import Past, Point
+from workbench.constraints.regex.ordered import LexerLanguage
+from workbench.constraints.regex.syntax import NOTHING, Node, Repeat, descendants
+from workbench.constraints.regex.terms import ALWAYS, END, NEVER, Term
 
 
 class Thread(NamedTuple):
@@ -17,6 +18,16 @@ class Thread(NamedTuple):
     term: Term
     skipping: bool
     """Whether it is being ignored, and so is followed by a fresh start."""
+
+
+class End(NamedTuple):
+    """A terminal that can end here."""
+
+    name: str
+    condition: Term
+    """What the text that follows must satisfy."""
+    column: int | None = None
+    """For an indenter's newline: the indentation of its last line."""
 
 
 class LexState:
@@ -30,7 +41,7 @@ class LexState:
         past: Past,
         wanted: frozenset[str],
         may_stop: bool,
-        ends: frozenset[tuple[str, Term]],
+        ends: frozenset[End],
     ) -> None:
         self.threads, self.past = threads, past
         self.wanted = wanted
@@ -38,7 +49,6 @@ class LexState:
         self.may_stop = may_stop
         """Whether the text may end here, between terminals."""
         self.ends = ends
-        """The terminals that can end here, each with its condition on the text that follows."""
         self.going_on: LexState = self
         """The same state without its `ends`."""
 
@@ -46,9 +56,12 @@ class LexState:
 class Lexer:
     """Makes the states and their moves as they are needed. Equal states are one object."""
 
-    def __init__(self, terminals: Mapping[str, Terminal], ignored: frozenset[str]) -> None:
+    def __init__(
+        self, terminals: Mapping[str, Terminal], ignored: frozenset[str], also: Iterable[Node] = ()
+    ) -> None:
+        """`also` has characters that the alphabet must tell apart, though no terminal may."""
         self.terminals = terminals
-        self.language = Language([t.node for t in terminals.values()], open_ended=True)
+        self.language = LexerLanguage([*(t.node for t in terminals.values()), *also])
         self.ignored = ignored
         self._lazy = {
             name
@@ -82,19 +95,16 @@ class Lexer:
         return self._starts[wanted, after, skip]
 
     def _fresh(self, wanted: frozenset[str], condition: Term, skip: bool) -> list[Thread]:
-        language = self.language
         return [
-            Thread(name, language.meet(condition, language.chain(node, END)), skipping)
+            Thread(name, self.language.meet(condition, self.whole(name)), skipping)
             for names, skipping in ((wanted, False), (self.ignored if skip else (), True))
             for name in names
-            for node in self._ways(name)
         ]
 
-    def _ways(self, name: str) -> tuple[Node, ...]:
-        """A lazy terminal's alternatives run apart, so that one's match does not end another."""
-        node = self.terminals[name].node
-        apart = node is NOTHING or (name in self._lazy and isinstance(node, Choice))
-        return node.children if apart else (node,)
+    def whole(self, name: str) -> Term:
+        """A terminal's term at its start. Only a lazy one minds the order of its alternatives."""
+        chain = self.language.chain(self.terminals[name].node, END)
+        return self.language.ordered([(ALWAYS, chain)]) if name in self._lazy else chain
 
     def _state(
         self,
@@ -102,7 +112,7 @@ class Lexer:
         past: Past,
         wanted: frozenset[str],
         may_stop: bool,
-        ends: Iterable[tuple[str, Term]],
+        ends: Iterable[End],
     ) -> LexState:
         threads = frozenset(threads)
         # Once past the ignored text, a name is the same state wherever it stands.
@@ -140,39 +150,21 @@ class Lexer:
                     threads += self._fresh(wanted, condition, skip=True)
                     may_stop |= language.holds_at_end(condition, past.held)
                 else:
-                    ends.append((name, condition))
-                if name in self._lazy:
-                    term = language.union(self._leave_lazy_repeats(term, condition, past))
+                    ends.append(End(name, condition))
             if term is not END and term is not NEVER:
                 threads.append(Thread(name, term, skipping))
         return self._state(threads, past, wanted, may_stop, ends)
 
-    def _leave_lazy_repeats(self, term: Term, matched: Term, past: Past) -> Iterator[Term]:
-        """What is left of a term that has a match: no lazy repeat goes round again."""
-        language = self.language
-        for way in alternatives(term):
-            if not _lingers(way):
-                yield way
-                continue
-            yield language.meet(way, language.negation(matched))
-            if isinstance(way, Chain) and language.ending(way, past.held) is not NEVER:
-                rest: Term = way  # the match is its own, and what follows the repeat may go on
-                while isinstance(rest, Chain) and _lingers(rest):
-                    rest = rest.rest
-                yield rest
+    def ends_from(
+        self, state: LexState, symbols: Sequence[int], offset: int
+    ) -> Iterator[tuple[int, End, Past]]:
+        """Each place in a text where a lexeme that is in this state at `offset` can end."""
+        while offset < len(symbols) and symbols[offset] in self.moves(state):
+            state, offset = self.moves(state)[symbols[offset]], offset + 1
+            for end in state.ends:
+                yield offset, end, state.past
 
     @property
     def beginning(self) -> Point:
         """What stands before the first lexeme."""
         return ALWAYS, self.language.no_past
-
-
-def _lingers(term: Term) -> bool:
-    """Whether an alternative has yet to leave a lazy repeat."""
-    if isinstance(term, Meet):
-        return any(_lingers(part) for part in term.parts if part.ends)
-    while isinstance(term, Chain):
-        if isinstance(term.node, Repeat) and term.node.lazy:
-            return True
-        term = term.rest
-    return False

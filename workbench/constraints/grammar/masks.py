@@ -17,14 +17,14 @@ import numpy as np
 
 from workbench.constraints.char_matcher import CharMatcher
 from workbench.constraints.grammar.earley import EarleySet
-from workbench.constraints.grammar.lexer import LexState
+from workbench.constraints.grammar.expected import describe_next
+from workbench.constraints.grammar.lexer import LexState, Thread
 from workbench.constraints.grammar.machine import MAX_LEXER_STATES, Machine, Scans, is_guess
 from workbench.constraints.matcher import MASK_CACHE_BYTES
 from workbench.constraints.table import RowTable, StepTable
 from workbench.text.token_set import Mask
 from workbench.text.vocabulary import Vocabulary
 
-_DEPTHS = (0, 1, 2, None)
 _RULES_SHOWN = 3
 _BYTES_AN_ENTRY = 500
 
@@ -58,21 +58,33 @@ class GrammarMatcher(CharMatcher[Scans]):
     def _masks(self) -> "_Masks":
         return _Masks(self, self._machine)
 
-    def _under_way(self, state: Scans) -> list[tuple[str, EarleySet]]:
-        """The terminals that could go on. Ignored ones count only where nothing else can."""
-        scans = self._machine.opened[state]
-        threads = [(thread, earley) for lex, earley, _ in scans for thread in lex.threads]
-        wanted = [pair for pair in threads if not pair[0].skipping]
-        return [(thread.name, earley) for thread, earley in wanted or threads]
+    def _under_way(self, state: Scans) -> list[tuple[Thread, set[int], EarleySet]]:
+        """The terminals that could go on, and by which symbols. Ignored ones if no others."""
+        live_moves = self._machine.lexer.language.live_moves
+        found = [
+            (thread, symbols, earley)
+            for lex, earley, moves in self._machine.opened[state]
+            for thread in lex.threads
+            if (symbols := live_moves(thread.term, lex.past).keys() & moves.keys())
+        ]
+        return [entry for entry in found if not entry[0].skipping] or found
 
     def expected(self, state: tuple[Scans, int]) -> tuple[str, ...]:
-        terminals = self._machine.bnf.terminals
-        return tuple(sorted({terminals[name].label for name, _ in self._under_way(state[0])}))
+        terminals, options = self._machine.bnf.terminals, set()
+        for (name, term, _), symbols, _ in self._under_way(state[0]):
+            options |= describe_next(terminals[name], term, self.alphabet.chars(symbols))
+        return tuple(sorted(options))
+
+    def cause(self, state: tuple[Scans, int], refused: bytes) -> str | None:
+        if state[1]:
+            return None
+        char = refused.decode(errors="replace")[0]
+        return self._machine.cause(state[0], self.alphabet.symbol(char))
 
     def place(self, state: tuple[Scans, int]) -> str | None:
         """The innermost rules under way. Those that have read a terminal say most, if any has."""
         parser, bnf = self._machine.parser, self._machine.bnf
-        groups = {group for _, earley in self._under_way(state[0]) for _, group in earley.groups}
+        groups = {group for *_, earley in self._under_way(state[0]) for _, group in earley.groups}
         dots = {dot for group in groups for dot, _ in group}
         telling = [dot for dot in dots if not bnf.terminals.keys().isdisjoint(parser.before(dot))]
         begun = (parser.rule[dot] or bnf.start for dot in sorted(telling or dots))
@@ -99,7 +111,7 @@ class _Masks:
         if self._epoch != self._machine.epoch or self._verdict_bytes > MASK_CACHE_BYTES:
             self._forget_stacks()
         across, undecided = b"", self._inside(lex, partial)[1]
-        for depth in _DEPTHS:
+        for depth in self._machine.depths:
             if not len(undecided):
                 break
             top = earley if depth is None else self._machine.parser.top(earley, depth)

@@ -1,16 +1,16 @@
 """The parse tree of a text that matches. We cut it into terminals, and Lark builds the tree."""
 
-from collections.abc import Iterator
+import copy
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import lark
 import lark.lexer
+from lark.utils import OrderedSet
 
-from workbench.constraints.grammar.earley import EarleySet
-from workbench.constraints.grammar.machine import Machine
-from workbench.constraints.regex.language import Point
-
-Place = tuple[int, EarleySet, Point]
+from workbench.constraints.grammar.bnf import Rule
+from workbench.constraints.grammar.earley import Parser
+from workbench.constraints.grammar.machine import Machine, Place
 
 
 class GivenTokens(lark.lexer.Lexer):
@@ -26,42 +26,71 @@ class GivenTokens(lark.lexer.Lexer):
 def cut(machine: Machine, text: str) -> list[lark.Token]:
     """Of all the ways, the one that takes the highest priority first, and then the longest."""
     language = machine.lexer.language
-    symbols = [language.alphabet.symbol(char) for char in text]
-    came_from: dict[Place, tuple[Place, str | None] | None] = {}
-    todo: list[tuple[Place, Any]] = [((0, machine.parser.start, machine.lexer.beginning), None)]
+    symbol_of = {char: language.alphabet.symbol(char) for char in set(text)}
+    symbols = [symbol_of[char] for char in text]
+    ((_, first),) = machine.start
+    came_from: dict[Place, tuple[Place, tuple[str, ...]] | None] = {}
+    todo: list[tuple[Place, Any]] = [((0, first, machine.lexer.beginning), None)]
     while True:
         place, way = todo.pop()
         if place in came_from:
             continue
         came_from[place] = way
         offset, earley, (condition, past) = place
-        if offset == len(text) and earley.accepting and language.holds_at_end(condition, past.held):
+        at_end = offset == len(text) and language.holds_at_end(condition, past.held)
+        if at_end and machine.may_end(earley):
             break
-        todo += [(after, (place, name)) for after, name in _lexemes(machine, symbols, place)]
+        todo += [(after, (place, names)) for after, names in machine.lexemes(symbols, *place)]
 
-    tokens = []
+    tokens = [lark.Token(name, "", offset, end_pos=offset) for name in machine.closing(earley)]
     while step := came_from[place]:
-        (start, *_), name = step
-        if name:
-            tokens.append(lark.Token(name, text[start : place[0]], start, end_pos=place[0]))
+        (start, *_), names = step
+        written = text[start : place[0]]
+        values = [written] + [written.rpartition("\n")[2]] * (len(names) - 1)  # an indenter's
+        tokens += [
+            lark.Token(name, value, start, end_pos=place[0])
+            for name, value in zip(names, values, strict=False)
+        ][::-1]
         place = step[0]
     return tokens[::-1]
 
 
-def _lexemes(machine: Machine, symbols: list[int], place: Place) -> list[tuple[Place, str | None]]:
-    """Where each lexeme from here leads, with its terminal unless ignored. The best comes last."""
-    offset, earley, after = place
-    lexer, wanted = machine.lexer, earley.prediction.terminals
-    state = lexer.start(wanted | lexer.ignored, after, skip=False)
-    found: list[tuple[Any, Place, str | None]] = []
-    while offset < len(symbols) and symbols[offset] in lexer.moves(state):
-        state, offset = lexer.moves(state)[symbols[offset]], offset + 1
-        for name, condition in state.ends:
-            terminal, after = lexer.terminals[name], (condition, state.past)
-            rank = terminal.priority, offset
-            if name in lexer.ignored:
-                found.append(((*rank, -1, name), (offset, earley, after), None))
-            if name in wanted:
-                following, _ = machine.parser.advance([(earley, name)])
-                found.append(((*rank, terminal.literal, name), (offset, following, after), name))
-    return [entry[1:] for entry in sorted(found, key=lambda entry: entry[0])]
+class TreeBuilder:
+    """Lark's Earley parser, kept from completing rules that the rest of the text cannot follow.
+
+    Left alone, it completes a right-recursive list, all the way up, after each of its items. That
+    takes quadratic time. Reading the text backwards first shows where each rule can really end.
+    """
+
+    def __init__(self, parser: lark.Lark, rules: Sequence[Rule], start: str) -> None:
+        self._parser, self._start = parser, start
+        self._backwards = Parser([Rule(name, symbols[::-1]) for name, symbols in rules], start)
+
+    def build(self, tokens: list[lark.Token]) -> Any:
+        sets = [self._backwards.start]
+        for token in reversed(tokens):
+            sets.append(self._backwards.advance([(sets[-1], token.type)])[0])
+        self._backwards.forget()
+
+        frontend = copy.copy(self._parser.parser)
+        earley = frontend.parser = copy.copy(frontend.parser)
+        unfiltered = earley.predict_and_complete
+
+        def predict_and_complete(index: int, to_scan: Any, columns: Any, *rest: Any) -> None:
+            columns[index] = _Column(columns[index], sets[-1 - index].prediction.symbols)
+            unfiltered(index, to_scan, columns, *rest)
+
+        earley.predict_and_complete = predict_and_complete
+        return frontend.parse(tokens)
+
+
+class _Column(OrderedSet[Any]):
+    """Lark's items at one place. It claims to have the useless ones, so that they are not added."""
+
+    def __init__(self, items: Any, can_end: frozenset[str]) -> None:
+        super().__init__(items)
+        self._can_end = can_end
+
+    def __contains__(self, item: Any) -> bool:
+        useless = item.is_complete and str(item.rule.origin.name) not in self._can_end
+        return useless or super().__contains__(item)

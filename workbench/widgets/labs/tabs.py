@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from workbench.constraints.constraint import Constraint
@@ -72,7 +72,7 @@ def tab_for(constraint: Constraint) -> tuple[str, Tab]:
     if type(constraint) is Regex:
         return "regex", Tab(partial(Regex, flags=constraint.flags), constraint.pattern)
     if type(constraint) is Grammar:
-        build = partial(Grammar, syntax=constraint.syntax, start_rule=constraint.start_rule)
+        build = partial(_with_source, constraint)
         return constraint.syntax, Tab(build, constraint.source)
     if type(constraint) is JsonSchema:
         source = json.dumps(constraint.schema, indent=2, ensure_ascii=False)
@@ -81,6 +81,10 @@ def tab_for(constraint: Constraint) -> tuple[str, Tab]:
     return "given", Tab(
         lambda _: constraint, type(constraint).__name__ if " at 0x" in name else name
     )
+
+
+def _with_source(grammar: Grammar, source: str) -> Grammar:
+    return replace(grammar, source=source)
 
 
 def _read_schema(source: str, spacing: Spacing = "default") -> JsonSchema:
@@ -106,7 +110,9 @@ def error_span(source: str, message: str) -> tuple[int, int] | None:
         start = sum(len(earlier) + 1 for earlier in before)
         if found[2] is None:
             return start, start + len(line)
-        return start + int(found[2]) - 1, start + int(found[2])
+        word = re.match(r"\w+", line[int(found[2]) - 1 :])
+        start += int(found[2]) - 1
+        return start, start + (word.end() if word else 1)
     if named := re.search(r"(?:Rule|Terminal|\$ref) '(.+?)'|the terminal (\S+)", headline):
         uses = list(re.finditer(rf"(?<!\w){re.escape(named[1] or named[2])}(?!\w)", source))
         return uses[-1].span() if uses else None
