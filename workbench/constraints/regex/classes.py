@@ -9,10 +9,14 @@ import numpy as np
 
 from workbench.constraints import charset as sets
 from workbench.constraints.charset import CharSet, charset
+from workbench.interrupts import guarded
 
 # `re` has no public parser. These modules have kept their form since Python 3.11.
 parser: Any = importlib.import_module("re._parser")
 _compiler: Any = importlib.import_module("re._compiler")
+
+PROPERTY = r"\\[pP](?:\{[^{}]*\}|[A-Za-z])"
+"""How a Unicode property is written."""
 
 _CATEGORIES = {"DIGIT": "d", "SPACE": "s", "WORD": "w"}
 _BLOCK = 128
@@ -37,6 +41,23 @@ def category(letter: str, ascii_only: bool) -> CharSet:
     pattern = rf"\{letter.upper()}*+(\{letter}*+)"
     runs = [run.span(1) for run in re.finditer(pattern, text, re.ASCII if ascii_only else 0)]
     return tuple([(start, end - 1) for start, end in runs if start < end])
+
+
+@lru_cache(maxsize=256)
+@guarded
+def unicode_property(escape: str) -> CharSet:
+    """The characters of `\\p{...}` or `\\P{...}`. An unknown property is a ValueError."""
+    import regex
+
+    unknown = ValueError(f"{escape:.60} is not a known Unicode property")
+    # `regex` reads a malformed name as literal text.
+    if not re.fullmatch(r"..([CLMNPSZ]|\{\^?\w[\w &.-]*([=:] *\w[\w &./-]*)?\})", escape, re.ASCII):
+        raise unknown
+    try:
+        runs = regex.finditer(f"{escape}+", _all_characters(sets.LAST + 1))
+    except regex.error:
+        raise unknown from None
+    return charset((run.start(), run.end() - 1) for run in runs)
 
 
 @lru_cache(maxsize=1024)

@@ -7,11 +7,18 @@ from typing import Any
 
 from workbench.constraints import charset as sets
 from workbench.constraints.regex import syntax
-from workbench.constraints.regex.classes import category, characters, parser
+from workbench.constraints.regex.classes import (
+    PROPERTY,
+    category,
+    characters,
+    parser,
+    unicode_property,
+)
 from workbench.constraints.regex.syntax import EMPTY, NOTHING, Look, Node, choice, concat, look
 from workbench.errors import ConstraintError
 
 _ANY = syntax.one_of(sets.EVERYTHING)
+_ANY_TEXT = syntax.repeat(_ANY, 0, None)
 _NEWLINE = syntax.one_of(((10, 10),))
 _NOT_NEWLINE = syntax.one_of(sets.complement(((10, 10),)))
 _AT_START = look(_ANY, ahead=False, positive=False)
@@ -41,23 +48,80 @@ class PatternReader:
     """`node` is the pattern's tree.
 
     `whole` says that the pattern is to match a whole text, so anchors at its edges always hold.
+    With `approximate`, what is not regular is read as something that matches more, not refused.
     """
 
-    def __init__(self, pattern: str, flags: int = 0, *, whole: bool) -> None:
-        self._pattern = pattern
+    def __init__(
+        self, pattern: str, flags: int = 0, *, whole: bool, approximate: bool = False
+    ) -> None:
+        self._pattern, self._approximate = pattern, approximate
+        self._groups: dict[int, Node] = {}
+        self.approximations = 0
+        self._properties: dict[int, re.Match[str]] = {}
+        self._stand_ins: list[re.Match[str]] = []
         try:
             with warnings.catch_warnings(action="ignore"):  # of syntax that may change one day
-                parsed = parser.parse(pattern, flags)
+                parsed = parser.parse(self._without_properties(), flags)
             self.node = self._sequence(parsed, parsed.state.flags, whole, whole)
         except ConstraintError:
             raise
         except re.error as error:
-            raise self._error(error.msg, error.pos) from None
+            names = {code: escape[0] for code, escape in self._properties.items()}
+            raise self._error(error.msg.translate(names), self._position(error.pos)) from None
         except RecursionError:
             limit = syntax.MAX_DEPTH
             raise ConstraintError(f"the pattern is nested more than {limit} levels deep") from None
         except (OverflowError, ValueError) as error:
             raise self._error(str(error), None) from None
+
+    def _without_properties(self) -> str:
+        """`re` has no `\\p{...}`, so each becomes a surrogate, which no text holds."""
+        pattern, lowered = self._pattern, self._pattern.lower()
+        free = (
+            c for c in range(0xD801, 0xDFFF) if chr(c) not in pattern and f"{c:x}" not in lowered
+        )
+        codes: dict[str, int] = {}
+
+        def stand_in(escape: re.Match[str]) -> str:
+            if not escape[1]:
+                return escape[0]
+            if escape[0] not in codes:
+                codes[escape[0]] = next(free, 0)
+                if not codes[escape[0]]:
+                    raise self._error("there are too many Unicode properties", escape.start())
+                self._properties[codes[escape[0]]] = escape
+            self._stand_ins.append(escape)
+            return chr(codes[escape[0]])
+
+        return re.sub(rf"({PROPERTY})|\\.", stand_in, pattern, flags=re.DOTALL)
+
+    def _position(self, position: int | None) -> int | None:
+        """From a position in what `re` was given to one in the user's pattern."""
+        for escape in self._stand_ins:
+            if position is not None and escape.start() < position:
+                position += len(escape[0]) - 1
+        return position
+
+    def _characters(self, code: Any, argument: Any, flags: int) -> Node:
+        flags &= re.I | re.A | re.U
+        if code is not parser.IN:
+            if argument not in self._properties:
+                return syntax.one_of(characters(code, argument, flags))
+            negation = [(parser.NEGATE, None)] * (code is parser.NOT_LITERAL)
+            argument = [*negation, (parser.LITERAL, argument)]
+        members = []
+        for kind, value in argument:
+            if kind is parser.RANGE and (ends := self._properties.keys() & value):
+                escape = self._properties[min(ends)]
+                raise self._error(f"{escape[0]} cannot be an end of a range", escape.start())
+            if kind is parser.LITERAL and value in self._properties:
+                escape = self._properties[value]
+                try:
+                    members += [(parser.RANGE, span) for span in unicode_property(escape[0])]
+                except ValueError as error:
+                    raise self._error(str(error), escape.start()) from None
+            members.append((kind, value))
+        return syntax.one_of(characters(parser.IN, tuple(members), flags))
 
     def _error(self, problem: str, position: int | None) -> ConstraintError:
         if position is None:
@@ -81,17 +145,18 @@ class PatternReader:
     def _item(self, code: Any, argument: Any, flags: int, first: bool, last: bool) -> Node:
         match code.name:
             case "LITERAL" | "NOT_LITERAL" | "IN":
-                hashable = tuple(argument) if code is parser.IN else argument
-                return syntax.one_of(characters(code, hashable, flags & (re.I | re.A | re.U)))
+                return self._characters(code, argument, flags)
             case "ANY":
                 return _ANY if flags & re.DOTALL else _NOT_NEWLINE
             case "BRANCH":
                 return choice([self._sequence(way, flags, first, last) for way in argument[1]])
             case "SUBPATTERN":
-                _, added, removed, body = argument
+                group, added, removed, body = argument
                 if added & (re.ASCII | re.UNICODE):
                     flags &= ~(re.ASCII | re.UNICODE)
-                return self._sequence(body, (flags | added) & ~removed, first, last)
+                node = self._sequence(body, (flags | added) & ~removed, first, last)
+                self._groups[group] = node
+                return node
             case "MAX_REPEAT" | "MIN_REPEAT":
                 least, most, body = argument
                 most = None if most == parser.MAXREPEAT else most
@@ -106,10 +171,23 @@ class PatternReader:
                 return _anchor(argument.name, bool(flags & re.MULTILINE), bool(flags & re.ASCII))
             case "FAILURE":
                 return NOTHING
-        raise self._refusal(code.name)
+        if not self._approximate:
+            raise self._refusal(code.name)
+        self.approximations += 1
+        match code.name:
+            case "ATOMIC_GROUP":
+                return self._sequence(argument, flags)
+            case "POSSESSIVE_REPEAT":
+                return self._item(parser.MAX_REPEAT, argument, flags, first, last)
+            case "GROUPREF" if self._groups[argument].plain and not flags & re.IGNORECASE:
+                return self._groups[argument]
+        return _ANY_TEXT
 
     def _look(self, direction: int, items: Any, flags: int, *, positive: bool) -> Node:
+        before = self.approximations
         body = self._sequence(items, flags)
+        if self.approximations > before and (direction < 0 or not positive):
+            return EMPTY
         if direction < 0:
             if any(isinstance(node, Look) and node.ahead for node in syntax.descendants([body])):
                 raise self._refusal("LOOKAHEAD_IN_LOOKBEHIND")

@@ -3,6 +3,8 @@
 import json
 import math
 import re
+from decimal import Decimal
+from fractions import Fraction
 from typing import Any
 
 import jsonschema
@@ -12,6 +14,8 @@ from referencing.exceptions import Unresolvable
 
 from workbench.constraints.matcher import Fault
 from workbench.constraints.schema.locate import JsonSpans, write_path
+from workbench.constraints.schema.patterns import Pattern
+from workbench.constraints.schema.references import References
 from workbench.errors import ConstraintError
 
 _DRAFTS: dict[str, Any] = {
@@ -22,11 +26,62 @@ _DRAFTS: dict[str, Any] = {
     "2020-12": jsonschema.Draft202012Validator,
 }
 
+_FORMATS = jsonschema.FormatChecker(())
+_FORMATS.checkers.update(jsonschema.Draft202012Validator.FORMAT_CHECKER.checkers)
+_FORMATS.checks("regex", raises=re.error)(
+    lambda value: not isinstance(value, str) or Pattern(value) is not None
+)
+
+
+class Number(Decimal):
+    """A JSON number that is not an integer. Its remainder, which `multipleOf` tests, is exact."""
+
+    def __mod__(self, divisor: Any) -> Any:
+        return _remainder(self, divisor)
+
+    def __rmod__(self, dividend: Any) -> Any:
+        return _remainder(dividend, self)
+
+    def __repr__(self) -> str:
+        return str(self).lower()
+
+
+def _remainder(dividend: Any, divisor: Any) -> Any:
+    # As a fraction, 1e-999999999 would take hours to write out.
+    if Decimal(dividend).copy_abs() < divisor:
+        return dividend
+    return Fraction(dividend) % Fraction(divisor)
+
+
+def read_number(literal: str) -> int | Number:
+    """A JSON number's exact value. One with no fraction, such as `2.0`, is an int."""
+    if not math.isfinite(float(literal)):
+        raise ValueError(f"{literal:.40} is too large for a float")
+    number = Number(re.sub(r"([eE][+-]?)0*[1-9][0-9]{17,}", r"\g<1>" + "9" * 17, literal))
+    return int(number) if number == int(number) else number
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(members := dict(pairs)) < len(pairs):
+        raise ValueError("an object has the same key twice")
+    return members
+
+
+class _ByPattern(dict[str, Any]):
+    """A `patternProperties`, in which a `$ref` still finds a pattern as the user wrote it."""
+
+    def __missing__(self, source: str) -> Any:
+        return {getattr(pattern, "source", None): own for pattern, own in self.items()}[source]
+
 
 class Judge:
-    """Making one checks the schema against its draft, and takes `$schema` out of it."""
+    """Making one checks the schema against its draft.
 
-    def __init__(self, schema: Any) -> None:
+    `references` has its own copy of the schema, with exact numbers and with `Pattern`s.
+    """
+
+    def __init__(self, source: str) -> None:
+        schema = json.loads(source, parse_float=read_number, parse_constant=Number)
         declared = schema.pop("$schema", "") if isinstance(schema, dict) else ""
         if not isinstance(declared, str) or re.search("draft-0[0-3]", declared):
             raise ConstraintError(
@@ -39,14 +94,22 @@ class Judge:
         self.keywords: frozenset[str] = frozenset(kind.VALIDATORS)
         """Those that constrain a value in this draft."""
         self.ref_hides_siblings = draft.startswith("draft")
-        self.check_schema(schema)
-        formats = jsonschema.Draft202012Validator.FORMAT_CHECKER
+        self._check_schema(schema)
+        self.references = References(schema, self.dialect)
+        for target in {id(t): t for t in self.references.targets.values()}.values():
+            self._check_schema(target)  # one under an unknown keyword has not been checked yet
+        for inner in self.references.subschemas:
+            _read_patterns(inner)
         # A registry of our own has no way to fetch anything. The default one would.
-        self._validator = kind(schema, registry=referencing.Registry(), format_checker=formats)
+        self._validator = kind(schema, registry=referencing.Registry(), format_checker=_FORMATS)
 
-    def check_schema(self, schema: Any) -> None:
+    def _check_schema(self, schema: Any) -> None:
+        formats = jsonschema.FormatChecker(())
+        formats.checkers.update(
+            self._kind.FORMAT_CHECKER.checkers, regex=_FORMATS.checkers["regex"]
+        )
         try:
-            self._kind.check_schema(schema)
+            self._kind.check_schema(schema, format_checker=formats)
         except jsonschema.SchemaError as error:
             problem = f"{error.message:.200}" + (f" ({error.cause})" if error.cause else "")
             where = write_path(error.absolute_path)
@@ -55,9 +118,9 @@ class Judge:
     def fault(self, text: bytes) -> Fault | None:
         """What is wrong with a whole JSON text, if anything."""
         try:
-            value = json.loads(text, parse_float=_finite)
+            value = json.loads(text, parse_float=read_number, object_pairs_hook=_object)
             errors = list(self._validator.iter_errors(value))
-        except (ValueError, OverflowError, RecursionError) as problem:
+        except (ValueError, ArithmeticError, RecursionError) as problem:
             return Fault(len(text), 0, f"Python cannot read or check it: {problem}")
         except (Unresolvable, re.error) as problem:
             raise ConstraintError(f"bad JSON Schema: {problem}") from None
@@ -76,10 +139,18 @@ class Judge:
         return max(faults, key=lambda fault: fault.end)  # the first to have ended
 
 
-def _finite(literal: str) -> float:
-    if not math.isfinite(number := float(literal)):
-        raise ValueError(f"{literal:.40} is too large for a float")
-    return number
+def _read_patterns(schema: dict[str, Any]) -> None:
+    try:
+        if isinstance(schema.get("pattern"), str):
+            schema["pattern"] = Pattern(schema["pattern"])
+        if isinstance(named := schema.get("patternProperties"), dict):
+            schema["patternProperties"] = by_pattern = _ByPattern()
+            for source, inner in named.items():
+                pattern = Pattern(source)  # two sources may be one pattern: \d and [0-9]
+                both = pattern in by_pattern
+                by_pattern[pattern] = {"allOf": [by_pattern[pattern], inner]} if both else inner
+    except re.error as error:  # draft 4 does not check the keys of patternProperties
+        raise ConstraintError(f"bad JSON Schema: {error.pattern!r:.80}: {error}") from None
 
 
 def _first_repeat(items: Any) -> int:

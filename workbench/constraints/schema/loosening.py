@@ -5,14 +5,18 @@ allow less.
 """
 
 import json
+import math
 import operator
+from fractions import Fraction
 from functools import lru_cache
 from typing import Any
 
 from workbench.constraints.constraint import byte_vocabulary
 from workbench.constraints.schema.judge import Judge
 from workbench.constraints.schema.masks import start_matcher
+from workbench.constraints.schema.patterns import for_llguidance
 from workbench.constraints.schema.references import References
+from workbench.constraints.schema.spelling import ASSERTIONS, IDENTIFIERS
 
 _EXACT_BELOW = 2**53
 """llguidance reads every number as a double."""
@@ -22,7 +26,7 @@ _BOUNDS = {
     "exclusiveMinimum": operator.gt,
     "exclusiveMaximum": operator.lt,
 }
-_MAY_NOT_COMPILE = {"pattern", "multipleOf", "minLength", "maxLength", "minItems", "maxItems"}
+_COUNTS = {end + what for end in ("min", "max") for what in ("Length", "Items", "Properties")}
 
 
 class Loosening:
@@ -39,22 +43,38 @@ class Loosening:
                 del schema[keyword]
                 self.dropped |= keyword in self._judge.keywords
 
-    def loosen(self, schema: dict[str, Any]) -> None:
-        self._drop(schema, "$schema", "default", "examples")
+    def drop_ignored(self, schema: dict[str, Any]) -> None:
+        """What constrains nothing, but would keep llguidance from following a recursive `$ref`."""
+        self._drop(schema, *schema.keys() - ASSERTIONS - IDENTIFIERS)
         if "$ref" in schema and self._judge.ref_hides_siblings:
             self._drop(schema, *self._judge.keywords - {"$ref"})
-        for keyword in schema.keys() & _MAY_NOT_COMPILE:
+
+    def loosen(self, schema: dict[str, Any]) -> None:
+        for keyword in schema.keys() & _COUNTS:
+            schema[keyword] = int(schema[keyword])
+        for keyword in schema.keys() & {*_COUNTS, "multipleOf"}:
             if not _compiles(json.dumps({keyword: schema[keyword]})):
                 self._drop(schema, keyword)
-        patterns = dict.fromkeys(schema.get("patternProperties", ()), True)
-        if patterns and not _compiles(json.dumps({"patternProperties": patterns})):
-            self._drop(schema, "patternProperties", "additionalProperties")
+        self._translate_patterns(schema)
         if schema.get("properties", {}).keys() - set(schema.get("required", ())):
             self._drop(schema, "minProperties", "maxProperties")  # it does not count optional ones
         for keyword in schema.keys() & {*_BOUNDS, "const", "enum"}:
             if _is_inexact(schema[keyword]):
                 self._drop(schema, keyword)
         _admit_truncated_bounds(schema)
+        _admit_short_multiples(schema)
+
+    def _translate_patterns(self, schema: dict[str, Any]) -> None:
+        if "pattern" in schema:
+            if masks_pattern(schema["pattern"]):
+                schema["pattern"] = for_llguidance(schema["pattern"])
+            else:
+                self._drop(schema, "pattern")
+        named = schema.get("patternProperties")
+        if named and not masks_keys(tuple(named)):
+            self._drop(schema, "patternProperties", "additionalProperties")
+        elif named and not self._references.holds_target(named):
+            schema["patternProperties"] = {for_llguidance(k): v for k, v in named.items()}
 
     def unmerge(self, schema: dict[str, Any]) -> None:
         """llguidance cannot intersect a recursive reference with anything: let it stand alone."""
@@ -65,6 +85,17 @@ class Loosening:
                 self._drop(schema, *self._judge.keywords - {keyword})
                 self.dropped = True
                 return
+
+
+def masks_pattern(source: str) -> bool:
+    """Whether llguidance can enforce a `pattern`."""
+    return _compiles(json.dumps({"pattern": for_llguidance(source)}))
+
+
+def masks_keys(sources: tuple[str, ...]) -> bool:
+    """Whether llguidance can enforce a `patternProperties` with these patterns."""
+    patterns = dict.fromkeys(map(for_llguidance, sources), True)
+    return _compiles(json.dumps({"patternProperties": patterns}))
 
 
 @lru_cache(maxsize=1024)
@@ -92,3 +123,20 @@ def _admit_truncated_bounds(schema: dict[str, Any]) -> None:
             del schema[keyword]
         points = [{"minimum": number, "maximum": number} for number in valid]
         schema.setdefault("allOf", []).append({"anyOf": [bounds, *points]})
+
+
+def _admit_short_multiples(schema: dict[str, Any]) -> None:
+    """Under a `multipleOf` of 0.25, llguidance wants 0.50 and refuses 0.5. So 0.5 is listed too."""
+    if not isinstance(schema.get("multipleOf"), float) or not math.isfinite(schema["multipleOf"]):
+        return
+    step, steps, scale = Fraction(repr(schema["multipleOf"])), [schema["multipleOf"]], 10
+    while step.numerator * scale % step.denominator:
+        # The least multiple of the step that needs no more decimals than the scale has.
+        coarser = Fraction(step.numerator, math.gcd(step.denominator, scale))
+        steps.append(float(coarser))
+        scale *= 10
+    options = [{"multipleOf": own} for own in dict.fromkeys(steps)]
+    is_power_of_ten = step == Fraction(1, scale)  # which llguidance gets right
+    if len(options) > 1 and not is_power_of_ten:
+        del schema["multipleOf"]
+        schema.setdefault("allOf", []).append({"anyOf": options})

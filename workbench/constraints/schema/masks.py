@@ -56,7 +56,15 @@ def start_matcher(vocab: Vocabulary, schema: Any) -> tuple[_Tokens, Any]:
     tokens, tokenizer = _tokenizers[vocab]
     # Without `no_forcing`, a mask would allow only one of the ways to tokenize forced text.
     grammar = f'%llguidance {{"no_forcing": true}}\nstart: %json {json.dumps(schema)}'
-    limits = llguidance.LLParserLimits(verbose_errors=False)
+    # Each optional property that may come next is a few items in the parser's row.
+    room = 1 + len(grammar) // 1000
+    limits = llguidance.LLParserLimits(
+        max_items_in_row=2000 * room,
+        step_max_items=50_000 * room,
+        initial_lexer_fuel=1_000_000 * room,
+        step_lexer_fuel=200_000 * room,
+        verbose_errors=False,
+    )
     return tokens, llguidance.LLMatcher(tokenizer, grammar, log_level=0, limits=limits)
 
 

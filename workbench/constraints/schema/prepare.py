@@ -9,10 +9,13 @@ from workbench.constraints.combined import BothMatcher
 from workbench.constraints.constraint import byte_vocabulary, matcher_for
 from workbench.constraints.matcher import Fault, Matcher
 from workbench.constraints.regex.regex import Regex
+from workbench.constraints.schema.closing import close_objects
 from workbench.constraints.schema.judge import Judge
 from workbench.constraints.schema.loosening import Loosening
 from workbench.constraints.schema.masks import SchemaMatcher, reason, start_matcher
 from workbench.constraints.schema.references import References
+from workbench.constraints.schema.shapes import Shapes
+from workbench.constraints.schema.spelling import near_misses
 from workbench.errors import ConstraintError
 from workbench.text.vocabulary import Vocabulary
 
@@ -39,6 +42,9 @@ class Prepared(NamedTuple):
     judge: Judge
     judged: bool
     spacing: str
+    extra_keys: bool = True
+    warnings: tuple[str, ...] = ()
+    """One for each keyword that looks misspelt."""
 
 
 def prepare(source: str, spacing: str, extra_keys: bool = True) -> Prepared:
@@ -47,15 +53,18 @@ def prepare(source: str, spacing: str, extra_keys: bool = True) -> Prepared:
         raise ConstraintError(f"the schema's JSON is nested more than {MAX_DEPTH} levels deep")
     if schema is False:
         raise ConstraintError("the schema is false, so no value satisfies it")
-    judge = Judge(json.loads(source))
+    judge = Judge(source)
     schema = {} if schema is True else schema
     references = References(schema, judge.dialect)
-    for target in {id(t): t for t in references.targets.values()}.values():
-        judge.check_schema(target)  # one under an unknown keyword has not been checked yet
+    warnings = near_misses(references)
     _refuse_contradictions(schema, references)
 
     unenforced, loosening = judge.keywords - _ENFORCED, Loosening(references, judge)
     judged = any(unenforced & inner.keys() for inner in references.subschemas)
+    for inner in references.subschemas:
+        loosening.drop_ignored(inner)
+    if not extra_keys:
+        close_objects(Shapes(references, ref_hides_siblings=False))
     for inner in references.subschemas:
         loosening.loosen(inner)
     schema["$schema"] = judge.dialect_id
@@ -67,7 +76,7 @@ def prepare(source: str, spacing: str, extra_keys: bool = True) -> Prepared:
         _, matcher = start_matcher(byte_vocabulary(), schema)
     if matcher.is_error():
         raise ConstraintError(f"bad JSON Schema: {reason(matcher)}")
-    return Prepared(schema, judge, judged or loosening.dropped, spacing)
+    return Prepared(schema, judge, judged or loosening.dropped, spacing, extra_keys, warnings)
 
 
 def bind(
