@@ -187,3 +187,33 @@ def test_masks_are_the_same_when_every_cache_keeps_being_dropped(monkeypatch):
     monkeypatch.setattr(table, "TABLE_BYTES", 1)
     monkeypatch.setattr(language, "MAX_TERMS", 40)
     assert np.array_equal(masks(wb.Regex(f"(?:{pattern})")), expected)
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [r"(\w+ ?){1,2000}", r"(\w+ ?){500,2000}", r"(\b\w+ ?){1,2000}", r"((\w+ ?){1,9}\n?){1,900}"],
+)
+def test_counted_rounds_that_could_end_anywhere_keep_the_state_small(pattern):
+    start = wb.Regex(pattern).start(walking.vocabulary("", longest=0))
+
+    def size(words):
+        return len(getattr(start.feed("quick " * words + "fox")._state[0][0], "parts", [None]))
+
+    assert size(40) <= size(12) <= 30
+
+
+@pytest.mark.slow
+def test_random_counted_repeats_against_re():
+    rng, texts = random.Random(0), list(walking.texts("ab", 8))
+
+    def counted(depth):
+        body = "".join(counted(depth - 1) if depth else rng.choice("ab") for _ in "12")
+        body = rng.choice([body, body, f"{body}|a", "a+b?", "[ab]", r"a(?!bb)"])
+        least = rng.randrange(4)
+        return f"(?:{body}){{{least},{rng.choice(['', least, least + 1, least + 3])}}}"
+
+    for _ in range(40):
+        pattern = counted(rng.randrange(2)) + rng.choice(["", "b", counted(0)])
+        expected = list(filter(re.compile(pattern).fullmatch, texts))
+        if expected:
+            assert list(filter(wb.Regex(pattern).matches, texts)) == expected, pattern
