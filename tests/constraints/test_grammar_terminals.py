@@ -1,4 +1,4 @@
-"""Where lazy terminals end, what is said to come next, and the cost of a tree."""
+"""Lazy terminals, named tokens, what is said to come next, and the cost of a tree."""
 
 import json
 import random
@@ -48,6 +48,26 @@ def test_an_earlier_alternative_takes_a_lazy_repeat_past_a_quote():
     for text in walking.texts('"\\a', 6):
         found = re.match(r'"(\\.|.)*?"', text)
         assert grammar.matches(text) == bool(found and found[0] == text), text
+
+
+def test_gbnf_names_tokens():
+    spellings = [b"a", b"<", b"t>", b"<t>", b"</t>", b"<|c|>", b"7", b"<|d|>", b"<eos>"]
+    vocab = wb.Vocabulary(spellings, eos_ids=[8], control_ids=[5, 7, 8])
+    source = "root ::= <t> other* </t> (<|c|> | <[06]>)\nother ::= !</t>"
+    grammar = wb.Grammar(source, "gbnf")
+    state = grammar.start(vocab)
+    assert state.expected == ("the token <t>",)
+    for token, allowed in [(3, [3]), (1, range(7)), (5, range(7)), (4, range(7)), (6, [5, 6])]:
+        assert state.mask().nonzero()[0].tolist() == list(allowed)
+        walking.assert_mask_is_naive(state)
+        state = state.advance(token)
+    assert state.complete
+    tree = grammar.parse("<t>a<|c|></t><|c|>")
+    others = [lark.Tree("other", [text]) for text in ("a", "<|c|>")]
+    assert tree.children == ["<t>", *others, "</t>", "<|c|>"]
+    assert tree.children[-1].start_pos == 13
+    with pytest.raises(wb.ConstraintError, match="'<x>' is not one token"):
+        wb.Grammar("root ::= <x>", "gbnf").start(vocab)
 
 
 ORDER = 'root ::= "I would like " item "."\nitem ::= [1-9] " " ("apples" | "pears")'

@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterator
 
-from workbench.constraints import charset as sets
-from workbench.constraints.charset import CharSet
+from workbench.constraints.alphabet import CharAlphabet
+from workbench.constraints.charset import LAST, CharSet
 from workbench.constraints.grammar.bnf import Terminal
 from workbench.constraints.regex.classes import describe_class
 from workbench.constraints.regex.ordered import Ordered
@@ -14,8 +14,10 @@ from workbench.constraints.regex.terms import END, Chain, Meet, Term, alternativ
 _LONGEST_SHOWN = 40
 
 
-def describe_next(terminal: Terminal, term: Term, allowed: CharSet) -> set[str]:
-    """A name at a terminal's start, the rest of a string, or a class of `allowed` characters."""
+def describe_next(
+    terminal: Terminal, term: Term, allowed: set[int], alphabet: CharAlphabet
+) -> set[str]:
+    """A name at a terminal's start, the rest of a string, or a class of `allowed` symbols."""
     found = set()
     for chain in _chains(term):
         whole = chain.node == terminal.node and chain.rest is END
@@ -25,7 +27,9 @@ def describe_next(terminal: Terminal, term: Term, allowed: CharSet) -> set[str]:
             found.add(terminal.label)
             continue
         for chars, text in _beginnings(nodes, set()):
-            if chars := sets.difference(chars, sets.complement(allowed)):
+            symbols = allowed.intersection(alphabet.symbols_of[chars])
+            found |= {f"the token {alphabet.tokens[s]}" for s in symbols & alphabet.tokens.keys()}
+            if chars := alphabet.chars(symbols):
                 single = len(chars) == 1 and chars[0][0] == chars[0][1]
                 found.add(_quote(text or chr(chars[0][0])) if single else describe_class(chars))
     return found
@@ -60,9 +64,10 @@ def _flat(nodes: list[Node]) -> Iterator[Node]:
 
 def _character(node: Node) -> str:
     """The only character that a node matches, or nothing."""
-    if isinstance(node, Chars) and len(node.chars) == 1 and node.chars[0][0] == node.chars[0][1]:
-        return chr(node.chars[0][0])
-    return ""
+    if not isinstance(node, Chars) or len(node.chars) > 1:
+        return ""
+    low, high = node.chars[0]
+    return chr(low) if low == high <= LAST else ""
 
 
 def _beginnings(nodes: list[Node], seen: set[int]) -> Iterator[tuple[CharSet, str]]:

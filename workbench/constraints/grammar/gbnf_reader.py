@@ -27,7 +27,8 @@ class GbnfGrammar:
     """A GBNF source, compiled: its `machine`, and `parse` for a text that matches."""
 
     def __init__(self, source: str, start: str | None) -> None:
-        self._rules, self._start = read_rules(source), start or "root"
+        self._rules, self.token_names = read_rules(source)
+        self._start = start or "root"
         if self._start not in self._rules:
             raise ConstraintError(f"the GBNF grammar has no rule named {self._start}")
         for expression in self._rules.values():
@@ -35,6 +36,12 @@ class GbnfGrammar:
                 if use.source not in self._rules:
                     problem = f"the rule {use.source} is used, but not defined"
                     raise error_at("GBNF", source, use.offset, problem, column=False)
+        if counted := _counted_negation(self._rules, self._start):
+            problem = (
+                f"{counted.source} must be repeated, as in ({counted.source})* or "
+                f"({counted.source})+, since a grammar reads text and cannot count its tokens"
+            )
+            raise error_at("GBNF", source, counted.offset, problem)
         inlined = _regular_rules(self._rules)
         self.machine = Machine(_Lowering(self._rules, inlined).bnf(self._start))
 
@@ -50,9 +57,9 @@ class GbnfGrammar:
         parser = lark.Lark("\n".join(lines), lexer=GivenTokens, start=bnf.start)
         return Machine(bnf), TreeBuilder(parser, bnf.rules, bnf.start)
 
-    def parse(self, text: str) -> Any:
+    def parse(self, data: bytes) -> Any:
         machine, builder = self._tree_builder
-        tokens = cut(machine, text)
+        tokens = cut(machine, data)
         tree = builder.build(tokens)
         for node in tree.iter_subtrees():
             node.data = machine.bnf.labels[node.data]
@@ -66,6 +73,27 @@ def _names_in(expression: Expression) -> Iterator[Expression]:
         yield expression
     for child in expression.children:
         yield from _names_in(child)
+
+
+def _counted_negation(rules: Mapping[str, Expression], start: str) -> Expression | None:
+    """A `!<name>` that is read as one character, where that differs from reading one token."""
+    todo, seen = [(rules[start], False)], set()
+    while todo:
+        expression, any_number = entry = todo.pop()
+        if entry in seen:
+            continue
+        seen.add(entry)
+        if expression.kind == "text" and expression.source.startswith("!") and not any_number:
+            return expression
+        if expression.kind == "name":
+            todo.append((rules[expression.source], any_number))
+        elif expression.kind == "repeat":
+            least, most = expression.counts
+            any_number = least <= 1 and (any_number or most is None)
+        elif expression.kind == "sequence":
+            any_number &= len(expression.children) == 1
+        todo += [(child, any_number) for child in expression.children]
+    return None
 
 
 def _as_node(expression: Expression, inlined: Mapping[str, Node]) -> Node | None:

@@ -9,6 +9,7 @@ import lark
 
 from workbench.constraints import charset as sets
 from workbench.constraints.grammar.source_errors import error_at
+from workbench.constraints.named_tokens import name_for_id
 from workbench.constraints.regex import syntax
 
 # A rule ends where the next begins, so unlike in llama.cpp a line may break anywhere.
@@ -64,14 +65,15 @@ def _error(where: Any, problem: str) -> _SourceError:
     return _SourceError(offset or 0, problem)
 
 
-def read_rules(source: str) -> dict[str, Expression]:
+def read_rules(source: str) -> tuple[dict[str, Expression], tuple[str, ...]]:
+    """The rules, and the names of the model's tokens that they use."""
     try:
         return _read_rules(source)
     except _SourceError as error:
         raise error_at("GBNF", source, *error.args) from None
 
 
-def _read_rules(source: str) -> dict[str, Expression]:
+def _read_rules(source: str) -> tuple[dict[str, Expression], tuple[str, ...]]:
     try:
         tree: Any = _parser().parse(source)
     except lark.UnexpectedCharacters as error:
@@ -84,28 +86,32 @@ def _read_rules(source: str) -> dict[str, Expression]:
         hint = "; a rule starts with `name ::=`" * (not error.expected & {"STRING"})
         raise _error(error, f"{error.token.value!r:.40} cannot come here{hint}") from None
     rules: dict[str, Expression] = {}
+    leaves = (leaf for node in tree.iter_subtrees() for leaf in node.children)
+    named = [leaf for leaf in leaves if isinstance(leaf, lark.Token) and leaf.type == "MODEL_TOKEN"]
+    tokens = tuple(sorted(set(map(_token_name, named))))
     for rule in tree.children:
         head, body = rule.children
         name = head.removesuffix("::=").strip()
         if name in rules:
             raise _error(head, f"the rule {name} is defined twice")
-        rules[name] = _expression(body, head, 0)
-    return rules
+        rules[name] = _expression(body, head, tokens, 0)
+    return rules, tokens
 
 
-def _expression(tree: Any, head: lark.Token, depth: int) -> Expression:
+def _expression(tree: Any, head: lark.Token, tokens: tuple[str, ...], depth: int) -> Expression:
     if isinstance(tree, lark.Token):
-        kind, node = ("name", syntax.EMPTY) if tree.type == "NAME" else ("text", _node(tree))
+        kind = "name" if tree.type == "NAME" else "text"
+        node = _node(tree, tokens) if kind == "text" else syntax.EMPTY
         return Expression(kind, tree.value, tree.line or 0, node=node, offset=tree.start_pos or 0)
     if depth > syntax.MAX_DEPTH:
         raise _error(head, f"the rule is nested more than {syntax.MAX_DEPTH} levels deep")
     if tree.data == "group":
-        inner = _expression(tree.children[1], head, depth)
+        inner = _expression(tree.children[1], head, tokens, depth)
         return Expression("sequence", f"({inner.source})", inner.line, (inner,))
     if tree.data == "repeat":
-        body, count = _expression(tree.children[0], head, depth + 1), tree.children[1]
+        body, count = _expression(tree.children[0], head, tokens, depth + 1), tree.children[1]
         return Expression("repeat", body.source + count, body.line, (body,), counts=_counts(count))
-    children = tuple(_expression(child, head, depth + 1) for child in tree.children)
+    children = tuple(_expression(child, head, tokens, depth + 1) for child in tree.children)
     if len(children) == 1:
         return children[0]
     source = (" | " if tree.data == "choice" else " ").join(child.source for child in children)
@@ -123,9 +129,23 @@ def _counts(token: lark.Token) -> tuple[int, int | None]:
     return int(least), int(most) if most else None if comma else int(least)
 
 
-def _node(token: lark.Token) -> syntax.Node:
+def _token_name(token: lark.Token) -> str:
+    name = token.removeprefix("!")
+    if name.startswith("<["):
+        if not re.fullmatch(r"<\[[0-9]{1,18}\]>", name):
+            raise _error(token, "a token's id is a number, as in <[1234]>")
+        return name_for_id(int(name[2:-2]))
+    if name == "<>" or re.search("[\ud800-\udfff]", name):
+        raise _error(token, f"{name!r} cannot be the name of a token")
+    return name
+
+
+def _node(token: lark.Token, tokens: tuple[str, ...]) -> syntax.Node:
     if token.type == "MODEL_TOKEN":
-        raise _error(token, f"{token} names a model's token, but constraints are over text")
+        if not token.startswith("!"):
+            return syntax.token_node(_token_name(token))
+        others = [syntax.token_node(name) for name in tokens if name != _token_name(token)]
+        return syntax.choice([syntax.one_of(sets.EVERYTHING), *others])
     if token.type == "DOT":
         return syntax.one_of(sets.EVERYTHING)
     negated = token.startswith("[^")

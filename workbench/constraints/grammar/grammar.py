@@ -1,5 +1,6 @@
 """The Grammar constraint."""
 
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache
 from typing import Any, Literal, Protocol
@@ -51,8 +52,14 @@ class Grammar(Constraint):
     def _bind(self, vocab: Vocabulary) -> GrammarMatcher:
         return GrammarMatcher(vocab, _compile(self).machine)
 
-    def _value(self, text: str) -> Any:
-        return _compile(self).parse(text)
+    def _parse(self, data: bytes) -> Any:
+        return _compile(self).parse(data)
+
+    @property
+    def _named_tokens(self) -> Mapping[str, bool]:
+        # Most grammars cannot name any, and need not be compiled again to say so.
+        may_name = self.syntax == "gbnf" and "<" in self.source
+        return dict.fromkeys(_compile(self).token_names if may_name else (), True)
 
     def __repr__(self) -> str:
         source = self.source.strip()
@@ -62,8 +69,9 @@ class Grammar(Constraint):
 
 class _Compiled(Protocol):
     machine: Machine
+    token_names: tuple[str, ...]
 
-    def parse(self, text: str) -> Any: ...
+    def parse(self, data: bytes) -> Any: ...
 
 
 @serialised

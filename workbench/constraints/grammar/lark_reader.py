@@ -28,6 +28,8 @@ _HELPER_RULE = re.compile(r"__(.+?)_(?:star|plus|repeat)\w*")
 class LarkGrammar:
     """A Lark source, compiled: its `machine`, and `parse` for a text that matches."""
 
+    token_names: tuple[str, ...] = ()
+
     def __init__(
         self, source: str, start: str | None, lexer: str, indentation: Indentation | None
     ) -> None:
@@ -59,8 +61,8 @@ class LarkGrammar:
     def _tree_builder(self) -> TreeBuilder:
         return TreeBuilder(self._earley, self.machine.bnf.rules, self.machine.bnf.start)
 
-    def parse(self, text: str) -> Any:
-        tokens: Any = cut(self.machine, text)
+    def parse(self, data: bytes) -> Any:
+        tokens: Any = cut(self.machine, data)
         if self._lalr:
             with suppress(lark.UnexpectedToken):  # it has settled a conflict against this text
                 return self._lalr.parse(tokens)

@@ -72,7 +72,7 @@ class GrammarMatcher(CharMatcher[Scans]):
     def expected(self, state: tuple[Scans, int]) -> tuple[str, ...]:
         terminals, options = self._machine.bnf.terminals, set()
         for (name, term, _), symbols, _ in self._under_way(state[0]):
-            options |= describe_next(terminals[name], term, self.alphabet.chars(symbols))
+            options |= describe_next(terminals[name], term, symbols, self.alphabet)
         return tuple(sorted(options))
 
     def cause(self, state: tuple[Scans, int], refused: bytes) -> str | None:

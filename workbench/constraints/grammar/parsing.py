@@ -1,6 +1,8 @@
 """The parse tree of a text that matches. We cut it into terminals, and Lark builds the tree."""
 
 import copy
+import gc
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,6 +13,7 @@ from lark.utils import OrderedSet
 from workbench.constraints.grammar.bnf import Rule
 from workbench.constraints.grammar.earley import Parser
 from workbench.constraints.grammar.machine import Machine, Place
+from workbench.constraints.named_tokens import characters
 
 
 class GivenTokens(lark.lexer.Lexer):
@@ -23,11 +26,12 @@ class GivenTokens(lark.lexer.Lexer):
         return iter(tokens)
 
 
-def cut(machine: Machine, text: str) -> list[lark.Token]:
+def cut(machine: Machine, data: bytes) -> list[lark.Token]:
     """Of all the ways, the one that takes the highest priority first, and then the longest."""
     language = machine.lexer.language
-    symbol_of = {char: language.alphabet.symbol(char) for char in set(text)}
-    symbols = [symbol_of[char] for char in text]
+    chars = characters(data)
+    symbol_of = {char: language.alphabet.symbol(char[1]) for char in set(chars)}
+    symbols = [symbol_of[char] for char in chars]
     ((_, first),) = machine.start
     came_from: dict[Place, tuple[Place, tuple[str, ...]] | None] = {}
     todo: list[tuple[Place, Any]] = [((0, first, machine.lexer.beginning), None)]
@@ -37,21 +41,23 @@ def cut(machine: Machine, text: str) -> list[lark.Token]:
             continue
         came_from[place] = way
         offset, earley, (condition, past) = place
-        at_end = offset == len(text) and language.holds_at_end(condition, past.held)
+        at_end = offset == len(symbols) and language.holds_at_end(condition, past.held)
         if at_end and machine.may_end(earley):
             break
         todo += [(after, (place, names)) for after, names in machine.lexemes(symbols, *place)]
 
-    tokens = [lark.Token(name, "", offset, end_pos=offset) for name in machine.closing(earley)]
+    text = "".join(char for char, _ in chars)
+    starts = [0, *itertools.accumulate(len(char) for char, _ in chars)]  # a token's name is long
+    tokens = [lark.Token(n, "", len(text), end_pos=len(text)) for n in machine.closing(earley)]
     while step := came_from[place]:
-        (start, *_), names = step
-        written = text[start : place[0]]
-        values = [written] + [written.rpartition("\n")[2]] * (len(names) - 1)  # an indenter's
-        tokens += [
-            lark.Token(name, value, start, end_pos=place[0])
-            for name, value in zip(names, values, strict=False)
-        ][::-1]
-        place = step[0]
+        before, names = step
+        start, end = starts[before[0]], starts[place[0]]
+        written = text[start:end]
+        for index, name in reversed(list(enumerate(names))):
+            # All but the first are an indenter's, and hold the indentation.
+            value = written.rpartition("\n")[2] if index else written
+            tokens.append(lark.Token(name, value, start, end_pos=end))
+        place = before
     return tokens[::-1]
 
 
@@ -81,7 +87,14 @@ class TreeBuilder:
             unfiltered(index, to_scan, columns, *rest)
 
         earley.predict_and_complete = predict_and_complete
-        return frontend.parse(tokens)
+        # The forest is all in use until the end, and collections would walk it again and again.
+        collecting = gc.isenabled()
+        try:
+            gc.disable()
+            return frontend.parse(tokens)
+        finally:
+            if collecting:
+                gc.enable()
 
 
 class _Column(OrderedSet[Any]):
