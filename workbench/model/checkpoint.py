@@ -129,7 +129,7 @@ def _model_class(config: Any) -> Any:
 def _read_weights(
     name: str, config: Any, dtype: str | torch.dtype, device: torch.device, options: hub.Options
 ) -> Any:
-    quantized = hasattr(config, "quantization_config")
+    quantized = bool(getattr(config, "quantization_config", None))
     # transformers gives an adapter that lies beside the weights the type that they were read in.
     as_stored = dtype == torch.float32 and not (
         quantized or "gguf_file" in options or hub.find(name, "adapter_config.json", options)
