@@ -4,10 +4,11 @@ The parts fill numbered *slots*. A state has a *thread* for each way in which th
 cut: a slot, and the state of that slot's part.
 
 Most allowed tokens lie inside one part, and are in that part's own mask. The others cross a
-*boundary*: a trie node at which the part can end. Python looks for the topmost boundaries, where
-the bytes on both sides allow one, and a transition table walks the trie below them.
+*boundary*: a trie node at which the part can end. Python looks for boundaries where the bytes on
+both sides allow one, and a transition table walks the trie below them from the next slot's start.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
@@ -23,6 +24,8 @@ from workbench.text.token_set import Mask
 from workbench.text.vocabulary import Vocabulary
 
 Thread = tuple[int, Any]
+Boundaries = tuple[bytes, ...]
+"""Arrays of trie nodes, as bytes. No node lies under another of the same array."""
 
 
 class Threads(NamedTuple):
@@ -47,11 +50,12 @@ class SequenceMatcher(UnionMatcher[Threads]):
         self._first_end = max(least - 1, 0) * len(parts) + ending
         self._last_end = None if most is None else (most - 1) * len(parts) + ending
         self._may_be_empty = least == 0
-        start = self._settled([] if most == 0 else [(0, parts[0].initial)])
+        start = self._settled([]) if most == 0 else self._opened(0)
         self.initial = start._replace(complete=start.complete or least == 0)
         if not parts[ending].accepts(parts[ending].initial):
             self.final_bytes = parts[ending].final_bytes
-        self._boundaries = lru_cache(256)(self._find_boundaries)
+        self._boundaries = lru_cache(64)(self._find_boundaries)
+        self._crossing = lru_cache(64)(self._crossing_tokens)
         self._ways = Memo(self._ways_to_boundaries)
 
     def _part(self, slot: int) -> Matcher[Any]:
@@ -98,36 +102,45 @@ class SequenceMatcher(UnionMatcher[Threads]):
     def _text_mask(self, state: Threads) -> Mask:
         mask = super()._text_mask(state)
         for slot, own in state.threads:
-            if slot != self._last_end and (found := self._boundaries(slot % self._period, own)):
-                states = {node: self._settled([(slot, there)]) for node, there in found}
-                mask |= self._table.mask_below(states)
+            if (following := self._after(slot)) is not None:
+                mask |= self._crossing(following, self._boundaries(slot % self._period, own))
+        return mask
+
+    def _opened(self, slot: int) -> Threads:
+        return self._settled([(slot, self._part(slot).initial)])
+
+    def _crossing_tokens(self, slot: int, boundaries: Boundaries) -> Mask:
+        """The tokens that go on from one of the boundaries as the start of a slot allows."""
+        mask = self.no_tokens()
+        for nodes in boundaries:
+            mask |= self._table.mask_below(self._opened(slot), np.frombuffer(nodes, np.int32))
         return mask
 
     @cached_property
     def _table(self) -> StepTable[Threads]:
         return StepTable(self.trie, byte_alphabet(), self.step)
 
-    def _find_boundaries(self, index: int, state: Any) -> list[tuple[int, Any]]:
-        """The topmost trie nodes at which a part can end and another go on, with its state."""
+    def _find_boundaries(self, index: int, state: Any) -> Boundaries:
+        """The trie nodes at which a part can end and another go on."""
         end, byte, depth = self.trie.end, self.trie.byte, self.trie.depth
-        part, found, stack, skip_to = self._cycle[index], [], [state], 0
+        found: dict[int, list[int]] = defaultdict(list)  # by the number of boundaries above
+        part, stack, skip_to = self._cycle[index], [(state, 0)], 0
         for node, is_candidate in self._ways[index]:
             if node < skip_to:
                 continue
             del stack[depth.item(node) :]
-            following = part.step(stack[-1], byte.item(node))
-            stack.append(following)
-            if following is None:
+            state, above = stack[-1]
+            if (state := part.step(state, byte.item(node))) is None:
                 skip_to = end.item(node)
-            elif is_candidate and part.accepts(following):
-                found.append((node, following))
-                skip_to = end.item(node)
-        return found
+            elif is_candidate and part.accepts(state):
+                found[above].append(node)
+                above += 1
+            stack.append((state, above))
+        return tuple(np.array(nodes, np.int32).tobytes() for nodes in found.values())
 
     def _ways_to_boundaries(self, index: int) -> list[tuple[int, bool]]:
         """The nodes that could be boundaries, by the bytes on both sides, and their ancestors."""
-        trie, slot = self.trie, index + 1
-        opening = self.next_bytes(self._settled([(slot, self._part(slot).initial)]))
+        trie, opening = self.trie, self.next_bytes(self._opened(index + 1))
         candidates = np.zeros(len(trie), dtype=np.bool_)
         candidates[trie.parent[np.isin(trie.byte, list(opening))]] = True
         candidates &= np.isin(trie.byte, list(self._cycle[index].final_bytes))

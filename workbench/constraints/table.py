@@ -84,11 +84,12 @@ class Table(ABC, Generic[S]):
         self._clear_if_full()
         verdicts = np.full(len(trie.ids) + 1, self._kernels.ALLOWED, dtype=np.uint8)
         verdicts[-1] = self._kernels.REFUSED
-        return self._strike(trie, [[self._number(state), 0, partial, 0, 1, len(trie)]], verdicts)
+        whole = np.array([[self._number(state), 0, partial, 0, 1, len(trie)]], dtype=np.int32)
+        return self._strike(trie, whole, verdicts)
 
-    def _strike(self, trie: TokenTrie, starts: list[list[int]], verdicts: np.ndarray) -> np.ndarray:
-        """Walk the ranges of nodes in `starts`, and change the verdicts of the tokens that fail."""
-        kernels, pending = self._kernels, np.array(starts, dtype=np.int32)
+    def _strike(self, trie: TokenTrie, pending: np.ndarray, verdicts: np.ndarray) -> np.ndarray:
+        """Walk the ranges of nodes in `pending`, and change the verdicts of the tokens that fail."""
+        kernels = self._kernels
         while len(trie) > 1 and (
             count := kernels.walk_trie(
                 trie.arrays,
@@ -109,16 +110,16 @@ class Table(ABC, Generic[S]):
         """The token ids that the automaton survives."""
         return self._trie.by_id(self._walk(self._trie, state, partial).view(np.bool_))
 
-    def mask_below(self, states: Mapping[int, S]) -> Mask:
-        """The tokens under these trie nodes, none under another, that survive from its state."""
+    def mask_below(self, state: S, nodes: np.ndarray) -> Mask:
+        """The tokens under these trie nodes, none under another, whose rest it survives."""
         self._clear_if_full()
-        trie, starts = self._trie, []
-        verdicts = np.full(len(trie.ids) + 1, self._kernels.REFUSED, dtype=np.uint8)
-        for node, state in states.items():
-            end = trie.end.item(node)
-            verdicts[trie.first[node] : trie.first[end]] = self._kernels.ALLOWED
-            starts.append([self._number(state), 0, 0, 0, node + 1, end])
-        return trie.by_id(self._strike(trie, starts, verdicts).view(np.bool_))
+        trie, starts = self._trie, np.zeros((len(nodes), 6), dtype=np.int32)
+        starts[:, 0], starts[:, 4], starts[:, 5] = self._number(state), nodes + 1, trie.end[nodes]
+        edges = np.zeros(len(trie.ids) + 1, dtype=np.uint8)
+        edges[trie.first[nodes]] = self._kernels.ALLOWED
+        edges[trie.first[trie.end[nodes]]] ^= self._kernels.ALLOWED
+        verdicts = self._strike(trie, starts, np.bitwise_xor.accumulate(edges))
+        return trie.by_id(verdicts.view(np.bool_))
 
     def mask_and_exits(self, state: S, partial: int) -> tuple[Mask, np.ndarray]:
         """Also the spellings that it does not survive, but that take it through a marked state."""
