@@ -20,6 +20,7 @@ from workbench.constraints.schema.schema import JsonSchema
 from workbench.constraints.spans import Choices, Substring
 from workbench.constraints.state import ConstraintState
 from workbench.constraints.trie import token_trie
+from workbench.constraints.typed.typed import Typed
 from workbench.contexts.conversation import Conversation
 from workbench.engine.policy import Policy
 from workbench.engine.request import Ticket
@@ -188,6 +189,7 @@ __all__ = [
     "TopNSigma",
     "TopP",
     "Truth",
+    "Typed",
     "Typical",
     "Unsaved",
     "Until",

@@ -23,6 +23,7 @@ import torch
 import xxhash
 
 from workbench.errors import InputError
+from workbench.fingerprint.core_schemas import class_contents
 from workbench.fingerprint.frozen import released_digests
 from workbench.fingerprint.tags import frozen_fields, is_ours, omitted_fields, tag_of
 from workbench.fingerprint.uses import uses_of
@@ -163,7 +164,8 @@ def _class_parts(kind: type) -> Iterator[Any]:
     yield kind.__qualname__
     if is_users(kind.__module__):
         yield kind.__bases__
-        yield {name: part for name, part in sorted(vars(kind).items()) if name not in _BOOKKEEPING}
+        contents = sorted(class_contents(kind).items())
+        yield {name: part for name, part in contents if name not in _BOOKKEEPING}
     else:
         yield [part.__code__ for part in vars(kind).values() if isinstance(part, FunctionType)]
 

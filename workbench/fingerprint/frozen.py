@@ -52,6 +52,7 @@ FIELDS = {
     "Substring": "source whole_words closing",
     "Text": "text",
     "Token": "name",
+    "Typed": "_plain _judge",
     "Until": "closing",
     # Ready-made controllers and recognizers
     "ASAp": "rounds batch",

@@ -1,6 +1,7 @@
 """The JsonSchema constraint."""
 
 import json
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal
@@ -14,6 +15,7 @@ from workbench.text.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from workbench.constraints.schema.prepare import Prepared
+    from workbench.constraints.typed.judge import TypeJudge
 
 Spacing = Literal["default", "compact", "flexible"]
 
@@ -24,13 +26,16 @@ class JsonSchema(Constraint):
 
     `spacing` is that of `json.dumps` by "default", has no spaces if "compact", and if "flexible"
     allows a short run of white space wherever JSON does. Without `extra_keys`, objects are
-    closed unless the schema opens them. `parse(text)` gives the value.
+    closed unless the schema opens them. `parse(text)` gives the plain JSON value, which a
+    pydantic class must accept as well.
     """
 
     source: str
     """The schema, as JSON."""
     spacing: Spacing
     extra_keys: bool = True
+    _judge: "TypeJudge | None" = None
+    """The class, if it may refuse a value that its schema allows."""
 
     def __init__(
         self, schema: Any, *, spacing: Spacing = "default", extra_keys: bool = True
@@ -39,9 +44,14 @@ class JsonSchema(Constraint):
             raise ConstraintError(f"extra_keys must be True or False, not {extra_keys!r:.60}")
         if not isinstance(spacing, str) or spacing not in ("default", "compact", "flexible"):
             raise ConstraintError(f"spacing must be default, compact or flexible, not {spacing!r}")
+        if isinstance(schema, type) and not hasattr(schema, "model_json_schema"):
+            raise ConstraintError(
+                f"{schema.__name__} is a class with no model_json_schema: use wb.Typed for it"
+            )
+        judge = None
         try:
             if hasattr(schema, "model_json_schema"):
-                schema = schema.model_json_schema()
+                schema, judge = _read_class(schema)
             source = json.dumps(schema)
         except Exception as error:
             raise ConstraintError(f"the schema is not JSON. {describe(error)}") from error
@@ -54,6 +64,7 @@ class JsonSchema(Constraint):
         object.__setattr__(self, "source", check_source(source, "the schema"))
         object.__setattr__(self, "spacing", spacing)
         object.__setattr__(self, "extra_keys", extra_keys)
+        object.__setattr__(self, "_judge", judge)
         _compile(self)
 
     @property
@@ -61,21 +72,42 @@ class JsonSchema(Constraint):
         """The schema as a new dict, or a boolean."""
         return json.loads(self.source)
 
-    @guarded
     def _bind(self, vocab: Vocabulary) -> Matcher[Any]:
-        from workbench.constraints.schema.prepare import bind
+        return bind_judged(self, vocab, self._judge)
 
-        return bind(_compile(self), vocab)
+    def _identity(self) -> Hashable:
+        return (self, self._judge.version) if self._judge else self
+
+    def _stored(self) -> Constraint:
+        if self._judge is None:
+            return self
+        return JsonSchema(self.schema, spacing=self.spacing, extra_keys=self.extra_keys)
 
     @property
     def judged(self) -> bool:
-        return _compile(self).judged
+        return self._judge is not None or _compile(self).judged
 
     def _value(self, text: str) -> Any:
         return json.loads(text)
 
     def __repr__(self) -> str:
         return f"JsonSchema({self.source[:60]}{'...' * (len(self.source) > 60)})"
+
+
+@guarded
+def bind_judged(schema: JsonSchema, vocab: Vocabulary, judge: "TypeJudge | None") -> Matcher[Any]:
+    """The matcher of a schema, whose finished values a type must accept too."""
+    from workbench.constraints.schema.prepare import bind
+
+    return bind(_compile(schema), vocab, judge.fault if judge else None)
+
+
+@serialised
+@guarded
+def _read_class(kind: Any) -> "tuple[Any, TypeJudge | None]":
+    from workbench.constraints.typed.reading import read_class
+
+    return read_class(kind)
 
 
 @serialised

@@ -1,0 +1,1 @@
+"""Python types as constraints: a schema makes the masks, and pydantic judges the value."""
