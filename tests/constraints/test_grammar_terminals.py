@@ -115,8 +115,12 @@ def test_expected_is_what_can_come_from_here(source, text, expected):
         ("start: A\nA: b\nb: A", 2, "A: b", "inside terminals (b in A)"),
         ('root ::= "a"\nb ::= c d', 2, "c d", "rule c is used, but not defined"),
         ('root ::= "a" ) "b"', 1, ') "b"', "')' cannot come here"),
+        ('start: "a"\n%import no.B', 2, "%import no.B", "no file 'no.lark'"),
+        ('start: "a"~3..1', 1, "~3..1", "counts 3..1"),
+        ('start: "a\\x1"', 1, '\\x1"', "escape is not valid"),
+        ('start: "a".."bc"', 1, '"bc"', "two single characters"),
     ],
-    ids=range(13),
+    ids=range(17),
 )
 def test_an_error_shows_the_line_and_a_caret(source, line, rest, cause):
     with pytest.raises(wb.ConstraintError) as caught:

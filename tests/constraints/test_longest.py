@@ -180,6 +180,19 @@ def test_wrong_indentation_is_named(text, cause):
         wb.Grammar(BLOCKS, indenter=Blocks).parse(text)
 
 
+def test_a_word_must_be_kept_apart_from_the_next():
+    grammar = wb.Grammar('start: W W ";"\nW: /[a-z]+/\n%ignore " "', lexer="longest")
+    with pytest.raises(wb.ConstraintError, match=r'W must come first.*Expected " " or \[a-z\]'):
+        grammar.parse("hello;")
+
+
+def test_a_comment_cannot_begin_where_nothing_could_follow_it():
+    source = 'start: "a" "b" "\\n" "c"\n%ignore /#[^\\n]*/'
+    start = wb.Grammar(source, lexer="longest").start(walking.vocabulary(""))
+    allowed = [start.feed(text).next_bytes() for text in ("a", "ab", "ab\nc")]
+    assert allowed == [b"b", b"\n#", b"#"]
+
+
 def test_masks_are_the_same_when_every_cache_keeps_being_dropped(monkeypatch):
     vocab, text = walking.vocabulary("a:\n ("), "a:\n aa:\n   (a\n a)\n a\na\n"
 

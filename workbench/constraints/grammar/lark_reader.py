@@ -41,9 +41,9 @@ class LarkGrammar:
             self._earley = lark.Lark(loaded, parser="earley", lexer=GivenTokens, start=start)
         except ConstraintError:
             raise
-        except lark.LarkError as error:
+        except (lark.LarkError, FileNotFoundError) as error:
             raise lark_error(source, error) from None
-        except Exception as error:  # such as a missing import, or nesting past Python's limit
+        except Exception as error:  # such as nesting past Python's limit
             raise ConstraintError(f"bad Lark grammar: {describe(error)}") from None
         bnf = _read(self._earley, source, start, indentation)
         self._lalr: lark.Lark | None = None

@@ -17,14 +17,13 @@ Kernel = frozenset[tuple[str, tuple[str, ...], int]]
 class _Context(EarleySet):
     """An Earley set, with what the lexer and the indenter know there."""
 
-    __slots__ = ("brackets", "contest", "earley", "levels", "may_end")
+    __slots__ = ("brackets", "contest", "earley", "levels")
 
     earley: EarleySet
     levels: tuple[int, ...]
     """The columns of the open blocks, from 0."""
     brackets: int
     contest: Contest
-    may_end: bool
 
 
 _Key = tuple[EarleySet, tuple[int, ...], int, frozenset[str]]
@@ -68,8 +67,7 @@ class LongestMachine(Machine):
             rivals |= {settings.newline}
         wanted = earley.prediction.terminals.intersection(self.bnf.terminals) - skipped
         refused = rivals.intersection(self.bnf.terminals) - wanted - skipped
-        context.contest = Contest(wanted, skipped, refused)
-        context.may_end = last is not None and last.accepting
+        context.contest = Contest(wanted, skipped, refused, last is not None and last.accepting)
         return context
 
     def _advance(
@@ -109,7 +107,7 @@ class LongestMachine(Machine):
             return None
         rivals = self._rivals[self.parser.dots_before(before, names[-1])]
         following = self._contexts[earley, levels, brackets, rivals]
-        return following if following.contest.wanted or following.may_end else None
+        return following if following.contest.wanted or following.contest.may_end else None
 
     def _reserved_after(self, dots: frozenset[int]) -> frozenset[str]:
         parser, kernel = self.parser, set()
@@ -133,13 +131,13 @@ class LongestMachine(Machine):
 
     def may_end(self, earley: EarleySet) -> bool:
         assert isinstance(earley, _Context)
-        return earley.may_end
+        return earley.contest.may_end
 
     def lexemes(
         self, symbols: Sequence[int], offset: int, earley: EarleySet, after: Point
     ) -> Iterator[Lexeme]:
         assert isinstance(earley, _Context)
-        wanted, skipped, refused = earley.contest
+        wanted, skipped, refused, _ = earley.contest
         state = self.lexer.begin(Contest(wanted | skipped, frozenset(), refused), after)
         for end, (name, condition, column), past in self.lexer.ends_from(state, symbols, offset):
             if name in skipped:
@@ -153,12 +151,28 @@ class LongestMachine(Machine):
         return [self._indentation.dedent for _ in earley.levels[1:] if self._indentation]
 
     def cause(self, state: Scans, symbol: int) -> str | None:
+        live_moves = self.lexer.language.live_moves
         for lex, context in state:
             assert isinstance(context, _Context)
             for name, condition, column in lex.ends:
-                ends_here = symbol in self.lexer.language.live_moves(condition, lex.past)
-                if column is not None and ends_here and not self._taken[context, name, column]:
-                    return self._wrong_indentation(context, name, column)
+                may_follow = live_moves(condition, lex.past).keys()
+                if symbol not in may_follow:
+                    continue
+                if not (following := self._taken[context, name, column]):
+                    return (
+                        self._wrong_indentation(context, name, column)
+                        if column is not None
+                        else None
+                    )
+                wanted = following.contest.wanted
+                firsts = (live_moves(self.lexer.whole(other), lex.past) for other in wanted)
+                if (
+                    wanted
+                    and not following.contest.may_end
+                    and all(map(may_follow.isdisjoint, firsts))
+                ):
+                    labels = " or ".join(sorted(self.bnf.terminals[n].label for n in wanted))
+                    return f"{labels} must come first, and be kept apart from the text before"
         return None
 
     def _wrong_indentation(self, context: _Context, newline: str, column: int) -> str:

@@ -26,6 +26,8 @@ class Contest(NamedTuple):
     wanted: frozenset[str]
     skipped: frozenset[str]
     refused: frozenset[str]
+    may_end: bool = False
+    """Whether the text may end instead."""
 
 
 class _Run(NamedTuple):
@@ -41,6 +43,8 @@ class _Run(NamedTuple):
 
 _Step = tuple[_Run, tuple[tuple[Thread, Term], ...]]
 """A run after a symbol, and the threads that can win there, each with its condition."""
+_Entry = tuple[_Run, Contest | None]
+"""A run, with the contest that starts again if it may yet turn out to be ignored text."""
 _Runs = frozenset[tuple[_Run, int | None]]
 """Each with its column, if it is in an indenter's newline and has passed a line break."""
 
@@ -74,20 +78,25 @@ class LongestLexer(Lexer):
     def forget(self) -> None:
         super().forget()
         self._steps = Memo(self._step)
-        self._live: dict[_Run, bool] = {}
+        self._live: dict[_Entry, bool] = {}
         self._guards: dict[object, Term] = {}
         self._begun: dict[tuple[Contest, Point], LexState] = {}
 
     def begin(self, contest: Contest, after: Point) -> LexState:
         """The state at the start of a lexeme. `after` is what the last one left to be checked."""
         if (contest, after) not in self._begun:
-            may_stop = self.language.holds_at_end(after[0], after[1].held)
+            may_stop = self._may_stop(contest, *after)
             runs = [(self._new_run(contest, *after), None)]
             self._begun[contest, after] = self._state_of(runs, after[1], contest, may_stop, ())
         return self._begun[contest, after]
 
+    def _may_stop(self, contest: Contest, guard: Term, past: Past) -> bool:
+        return contest.may_end and self.language.holds_at_end(guard, past.held)
+
     def _new_run(self, contest: Contest, guard: Term, past: Past) -> _Run:
-        names = sorted(frozenset[str]().union(*contest), key=self._rank.__getitem__)
+        names = sorted(
+            contest.wanted | contest.skipped | contest.refused, key=self._rank.__getitem__
+        )
         threads = tuple(Thread(name, self.whole(name), name in contest.skipped) for name in names)
         return _Run(threads, contest.refused, guard, past)
 
@@ -99,7 +108,7 @@ class LongestLexer(Lexer):
         may_stop: bool,
         ends: Iterable[End],
     ) -> LexState:
-        runs = frozenset(pair for pair in runs if self._can_win(pair[0]))
+        runs = frozenset(pair for pair in runs if self._can_win(_entry(pair[0], contest)))
         threads = frozenset(t for run, _ in runs for t in run.threads if t.name not in run.refused)
         # Once past the ignored text, a name is the same state wherever it stands.
         contest = contest if any(thread.skipping for thread in threads) else None
@@ -144,7 +153,7 @@ class LongestLexer(Lexer):
                 if skipping:
                     assert contest is not None
                     runs.append((self._new_run(contest, condition, run.past), None))
-                    may_stop |= self.language.holds_at_end(condition, run.past.held)
+                    may_stop |= self._may_stop(contest, condition, run.past)
                 else:
                     ends.append(End(name, condition, column if name == self._newline else None))
         return self._state_of(runs, run.past, contest, may_stop, ends)
@@ -193,20 +202,19 @@ class LongestLexer(Lexer):
         key = moves, language.holds_at_end(condition, past.held), past
         return self._guards.setdefault(key, condition)
 
-    def _can_win(self, start: _Run) -> bool:
-        """Whether some further text makes a winner of a terminal that is not refused."""
-        came_from: dict[_Run, _Run | None] = {start: None}
+    def _can_win(self, start: _Entry) -> bool:
+        """Whether some text leads to a wanted terminal or to the end, past any ignored text."""
+        came_from: dict[_Entry, _Entry | None] = {start: None}
         todo = [start]
         while todo and start not in self._live:
-            run: _Run | None = todo.pop()
-            assert run is not None
-            if self._wins_soon(run):
-                while run:
-                    self._live[run], run = True, came_from[run]
-                break
-            for following, _ in self._steps[run]:
+            entry: _Entry | None = todo.pop()
+            assert entry is not None
+            if (successors := self._successors(*entry)) is None:
+                while entry:
+                    self._live[entry], entry = True, came_from[entry]
+            for following in successors or ():
                 if following not in came_from and self._live.get(following, True):
-                    came_from[following] = run
+                    came_from[following] = entry
                     todo.append(following)
             if len(came_from) > MAX_SEARCHED:
                 raise too_large(f"{MAX_SEARCHED:,} states to show that a terminal can win")
@@ -214,9 +222,24 @@ class LongestLexer(Lexer):
             self._live.update(dict.fromkeys(came_from, False))
         return self._live[start]
 
-    def _wins_soon(self, run: _Run) -> bool:
-        if self._live.get(run):
-            return True
-        if run.guard is ALWAYS and not run.refused:
-            return any(self.language.live_moves(thread.term, run.past) for thread in run.threads)
-        return any(wins for _, wins in self._steps[run])
+    def _successors(self, run: _Run, contest: Contest | None) -> list[_Entry] | None:
+        """What `_can_win` has to look at next, or None if the answer is yes."""
+        if self._live.get((run, contest)):
+            return None
+        if run.guard is ALWAYS and not run.refused and not contest:  # any winner will do
+            alive = any(self.language.live_moves(thread.term, run.past) for thread in run.threads)
+            return None if alive else []
+        found = []
+        for following, wins in self._steps[run]:
+            found.append(_entry(following, contest))
+            for thread, condition in wins:
+                if not (thread.skipping and contest):
+                    return None
+                if self._may_stop(contest, condition, following.past):
+                    return None
+                found.append((self._new_run(contest, condition, following.past), contest))
+        return found
+
+
+def _entry(run: _Run, contest: Contest | None) -> _Entry:
+    return run, contest if any(thread.skipping for thread in run.threads) else None

@@ -61,13 +61,18 @@ class GrammarMatcher(CharMatcher[Scans]):
     def _under_way(self, state: Scans) -> list[tuple[Thread, set[int], EarleySet]]:
         """The terminals that could go on, and by which symbols. Ignored ones if no others."""
         live_moves = self._machine.lexer.language.live_moves
-        found = [
-            (thread, symbols, earley)
-            for lex, earley, moves in self._machine.opened[state]
-            for thread in lex.threads
-            if (symbols := live_moves(thread.term, lex.past).keys() & moves.keys())
-        ]
-        return [entry for entry in found if not entry[0].skipping] or found
+        telling, others = [], []
+        for lex, earley, moves in self._machine.opened[state]:
+            found = [
+                (thread, symbols, earley)
+                for thread in lex.threads
+                if (symbols := live_moves(thread.term, lex.past).keys() & moves.keys())
+            ]
+            if all(thread.skipping for thread in lex.threads):
+                others += found
+            else:  # if no wanted one can come yet, ignored text has to
+                telling += [entry for entry in found if not entry[0].skipping] or found
+        return telling or others
 
     def expected(self, state: tuple[Scans, int]) -> tuple[str, ...]:
         terminals, options = self._machine.bnf.terminals, set()

@@ -25,11 +25,26 @@ _NAMED = [
     (r"(?:Error at|arguments used for|in template) (\w+)", "use"),
     (r"Terminals \{'(.+?)'", "use"),
 ]
+# Others, and how to find their cause in the source.
+_SPELLED = [
+    (r"Empty terminals", r'(?<![\\"])""'),
+    (r"Bad Range for .* \((\d+)\.\.(\d+) ", r"~\s*{}\s*\.\.\s*{}"),
+    (r"Aliasing not allowed", r"(?m)^[ \t]*_?[A-Z].*->"),
+    (r"Inlined rules", r"\?_"),
+    (r"newlines in regular", r"(?m)(?<=[ :(|])/[^/\n]+$"),
+    (r'process rule "range"', r'"(?!\\)[^"\n]{{2,}}"\s*\.\.|(?<=\.\.)\s*"(?!\\)[^"\n]{{2,}}"'),
+    (r"^\('(?:.*?)\\\\(\w+)", r"\\{}"),
+    (r"No such file or directory: '(?:.*/)?(\w+)\.lark", r"%import[\s\w.]*?{}"),
+]
 # Lark's messages that show its own objects, and what to say in their place.
 _REWORDED = [
     (r"(?s)Rules defined twice:\s*\* <(\S+).*", r"two ways to write the rule \1 are the same"),
     (r"Using an undefined rule: NonTerminal\('(.*)'\)", r"there is no rule named \1"),
     (r"(?s)Bad Range for .* \((\S+) isn't allowed\)", r"the counts \1 are not allowed"),
+    (r'(?s).*process rule "range".*', "a range is between two single characters"),
+    (r"(?s)^\(.*SyntaxError\(.*", "an escape is not valid"),
+    (r".*No such file or directory: (.*)", r"there is no file \1 to import"),
+    (r"Terminals \{(.*)\} were marked to ignore.*", r"\1 is ignored, but not defined"),
     (r"(?:Non)?Terminal\((?:Token\('\w+', )?'(.*?)'\)+", r"\1"),
 ]
 
@@ -48,7 +63,7 @@ def error_at(
     )
 
 
-def lark_error(source: str, error: lark.LarkError) -> ConstraintError:
+def lark_error(source: str, error: Exception) -> ConstraintError:
     """Lark's complaint about a source, in the source's terms."""
     cause = error if isinstance(error, lark.UnexpectedInput) else error.__context__
     if isinstance(cause, lark.UnexpectedInput) and _is_in(source, cause):
@@ -57,6 +72,10 @@ def lark_error(source: str, error: lark.LarkError) -> ConstraintError:
     for pattern, kind in _NAMED:
         if offset is None and (found := re.search(pattern, message)):
             offset = find_name(source, found[1], kind)
+    for pattern, spelling in _SPELLED:
+        if offset is None and (found := re.search(pattern, message)):
+            written = re.search(spelling.format(*found.groups()), source)
+            offset = written.start() if written else None
     for pattern, replacement in _REWORDED:
         message = re.sub(pattern, replacement, message)
     if offset is None:
@@ -72,9 +91,7 @@ def _is_in(source: str, error: lark.UnexpectedInput) -> bool:
     return (source + "\n").startswith(getattr(error, "char", ""), offset)
 
 
-def _syntax_problem(
-    source: str, cause: lark.UnexpectedInput, error: lark.LarkError
-) -> tuple[int, str]:
+def _syntax_problem(source: str, cause: lark.UnexpectedInput, error: Exception) -> tuple[int, str]:
     offset = cause.pos_in_stream or 0
     if not isinstance(cause, lark.UnexpectedToken):
         char = source[offset : offset + 1]
