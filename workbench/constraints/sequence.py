@@ -103,8 +103,15 @@ class SequenceMatcher(UnionMatcher[Threads]):
         mask = super()._text_mask(state)
         for slot, own in state.threads:
             if (following := self._after(slot)) is not None:
-                mask |= self._crossing(following, self._boundaries(slot % self._period, own))
+                boundaries = self._boundaries(slot % self._period, own)
+                mask |= self._crossing(self._earliest_alike(following), boundaries)
         return mask
+
+    def _earliest_alike(self, slot: int) -> int:
+        """A slot with the same masks. The count matters only where a token could reach the most."""
+        reach = (self.trie.height + 1) * self._period
+        is_far = self._last_end is None or self._last_end - slot > reach
+        return slot % self._period if is_far else slot
 
     def _opened(self, slot: int) -> Threads:
         return self._settled([(slot, self._part(slot).initial)])
