@@ -25,7 +25,7 @@ def close_objects(shapes: Shapes) -> None:
         parts = shapes.parts(shape)
         if not shapes.allows_type(shape, "object"):
             continue
-        if (names := named_keys(parts + conditional)) is None:
+        if (names := _named_keys(parts + conditional)) is None:
             open_parts.update(shape)
             continue
         for own in shape:
@@ -44,8 +44,13 @@ def close_objects(shapes: Shapes) -> None:
         part["additionalProperties"] = False
 
 
-def named_keys(parts: Schemas) -> list[str] | None:
-    """The keys that an object is closed to, or None if these subschemas leave it open."""
+def closed_to(shapes: Shapes, shape: Shape) -> list[str] | None:
+    """The keys that an object of this shape may have, or None if it stays open."""
+    parts = shapes.parts(shape)
+    return _named_keys(parts + _with_conditional(shapes, parts, []))
+
+
+def _named_keys(parts: Schemas) -> list[str] | None:
     for part in parts:
         others = (part.get(k, False) for k in ("additionalProperties", "unevaluatedProperties"))
         if any(own is not False for own in others) or part.get("patternProperties") or listed(part):

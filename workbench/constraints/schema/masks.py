@@ -1,175 +1,147 @@
-"""llguidance's matcher, which is mutable and never raises, behind immutable states that do.
+"""The matcher of a schema: a byte may come if both llguidance and the scanner allow it."""
 
-A state is simply the text so far. Copying llguidance's matcher costs more the longer the text is,
-so a few are kept as cursors, and the nearest one behind a state is moved up to it.
-"""
-
-import json
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any
-from weakref import WeakKeyDictionary
 
-import llguidance
 import numpy as np
 
+from workbench.constraints.alphabet import byte_alphabet
 from workbench.constraints.matcher import MAX_FORCED_BYTES, Fault, Matcher
+from workbench.constraints.schema.causes import Causes
+from workbench.constraints.schema.cursors import Cursors
+from workbench.constraints.schema.expected import expected
+from workbench.constraints.schema.guards import Guard, GuardState
 from workbench.constraints.schema.judge import Judge
-from workbench.constraints.schema.locate import JsonSpans, write_path
-from workbench.errors import ConstraintError
+from workbench.constraints.schema.locate import write_path
+from workbench.constraints.schema.scanner import AFTER_VALUE, IN_ATOM, IN_KEY, IN_STRING, Scan
+from workbench.constraints.schema.suspects import may_overflow, suspects_of
+from workbench.constraints.schema.text import Text
+from workbench.constraints.table import StepTable
 from workbench.text.token_set import Mask
 from workbench.text.vocabulary import Vocabulary
 
-_QUOTATION = re.compile(r"\s*\d*\s*\||\s*\^+\s*$")
-_PREAMBLE = re.compile(r"^(at \d+\(\d+\): )?(failed to compile JSON schema: )?")
-_CURSORS_KEPT = 64
+_MASKS_KEPT = 64
+_TABLES_KEPT = 8
 _LAST_BYTES = {"object": b"}", "array": b"]", "string": b'"'}
 
 
-class _Tokens:
-    """The vocabulary for llguidance, followed by a token for every byte and then an EOS."""
-
-    bos_token_id = None
-
-    def __init__(self, vocab: Vocabulary) -> None:
-        self._first_byte = len(vocab)
-        self.eos_token_id = len(vocab) + 256
-        # llguidance takes a token that starts with 0xFF, which UTF-8 never has, as a special one.
-        self.tokens = [b"\xff<%d>" % token for token in range(self.eos_token_id + 1)]
-        for data, token in vocab.table.sorted_tokens:
-            self.tokens[token] = self.tokens[token] if b"\xff" in data else data
-        self.tokens[len(vocab) : len(vocab) + 255] = [bytes([byte]) for byte in range(255)]
-
-    def __call__(self, data: bytes) -> list[int]:
-        return [self._first_byte + byte for byte in data]
-
-
-_tokenizers: WeakKeyDictionary[Vocabulary, tuple[_Tokens, Any]] = WeakKeyDictionary()
-
-
-def start_matcher(vocab: Vocabulary, schema: Any) -> tuple[_Tokens, Any]:
-    if vocab not in _tokenizers:
-        tokens, slices = _Tokens(vocab), llguidance.LLTokenizer.json_slices()
-        wrapper = llguidance.TokenizerWrapper(tokens)
-        _tokenizers[vocab] = tokens, llguidance.LLTokenizer(wrapper, slices=slices)
-    tokens, tokenizer = _tokenizers[vocab]
-    # Without `no_forcing`, a mask would allow only one of the ways to tokenize forced text.
-    grammar = f'%llguidance {{"no_forcing": true}}\nstart: %json {json.dumps(schema)}'
-    # Each optional property that may come next is a few items in the parser's row.
-    room = 1 + len(grammar) // 1000
-    limits = llguidance.LLParserLimits(
-        max_items_in_row=2000 * room,
-        step_max_items=50_000 * room,
-        initial_lexer_fuel=1_000_000 * room,
-        step_lexer_fuel=200_000 * room,
-        verbose_errors=False,
-    )
-    return tokens, llguidance.LLMatcher(tokenizer, grammar, log_level=0, limits=limits)
-
-
-class SchemaMatcher(Matcher[bytes]):
+class SchemaMatcher(Matcher[Scan]):
     """Masks from the loosened schema. A whole text is accepted only if the judge agrees."""
 
-    initial = b""
+    initial = Scan(Text())
 
     def __init__(
         self,
         vocab: Vocabulary,
         schema: dict[str, Any],
         judge: Judge,
+        causes: Causes,
         second_judge: Callable[[bytes], Fault | None] | None = None,
     ) -> None:
         super().__init__(vocab)
-        self._tokens, self._pristine = start_matcher(vocab, schema)
-        self._cursors: dict[bytes, Any] = {}
-        self._verdict = lru_cache(256)(
-            lambda text: judge.fault(text) or (second_judge(text) if second_judge else None)
+        self._cursors, self._suspects = Cursors(vocab, schema), suspects_of(self.trie)
+        self._judge, self._second_judge = judge, second_judge
+        self._causes, self._scanner = causes, causes.scanner
+        self._guarding = self._scanner.guards.needed
+        # Only here can the two each see a way on, and yet have none in common.
+        self._may_stick = self._guarding or any(
+            "patternProperties" in inner for inner in judge.references.subschemas
         )
-        self._allowed = lru_cache(_CURSORS_KEPT)(self._compute_allowed)
+        self._verdict = lru_cache(256)(self._judge_text)
+        self._allowed = lru_cache(_MASKS_KEPT)(self._compute_allowed)
+        self._guard_mask = lru_cache(_MASKS_KEPT)(self._compute_guard_mask)
+        self._table = lru_cache(_TABLES_KEPT)(
+            lambda guard: StepTable(self.trie, byte_alphabet(), guard.step)
+        )
         self.final_bytes = _LAST_BYTES.get(str(schema.get("type")), b'}]"0123456789el')
-        _checked(self._pristine)
 
-    def _take_cursor(self, text: bytes) -> tuple[bytes, Any]:
-        """The cursor nearest behind the text. It is out of the pool while it is in use."""
-        if text in self._cursors:
-            return text, self._cursors.pop(text)
-        behind = max(filter(text.startswith, self._cursors), key=len, default=None)
-        if behind is None:
-            return b"", self._pristine.deep_copy()
-        return behind, self._cursors.pop(behind)
-
-    def _keep_cursor(self, text: bytes, cursor: Any) -> None:
-        self._cursors[text] = _checked(cursor)
-        if len(self._cursors) > _CURSORS_KEPT:
-            del self._cursors[next(iter(self._cursors))]
-
-    def _ask(self, text: bytes, question: str) -> Any:
-        """Move a cursor to the text, and call one of its methods."""
-        place, cursor = self._take_cursor(text)
-        cursor.consume_tokens(self._tokens(text[len(place) :]))
-        answer = getattr(cursor, question)()
-        self._keep_cursor(text, cursor)
-        return answer
-
-    def _could_follow(self, text: bytes, ending: list[int]) -> bool:
-        """Tried without moving a cursor, as most such texts are never gone on with."""
-        place, cursor = self._take_cursor(text)
-        tokens = self._tokens(text[len(place) :]) + ending
-        valid: int = cursor.validate_tokens(tokens)
-        if tokens == [self._tokens.eos_token_id]:  # a matcher that has stopped validates nothing
-            valid = int(cursor.is_accepting())
-        self._keep_cursor(place, cursor)
-        return valid == len(tokens)
-
-    def step(self, state: bytes, byte: int) -> bytes | None:
+    def step(self, state: Scan, byte: int) -> Scan | None:
         return self.feed(state, bytes([byte]))
 
-    def feed(self, state: bytes, data: bytes) -> bytes | None:
-        return state + data if self._could_follow(state, self._tokens(data)) else None
+    def feed(self, state: Scan, data: bytes) -> Scan | None:
+        if not self._cursors.allows(state.text, state.near, data):
+            return None
+        return self._scanner.feed(state, data)
 
-    def _is_whole(self, state: bytes) -> bool:
+    def _is_whole(self, state: Scan) -> bool:
         return (
-            bool(state)
-            and state[-1] in self.final_bytes
-            and self._could_follow(state, [self._tokens.eos_token_id])
+            state.frame is None
+            and state.mode in (IN_ATOM, AFTER_VALUE)
+            and self._cursors.allows(state.text, state.near, None)
         )
 
-    def accepts(self, state: bytes) -> bool:
+    def _judge_text(self, state: Scan) -> Fault | None:
+        text = state.text.since(0)
+        return self._judge.fault(text) or (self._second_judge(text) if self._second_judge else None)
+
+    def accepts(self, state: Scan) -> bool:
         return self._is_whole(state) and self._verdict(state) is None
 
-    def fault(self, state: bytes) -> Fault | None:
-        return self._verdict(state) if self._is_whole(state) else None
+    def fault(self, state: Scan) -> Fault | None:
+        if self._is_whole(state):
+            return self._verdict(state)
+        if self.can_continue(state):
+            return None
+        written = state.written()
+        what = "key that is allowed and unused" if state.mode == IN_KEY else "valid value"
+        begins = f" begins with {written.decode(errors='replace'):.60}" if written else " can come"
+        reason = f"{self.place(state)}, no {what}{begins}"
+        return Fault(len(written), 0, reason, atomic=state.mode == IN_STRING)
 
-    def _compute_allowed(self, state: bytes) -> Mask:
-        bits = np.frombuffer(self._ask(state, "compute_bitmask"), dtype=np.uint8)
-        return np.unpackbits(bits, bitorder="little").view(np.bool_)
+    def _compute_allowed(self, state: Scan) -> Mask:
+        bits = self._cursors.ask(state.text, state.near, "compute_bitmask")
+        return np.unpackbits(np.frombuffer(bits, dtype=np.uint8), bitorder="little").view(np.bool_)
 
-    def _text_mask(self, state: bytes) -> Mask:
-        return self._allowed(state)[: len(self.vocab)]
+    def _compute_guard_mask(self, guard: Guard, state: GuardState) -> Mask:
+        return self._table(guard).mask(state)
 
-    def next_bytes(self, state: bytes) -> bytes:
+    def _text_mask(self, state: Scan) -> Mask:
+        mask = self._allowed(state)[: len(self.vocab)]
+        if state.guard:
+            mask = mask & self._guard_mask(*state.guard)
+        feed, spelling = self._scanner.feed, self.vocab.text_bytes
+        suspects = self._suspects.among(mask, state, self._guarding)
+        if refused := [token for token in suspects if not feed(state, spelling[token] or b"")]:
+            mask = mask.copy()
+            mask[refused] = False
+        return mask
+
+    def _following(self, state: Scan) -> Iterator[int]:
         allowed = self._allowed(state)[len(self.vocab) : len(self.vocab) + 255]
-        return bytes(np.flatnonzero(allowed).tolist())
+        tries_all = state.guard or (state.mode == IN_ATOM and may_overflow(state.written()))
+        for byte in np.flatnonzero(allowed).tolist():
+            if not (tries_all or byte in b'",') or self._scanner.feed(state, bytes([byte])):
+                yield byte
 
-    def can_continue(self, state: bytes) -> bool:
-        return not self._is_whole(state) or bool(self.next_bytes(state))
+    def next_bytes(self, state: Scan) -> bytes:
+        return bytes(self._following(state))
 
-    def forced_bytes(self, state: bytes) -> bytes:
-        return bytes(self._ask(state, "compute_ff_bytes")[:MAX_FORCED_BYTES])
+    def can_continue(self, state: Scan) -> bool:
+        may_stick = self._may_stick and (self._guarding or state.mode == IN_KEY)
+        if may_stick or self._is_whole(state):
+            return next(self._following(state), None) is not None
+        return True
 
-    def place(self, state: bytes) -> str:
-        return f"at {write_path(JsonSpans(state).path)}"
+    def forced_bytes(self, state: Scan) -> bytes:
+        forced = bytes(self._cursors.ask(state.text, state.near, "compute_ff_bytes"))
+        forced = forced[:MAX_FORCED_BYTES]
+        if not self._may_stick:
+            return forced
+        after = self._scanner.feed(state, forced)
+        if after is None:
+            return b""
+        while after and after.guard and len(forced) < MAX_FORCED_BYTES:
+            only = after.guard[0].next_bytes(after.guard[1])
+            if after := self.feed(after, only) if len(only) == 1 else None:
+                forced += only
+        return forced
 
+    def expected(self, state: Scan) -> tuple[str, ...]:
+        return expected(self, self._scanner, state)
 
-def _checked(matcher: Any) -> Any:
-    """After an error llguidance allows only EOS, which would look like a normal end."""
-    if matcher.is_error():
-        raise ConstraintError(f"the JSON Schema cannot be enforced: {reason(matcher)}")
-    return matcher
+    def place(self, state: Scan) -> str:
+        return f"at {write_path(state.path())}"
 
-
-def reason(matcher: Any) -> str:
-    """llguidance's error, without its quotation of the grammar that we wrapped the schema in."""
-    lines = [line for line in matcher.get_error().splitlines() if not _QUOTATION.match(line)]
-    return _PREAMBLE.sub("", " ".join(map(str.strip, lines)))[:400]
+    def cause(self, state: Scan, refused: bytes) -> str | None:
+        return self._causes.cause(self, state, refused)

@@ -9,11 +9,14 @@ from workbench.constraints.combined import BothMatcher
 from workbench.constraints.constraint import byte_vocabulary, matcher_for
 from workbench.constraints.matcher import Fault, Matcher
 from workbench.constraints.regex.regex import Regex
+from workbench.constraints.schema.causes import Causes
 from workbench.constraints.schema.closing import close_objects
+from workbench.constraints.schema.cursors import reason, start_matcher
 from workbench.constraints.schema.judge import Judge
 from workbench.constraints.schema.loosening import Loosening
-from workbench.constraints.schema.masks import SchemaMatcher, reason, start_matcher
+from workbench.constraints.schema.masks import SchemaMatcher
 from workbench.constraints.schema.references import References
+from workbench.constraints.schema.scanner import Scanner
 from workbench.constraints.schema.shapes import Shapes
 from workbench.constraints.schema.spelling import near_misses
 from workbench.errors import ConstraintError
@@ -85,7 +88,8 @@ def bind(
     second_judge: Callable[[bytes], Fault | None] | None = None,
 ) -> Matcher[Any]:
     """The matcher of a prepared schema. `second_judge` sees each whole text that it accepts."""
-    matcher = SchemaMatcher(vocab, prepared.for_masks, prepared.judge, second_judge)
+    causes = Causes(Scanner(prepared.judge), prepared.spacing, prepared.extra_keys)
+    matcher = SchemaMatcher(vocab, prepared.for_masks, prepared.judge, causes, second_judge)
     if prepared.spacing == "flexible" and not bounds_whitespace():
         return BothMatcher(matcher, matcher_for(Regex(SHORT_WHITESPACE), vocab))
     return matcher
