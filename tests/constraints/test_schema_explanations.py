@@ -94,7 +94,7 @@ def test_options_are_named_as_causes():
         ({"enum": [1]}, "1."),  # 1.0 is in the enum, and only its spelling is refused
         ({"type": "number", "maximum": 5}, "1e"),
         (string(maxLength=5, pattern="a"), '"\\u006'),
-        (string(format="date"), '"\\q'),
+        (string(minLength=3), '"\\q'),
         (PERSON, '{"name": x'),
         (PERSON, '{"name": "",}'),
         ({"maxItems": 5, "minItems": 2}, "[1}"),
@@ -110,13 +110,11 @@ def test_a_bound_that_is_blamed_rules_out_the_number():
     rng, blamed = random.Random(0), 0
     for _ in range(40):
         low, high = sorted(rng.randrange(-300, 300) / rng.choice([1, 10]) for _ in range(2))
-        start = wb.JsonSchema({"items": {"type": "number", "minimum": low, "maximum": high}})
+        numbers = wb.JsonSchema({"items": {"type": "number", "minimum": low, "maximum": high}})
         for number in (rng.randrange(-400, 400) / rng.choice([1, 10]) for _ in range(10)):
-            try:
-                start.start(byte_vocabulary()).feed(f"[{number:g}]")
-            except wb.ConstraintError as error:
-                named = {word for word in ("minimum", "maximum") if word in str(error)}
-                assert ("minimum" if number < low else "maximum") in named, error
+            if not low <= number <= high:
+                with pytest.raises(wb.ConstraintError, match="`min" if number < low else "`max"):
+                    numbers.parse(f"[{number:g}]")
                 blamed += 1
     assert blamed > 100
 

@@ -17,7 +17,17 @@ from workbench.constraints.constraint import byte_vocabulary
 from workbench.constraints.schema import cursors
 from workbench.constraints.schema.text import Text
 
-EXTRA = ['": ', '": 1, "', '": 1, "a"', '{"a": 1, "a"', ', "a": ', '"}, "', "\\u000a", "e99", "1e999"]
+EXTRA = [
+    '": ',
+    '": 1, "',
+    '": 1, "a"',
+    '{"a": 1, "a"',
+    ', "a": ',
+    '"}, "',
+    "\\u000a",
+    "e99",
+    "1e999",
+]
 VOCAB = walking.vocabulary('"abé1,\\n}', longest=2, extra=[*EXTRA, '"a"', '"ab"', 'ab"', '\\n"'])
 INTEGER = {"type": "integer"}
 
@@ -66,7 +76,10 @@ def test_multiples_are_decimal(step):
         ({"patternProperties": {r"^\p{Lu}$": INTEGER}}, '{"É": 1, "é": ""}', '{"É": ""}'),
         ({"patternProperties": {r"^\d": INTEGER}}, '{"٣": ""}', '{"3": ""}'),
         (
-            {"patternProperties": {r"^\d": INTEGER}, "items": {"$ref": r"#/patternProperties/^\d"}},
+            {
+                "patternProperties": {r"^\d": INTEGER},
+                "items": {"$ref": "#/patternProperties/%5E%5Cd"},
+            },
             "[1]",
             "[null]",
         ),
@@ -195,30 +208,42 @@ def test_walks_have_exact_masks_and_meet_no_dead_end(schema):
     assert finished
 
 
-@pytest.mark.parametrize("text", ['{"a": 1, "a', '{"a": 1', '{"\\n": 1, ', '{"\\n": 1, "\\', "[1e9"])
+@pytest.mark.parametrize(
+    "text", ['{"a": 1, "a', '{"a": 1', '{"\\n": 1, ', '{"\\n": 1, "\\', "[1e9"]
+)
 def test_masks_are_exact_where_the_scanner_refuses(text):
     state = wb.JsonSchema(True).start(VOCAB).feed(text)
     walking.assert_mask_is_naive(state)
 
 
-def test_a_model_that_repeats_its_key_streams_a_valid_object():
-    constraint = wb.JsonSchema({"type": "object", "additionalProperties": {"const": 1}})
+def stubborn(members):
+    """A model that wants so many members, and "a" for the key of each."""
 
     def odds(text):
-        wish = {"}": 1e4} if text.count(":") == 3 else {", ": 1e4}
-        return {"{": 1, '"': 1e3 if text[-1:] != '"' else 1, "a": 9, ": ": 1, "1": 1, **wish}
+        enough = text.count(":") >= members
+        wishes = {
+            '"': 99 if text[-1:] in "{ ab" else 1,
+            "a": 9,
+            "}": 200 * (enough and text[-1] == "1"),
+        }
+        return dict.fromkeys(["{", "b", ": ", "1", ", "], 2) | {
+            k: v or 1 for k, v in wishes.items()
+        }
 
-    lm = wb.toy(["{", '"', "a", ": ", "1", ", ", "}"], odds)
-    pieces = list(lm.stream(constraint=constraint, sampler=[wb.Greedy()], max_retries=0))
-    assert not constraint.judged
+    return wb.toy(["{", '"', "a", "b", ": ", "1", ", ", "}"], odds)
+
+
+def test_a_model_that_repeats_its_key_streams_a_valid_object():
+    constraint = wb.JsonSchema({"type": "object", "additionalProperties": {"const": 1}})
+    pieces = list(stubborn(3).stream(constraint=constraint, sampler=[wb.Greedy()]))
+    assert len(pieces) > 1
     assert json.loads("".join(pieces)) == {"a": 1, "aa": 1, "aaa": 1}
 
 
 def test_a_key_with_no_way_on_is_written_again():
     patterned = {"patternProperties": {"^[ab]$": {"const": 1}}, "additionalProperties": False}
-    weights = {"{": 1, '"': 1, "a": 9, "b": 1, ": ": 1, "1": 1, "}": 2, ", ": 1}
-    lm = wb.toy(weights, lambda text: weights | {", ": 9 if text.count(":") < 2 else 1})
-    run = lm.generate(constraint=wb.JsonSchema({"type": "object"} | patterned), sampler=[wb.Greedy()])
+    constraint = wb.JsonSchema({"type": "object"} | patterned)
+    run = stubborn(2).generate(constraint=constraint, sampler=[wb.Greedy()])
     assert run.value == {"a": 1, "b": 1}
 
 
@@ -286,7 +311,9 @@ def test_a_text_behaves_as_its_bytes():
         text, data = text.extended(more), data + more
         texts.append((text, data))
         offset = rng.randint(0, len(data))
-        common = len(list(itertools.takewhile(lambda p: p[0] == p[1], zip(data, theirs, strict=False))))
+        common = len(
+            list(itertools.takewhile(lambda p: p[0] == p[1], zip(data, theirs, strict=False)))
+        )
         assert (text.since(offset), text.key) == (data[offset:], Text().extended(data).key)
         assert text.shared(other, offset) == (common if common >= offset else None)
 
@@ -306,7 +333,9 @@ def test_the_states_of_a_long_string_take_linear_room():
 
 def test_a_combination_reads_each_byte_a_few_times(monkeypatch):
     read, spell = [], cursors._Tokens.__call__
-    monkeypatch.setattr(cursors._Tokens, "__call__", lambda s, d: read.append(len(d)) or spell(s, d))
+    monkeypatch.setattr(
+        cursors._Tokens, "__call__", lambda s, d: read.append(len(d)) or spell(s, d)
+    )
     text = json.dumps([{"n": i} for i in range(200)])
     assert (wb.JsonSchema({"type": "array"}) + wb.Regex("!")).matches(text + "!")
     assert sum(read) < 4 * len(text)

@@ -181,6 +181,8 @@ def _has_unmasked_keys(schema: dict[str, Any]) -> bool:
 
 
 def guard_for(conditions: Node, *, is_key: bool) -> Guard:
+    if conditions is NOTHING:  # which an automaton cannot start from
+        conditions = concat([_ANY, _AT_START])
     return Guard(concat([conditions, _ANY_TEXT]), is_key=is_key)
 
 

@@ -12,8 +12,8 @@ from functools import lru_cache
 from typing import Any
 
 from workbench.constraints.constraint import byte_vocabulary
-from workbench.constraints.schema.judge import Judge
 from workbench.constraints.schema.cursors import start_matcher
+from workbench.constraints.schema.judge import Judge
 from workbench.constraints.schema.patterns import for_llguidance
 from workbench.constraints.schema.references import References
 from workbench.constraints.schema.spelling import ASSERTIONS, IDENTIFIERS

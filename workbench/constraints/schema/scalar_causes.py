@@ -98,7 +98,9 @@ def number_cause(schema: dict[str, Any], written: bytes, ended: bool) -> str | N
     if near and (reach < sign * near[0] or (reach == sign * near[0] and (near[1] or not ended))):
         if not can_grow:
             return f"{text} would be {near_word}{near[2]}"
-        if far and 10 * size > sign * far[0]:
+        while 10 * reach <= sign * near[0]:
+            text, size, reach = f"{text}0", 10 * size, 10 * reach
+        if far and (10 * size > sign * far[0] or (10 * size == sign * far[0] and far[1])):
             return f"{text} would be {near_word}{near[2]}, and {text}0 {far_word}{far[2]}"
     if "multipleOf" in schema and not can_grow and math.isfinite(schema["multipleOf"]):
         step = Fraction(schema["multipleOf"])

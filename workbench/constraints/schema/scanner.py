@@ -201,11 +201,15 @@ class Scanner:
         members = frame.members
         while members and len(options) > 1:
             key, start, end, members = members
-            options = [shape for shape in options if self.shapes.inside(shape, key)]
+            options = [shape for shape in options if self._may_have(shape, key)]
             if start >= 0 and end - start < _LONGEST_TAG:
                 value = json.loads(text.since(start)[: end - start], parse_float=read_number)
                 options = [shape for shape in options if self._admits(shape, key, value)]
         return tuple(options)
+
+    def _may_have(self, shape: Shape, key: str) -> bool:
+        guard = self.guards.of((shape,), True)
+        return bool(self.shapes.inside(shape, key) and (not guard or guard.feed(spell(key) + b'"')))
 
     def _admits(self, shape: Shape, key: str, value: Any) -> bool:
         return any(
@@ -227,6 +231,7 @@ def is_readable(atom: bytes) -> bool:
     """False for the start of a number that is already too long for an int or large for a float."""
     if len(atom) > MAX_DIGITS:
         return False
+    digits = atom.strip(b"eE+-")
     return (
-        atom.isalpha() or atom.lstrip(b"-").isdigit() or math.isfinite(float(atom.rstrip(b"eE+-")))
+        not digits or atom.isalpha() or atom.lstrip(b"-").isdigit() or math.isfinite(float(digits))
     )

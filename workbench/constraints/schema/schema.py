@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from workbench.constraints.constraint import Constraint, check_source
 from workbench.constraints.matcher import Matcher
 from workbench.constraints.state import serialised
-from workbench.errors import ConstraintError, describe
+from workbench.errors import ConstraintError, describe, warn
 from workbench.interrupts import guarded
 from workbench.text.vocabulary import Vocabulary
 
@@ -65,7 +65,8 @@ class JsonSchema(Constraint):
         object.__setattr__(self, "spacing", spacing)
         object.__setattr__(self, "extra_keys", extra_keys)
         object.__setattr__(self, "_judge", judge)
-        _compile(self)
+        for message in _compile(self).warnings:
+            warn(message)
 
     @property
     def schema(self) -> Any:
