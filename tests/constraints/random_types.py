@@ -105,7 +105,7 @@ class Types:
         leaves = [
             *self.keys(),
             Drawn(bool, lambda: rng.random() < 0.5),
-            Drawn(None, lambda: None),
+            Drawn(type(None), lambda: None),
             Drawn(float, lambda: rng.choice([1e-07, 1e16, -0.0, 1.0, rng.uniform(-9, 9)])),
             Drawn(
                 Annotated[float, Field(ge=0, le=1)], lambda: rng.choice([0.0, 1.0, 0.37, *small])
@@ -194,7 +194,11 @@ class Types:
 
     def union(self, depth):
         """Its members differ in shape, or pydantic could not tell which one to dump a value by."""
-        members = [self.record(depth), self.rng.choice(self.keys()), Drawn(None, lambda: None)]
+        members = [
+            self.record(depth),
+            self.rng.choice(self.keys()),
+            Drawn(type(None), lambda: None),
+        ]
         members = self.rng.sample(members, self.rng.randint(2, 3))
         kind = typing.Union[tuple(member.kind for member in members)]  # noqa: UP007
         return Drawn(kind, lambda: self.rng.choice(members).value())

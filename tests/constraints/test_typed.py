@@ -5,7 +5,6 @@ import json
 import random
 import re
 import typing
-import uuid
 from collections.abc import Callable
 from decimal import Decimal
 from typing import Annotated, Literal
@@ -304,7 +303,8 @@ def test_a_class_that_its_schema_describes_is_just_that_schema():
 
 
 @pytest.mark.parametrize(
-    "kind", [Decimal, pydantic.UUID4, dict[int, bool], pydantic.NaiveDatetime, uuid.UUID]
+    "kind",
+    [Decimal, pydantic.UUID4, dict[int, bool], dict[pydantic.UUID4, bool], pydantic.NaiveDatetime],
 )
 def test_a_schema_from_a_class_leads_to_values_that_the_class_takes(kind):
     model, rng = (

@@ -92,8 +92,12 @@ class MendedSchema(GenerateJsonSchema):
         return result
 
     def _restrict_keys(self, mapping: Schema, keys: Schema) -> None:
-        if keys.get("type") != "string" and (names := self._as_key(keys)):
-            mapping["propertyNames"] = names
+        """pydantic says nothing of keys that are not strings, nor of those off a pattern."""
+        if keys.get("type") != "string" or "pattern" in keys:
+            try:
+                mapping |= {"propertyNames": names} if (names := self._as_key(keys)) else {}
+            except PydanticInvalidForJsonSchema:
+                mapping["maxProperties"] = 0
 
     def _as_key(self, schema: Schema) -> Schema:
         """The strings that pydantic reads, as keys, into values of this schema."""
@@ -110,7 +114,9 @@ class MendedSchema(GenerateJsonSchema):
             bounds = {name: schema.get(keyword) for name, keyword in _BOUNDS.items()}
             return self._number_string(shape, bounds)
         if schema.get("type") in ("array", "object"):
-            raise ConstraintError(f"a key in JSON is a string, and cannot be an {schema['type']}")
+            raise PydanticInvalidForJsonSchema(
+                f"a key in JSON is a string, not an {schema['type']}"
+            )
         return schema if schema.keys() - {"type", "title", "description"} else {}
 
     def _resolved(self, schema: Schema) -> Schema:
