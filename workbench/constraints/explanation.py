@@ -20,7 +20,7 @@ class Explanation:
     """The index in the token's bytes of the first that cannot come; None for EOS and the like."""
     byte: int | None
     expected: tuple[str, ...]
-    """What could have come there: characters, or a grammar's terminals."""
+    """What could have come there: texts, classes of characters or kinds of value."""
     place: str | None
     """Where that is: a grammar's rules, or a path in a JSON value."""
     sentence: str

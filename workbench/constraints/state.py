@@ -60,7 +60,7 @@ class ConstraintState:
     @property
     @serialised
     def expected(self) -> tuple[str, ...]:
-        """What may come next: characters, or a grammar's terminals."""
+        """What may come next: texts, classes of characters or kinds of value."""
         return self._matcher.expected(self._state)
 
     # These two run for every token, and the call that `serialised` adds would be a fifth of each.
