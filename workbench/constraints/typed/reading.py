@@ -8,7 +8,8 @@ import pydantic
 from workbench.constraints.typed.adapter import check_type, explaining
 from workbench.constraints.typed.exactness import may_refuse
 from workbench.constraints.typed.judge import TypeJudge
-from workbench.constraints.typed.schemas import MendedSchema, TightSchema, subschemas
+from workbench.constraints.typed.mended import MendedSchema, subschemas
+from workbench.constraints.typed.tight import TightSchema
 
 
 class Reading(NamedTuple):

@@ -1,135 +1,25 @@
-"""JSON Schemas that are nearer to a type than those pydantic writes for it."""
+"""A JSON Schema that is as tight as a type."""
 
 import datetime
 import json
-import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from decimal import Decimal
 from typing import Any
 
 from pydantic import PydanticInvalidForJsonSchema
-from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import PydanticOmit, SchemaValidator, ValidationError
-from referencing.jsonschema import DRAFT202012
 
 from workbench.constraints.typed import patterns
+from workbench.constraints.typed.mended import BOUNDS, MendedSchema, Schema, subschemas
 from workbench.errors import ConstraintError
 
-Schema = dict[str, Any]
-
-_BOUNDS = {"gt": "exclusiveMinimum", "ge": "minimum", "lt": "exclusiveMaximum", "le": "maximum"}
 _FLAGS = {re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x"}
 _ANCHORS = {r"\A": "^", r"\z": "$"}
 _RUST_ONLY = re.compile(r"\[:\^?[a-z]+:\]|&&|\\x\{|.\(\?[a-zA-Z-]+\)|\(\?[a-z]*[-UR]")
 """A pattern with such a part would be misread, so the type alone checks it."""
 _LAST_DAY = datetime.date.max.toordinal()
 _FIELDS = ("model-field", "dataclass-field", "typed-dict-field")
-_KEY_PATTERNS = {
-    "integer": patterns.INTEGER,
-    "number": patterns.NUMBER,
-    "boolean": "(?:true|false)",
-}
-
-
-class MendedSchema(GenerateJsonSchema):
-    """pydantic's schema, changed only where a model would seldom write what the class takes."""
-
-    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.own_patterns: set[str] = set()
-        """Those written here, which the masks enforce exactly."""
-
-    def _string(self, *regexes: str) -> Schema:
-        """The strings that match every regex in full."""
-        first, *others = anchored = [f"^{regex}$" for regex in regexes]
-        self.own_patterns.update(anchored)
-        also = {"allOf": [{"pattern": other} for other in others]} if others else {}
-        return {"type": "string", "pattern": first, **also}
-
-    def _number_string(self, shape: str, bounds: Any) -> Schema:
-        sides = (
-            patterns.beyond(bound, higher=name[0] == "g", inclusive=name[1] == "e")
-            for name, bound in _finite_bounds(bounds).items()
-        )
-        return self._string(shape, *sides)
-
-    def _decimal_string(self, schema: Any) -> Schema:
-        digits, places = schema.get("max_digits"), schema.get("decimal_places")
-        if step := schema.get("multiple_of"):
-            needed = len(f"{Decimal(str(step)):f}".partition(".")[2])
-            places = needed if digits is None and places is None else places
-        if digits is None and places is None and not _finite_bounds(schema):
-            return self._string(patterns.NUMBER)
-        return self._number_string(patterns.decimal(digits, places), schema)
-
-    def decimal_schema(self, schema: Any) -> Schema:
-        number, _ = super().decimal_schema(schema).get("anyOf", [{"type": "number"}, None])
-        return {"anyOf": [number, self._decimal_string(schema)]}
-
-    def uuid_schema(self, schema: Any) -> Schema:
-        if (version := schema.get("version")) is None:
-            return super().uuid_schema(schema)
-        return self._string(patterns.uuid(version))
-
-    def datetime_schema(self, schema: Any) -> Schema:
-        if schema.get("tz_constraint") != "naive":
-            return super().datetime_schema(schema)
-        return self._string(f"{patterns.DATE}T{patterns.TIME}")
-
-    def time_schema(self, schema: Any) -> Schema:
-        if schema.get("tz_constraint") != "naive":
-            return super().time_schema(schema)
-        return self._string(patterns.TIME)
-
-    def generate_inner(self, schema: Any) -> Schema:
-        result = super().generate_inner(schema)
-        if "keys_schema" in schema and result.get("type") == "object":
-            self._restrict_keys(result, self._resolved(self.generate_inner(schema["keys_schema"])))
-        return result
-
-    def _restrict_keys(self, mapping: Schema, keys: Schema) -> None:
-        """pydantic says nothing of keys that are not strings, nor of those off a pattern."""
-        if keys.get("type") != "string" or "pattern" in keys:
-            try:
-                mapping |= {"propertyNames": names} if (names := self._as_key(keys)) else {}
-            except PydanticInvalidForJsonSchema:
-                mapping["maxProperties"] = 0
-
-    def _as_key(self, schema: Schema) -> Schema:
-        """The strings that pydantic reads, as keys, into values of this schema."""
-        schema = self._resolved(schema)
-        if "anyOf" in schema:
-            options = [one for one in schema["anyOf"] if one.get("type") != "null"]
-            if any(one.get("type") == "string" for one in options):  # it says the most: a Decimal
-                options = [one for one in options if one.get("type") != "number"]
-            names = [self._as_key(one) for one in options]
-            return names[0] if len(names) == 1 else {"anyOf": names} if all(names) else {}
-        if values := [schema["const"]] if "const" in schema else schema.get("enum"):
-            return {"enum": [v if isinstance(v, str) else json.dumps(v) for v in values]}
-        if shape := _KEY_PATTERNS.get(str(schema.get("type"))):
-            bounds = {name: schema.get(keyword) for name, keyword in _BOUNDS.items()}
-            return self._number_string(shape, bounds)
-        if schema.get("type") in ("array", "object"):
-            raise PydanticInvalidForJsonSchema(
-                f"a key in JSON is a string, not an {schema['type']}"
-            )
-        return schema if schema.keys() - {"type", "title", "description"} else {}
-
-    def _resolved(self, schema: Schema) -> Schema:
-        while "$ref" in schema:
-            schema = self.get_schema_from_definitions(schema["$ref"]) or {}
-        return schema
-
-    def generate(self, schema: Any, mode: Any = "validation") -> Schema:
-        result = super().generate(schema, mode)
-        for union in subschemas(result):
-            if "oneOf" in union and (tag := union.get("discriminator", {}).get("propertyName")):
-                _require(tag, union, result.get("$defs", {}))
-        return result
 
 
 class TightSchema(MendedSchema):
@@ -146,7 +36,7 @@ class TightSchema(MendedSchema):
             if schema["type"] in _FIELDS and self.field_is_required(schema, total=True):
                 raise ConstraintError("a required field is hidden by SkipJsonSchema") from None
             raise
-        for name, keyword in _BOUNDS.items():  # pydantic leaves these so after a validator
+        for name, keyword in BOUNDS.items():  # pydantic leaves these so after a validator
             if type(result.get(name)) in (int, float):
                 result[keyword] = result.pop(name)
         if schema["type"] == "uuid":
@@ -283,28 +173,6 @@ class TightSchema(MendedSchema):
         return self.handle_invalid_for_json_schema(schema, f"type[{schema['cls'].__name__}]")
 
 
-def subschemas(schema: Any) -> Iterator[Schema]:
-    """A schema, and all those inside it."""
-    if isinstance(schema, dict):
-        yield schema
-        for inner in list(DRAFT202012.subresources_of(schema)):
-            yield from subschemas(inner)
-
-
-def _require(tag: str, schema: Schema, definitions: Schema) -> None:
-    """A tag with a default is optional in its class, but a union cannot be read without it."""
-    schema = definitions.get(schema.get("$ref", "").rpartition("/")[2], schema)
-    for choice in schema.get("oneOf", []) + schema.get("anyOf", []):
-        _require(tag, choice, definitions)
-    if tag in schema.get("properties", {}) and tag not in schema.get("required", []):
-        schema["required"] = [*schema.get("required", []), tag]
-
-
-def _finite_bounds(schema: Any) -> dict[str, Decimal]:
-    given = {name: Decimal(str(schema[name])) for name in _BOUNDS if schema.get(name) is not None}
-    return {name: bound for name, bound in given.items() if math.isfinite(bound)}
-
-
 def _zone(schema: Any) -> str:
     wanted = schema.get("tz_constraint")
     return "" if wanted == "naive" else patterns.ZONE + "?" * (wanted is None)
@@ -312,7 +180,7 @@ def _zone(schema: Any) -> str:
 
 def _time_bounds(schema: Any) -> Iterator[str]:
     """ISO dates and times sort as text. They are compared to the minute, or with zones to days."""
-    for name in _BOUNDS:
+    for name in BOUNDS:
         bound, higher = schema.get(name), name[0] == "g"
         if isinstance(bound, datetime.datetime) and bound.tzinfo:
             day = min(max(bound.toordinal() + (-2 if higher else 2), 1), _LAST_DAY)
