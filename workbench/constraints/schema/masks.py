@@ -50,6 +50,7 @@ class SchemaMatcher(Matcher[Scan]):
         )
         self._verdict = lru_cache(256)(self._judge_text)
         self._allowed = lru_cache(_MASKS_KEPT)(self._compute_allowed)
+        self._unpacked = lru_cache(_MASKS_KEPT)(_unpack)  # most masks come again and again
         self._guard_mask = lru_cache(_MASKS_KEPT)(self._compute_guard_mask)
         self._table = lru_cache(_TABLES_KEPT)(
             lambda guard: StepTable(self.trie, byte_alphabet(), guard.step)
@@ -90,8 +91,7 @@ class SchemaMatcher(Matcher[Scan]):
         return Fault(len(written), 0, reason, atomic=state.mode == IN_STRING)
 
     def _compute_allowed(self, state: Scan) -> Mask:
-        bits = self._cursors.ask(state.text, state.near, "compute_bitmask")
-        return np.unpackbits(np.frombuffer(bits, dtype=np.uint8), bitorder="little").view(np.bool_)
+        return self._unpacked(self._cursors.ask(state.text, state.near, "compute_bitmask"))
 
     def _compute_guard_mask(self, guard: Guard, state: GuardState) -> Mask:
         return self._table(guard).mask(state)
@@ -145,3 +145,7 @@ class SchemaMatcher(Matcher[Scan]):
 
     def cause(self, state: Scan, refused: bytes) -> str | None:
         return self._causes.cause(self, state, refused)
+
+
+def _unpack(bits: bytes) -> Mask:
+    return np.unpackbits(np.frombuffer(bits, dtype=np.uint8), bitorder="little").view(np.bool_)
