@@ -41,6 +41,7 @@ def explain(schema, text, **options):
         ({"type": "number", "minimum": 0.5}, "0.4", "0.4 would be under `minimum: 0.5`"),
         ({"type": "integer", "minimum": 1}, "-", "a negative number would be under `minimum: 1`"),
         ({"type": "integer", "minimum": -5}, "-6", "-6 would be under `minimum: -5`"),
+        ({"type": "integer", "exclusiveMinimum": 0}, "0", "under or at `exclusiveMinimum: 0`"),
         (AGE, "13", "13 would be under `minimum: 18`, and 130 over `maximum: 120`"),
         (PERSON, '{"name": "", "age": 11}', "11 would be under `minimum: 18`"),
         (AGE, "19.", "`type: integer` is written with no fraction"),

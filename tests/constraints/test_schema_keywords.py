@@ -152,6 +152,13 @@ def test_a_string_can_begin_exactly_as_the_valid_ones_do(pattern):
         assert can_begin(constraint, written[:-1]) == any(v.startswith(text) for v in valid), text
 
 
+def test_a_schema_whose_masks_let_an_excluded_bound_through_is_judged():
+    for low, high in itertools.combinations([-1.5, -1, -0.5, 0, 0.5, 1, 1.5, 3], 2):
+        schema = {"type": "number", "exclusiveMinimum": low, "exclusiveMaximum": high}
+        constraint = wb.JsonSchema({"items": schema})
+        assert constraint.judged == any(can_begin(constraint, f"[{x}]") for x in (low, high))
+
+
 def test_a_pattern_that_is_not_regular_still_bounds_the_string():
     assert not can_begin(wb.JsonSchema(string(pattern=r"^([ab])\1$")), '"aaa')
 

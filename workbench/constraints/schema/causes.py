@@ -18,8 +18,8 @@ from workbench.constraints.schema.scalar_causes import quote, shorten
 from workbench.constraints.schema.scanner import ATOM_ENDS, WHITESPACE, Frame, Scan, Scanner
 from workbench.constraints.schema.shapes import Shape, listed, type_of
 
-_CAUSES_SHOWN = 2
 _ORDER = "keys come in the schema's order"
+_PLAIN_TEXT = re.compile(rb'[^"\\\x00-\x1f\x7f]+"?')
 _NUMBER = re.compile(rb"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 _USUAL_STRING = re.compile(
     rb'"(?:[^\\\x00-\x1f\x7f]|\\["\\bfnrt]|\\u00[01][0-9a-fA-F])*(\\(u(00?[01]?)?)?)?'
@@ -37,7 +37,9 @@ class Causes:
         if byte in options:
             return None  # another side of a combination has refused it
         if mode <= modes.IN_STRING:
-            return self._in_string(at, written + refused[:1])
+            # A key that fails at its first letter is better explained by all of it.
+            rest = _PLAIN_TEXT.match(refused) if mode == modes.IN_KEY and not at.escaped else None
+            return self._in_string(at, written + (rest[0] if rest else refused[:1]))
         if mode == modes.IN_ATOM:
             if byte not in ATOM_ENDS:
                 return self._in_atom(at, written + refused[:1], ended=False)
@@ -72,9 +74,11 @@ class Causes:
 
     def _agreed(self, options: Iterable[Shape], cause: Callable[[Shape], str | None]) -> str | None:
         causes = list(dict.fromkeys(map(cause, options)))
-        if None in causes or len(causes) > _CAUSES_SHOWN:
+        if None in causes or not causes:
             return None
-        return ", and ".join(filter(None, causes)) or None
+        if len(causes) > 2:
+            return f"{causes[0]}, and the other alternatives refuse it too"
+        return "; in another alternative, ".join(filter(None, causes))
 
     def _by_part(self, options: Iterable[Shape], cause: Callable[[Any], str | None]) -> str | None:
         return self._agreed(
@@ -122,8 +126,10 @@ class Causes:
             return None
         if not modes.is_readable(written):
             return "the number would be too large for Python to read"
-        if options and written[-1] in b".eE" and all(is_integer(self._shapes, s) for s in options):
-            return "a value of `type: integer` is written with no fraction or exponent"
+        if options and all(is_integer(self._shapes, shape) for shape in options):
+            if written[-1] in b".eE":
+                return "a value of `type: integer` is written with no fraction or exponent"
+            ended |= written == b"0"
         return self._by_part(options, lambda part: scalars.number_cause(part, written, ended))
 
     def _in_string(self, at: Scan, written: bytes) -> str | None:
@@ -227,7 +233,8 @@ class Causes:
             if all(used):
                 return f"{closing[0]} allows no other key"
             if used[-1]:
-                return f"{_ORDER}, in which {shorten(literal(closing[1][-1]))} is the last"
+                last = shorten(literal(closing[1][-1]))
+                return f"{_ORDER}, in which {last} is the last, and {closing[0]} allows no others"
         elif guard and guard.is_spent(guard.initial, b"", frame.used()):
             return "every key that is allowed has been used, and none can be repeated"
         return None

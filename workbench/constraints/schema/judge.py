@@ -61,6 +61,10 @@ def read_number(literal: str) -> int | Number:
     return int(number) if number == int(number) else number
 
 
+def _constant(name: str) -> float | Number:
+    return math.nan if name == "NaN" else Number(name)  # a decimal NaN cannot be compared
+
+
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(members := dict(pairs)) < len(pairs):
         raise ValueError("an object has the same key twice")
@@ -81,7 +85,7 @@ class Judge:
     """
 
     def __init__(self, source: str) -> None:
-        schema = json.loads(source, parse_float=read_number, parse_constant=Number)
+        schema = json.loads(source, parse_float=read_number, parse_constant=_constant)
         declared = schema.pop("$schema", "") if isinstance(schema, dict) else ""
         if not isinstance(declared, str) or re.search("draft-0[0-3]", declared):
             raise ConstraintError(

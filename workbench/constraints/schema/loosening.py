@@ -8,7 +8,7 @@ import json
 import math
 import operator
 from fractions import Fraction
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 from workbench.constraints.constraint import byte_vocabulary
@@ -55,12 +55,15 @@ class Loosening:
         for keyword in schema.keys() & {*_COUNTS, "multipleOf"}:
             if not _compiles(json.dumps({keyword: schema[keyword]})):
                 self._drop(schema, keyword)
+        if "multipleOf" in schema and schema.get("minimum", -1) < 0 and not _has_signed_multiples():
+            self._drop(schema, "multipleOf")
         self._translate_patterns(schema)
         if schema.get("properties", {}).keys() - set(schema.get("required", ())):
             self._drop(schema, "minProperties", "maxProperties")  # it does not count optional ones
         for keyword in schema.keys() & {*_BOUNDS, "const", "enum"}:
             if _is_inexact(schema[keyword]):
                 self._drop(schema, keyword)
+        self.dropped |= _lets_bound_through(schema)
         _admit_truncated_bounds(schema)
         _admit_short_multiples(schema)
 
@@ -103,10 +106,32 @@ def _compiles(schema: str) -> bool:
     return not start_matcher(byte_vocabulary(), json.loads(schema))[1].is_error()
 
 
+@cache
+def _has_signed_multiples() -> bool:
+    """llguidance 1.7 refuses every negative number under `multipleOf`."""
+    tokens, matcher = start_matcher(byte_vocabulary(), {"multipleOf": 2})
+    return bool(matcher.consume_tokens(tokens(b"-2")))
+
+
 def _is_inexact(value: Any) -> bool:
     if isinstance(value, dict | list):
         return any(map(_is_inexact, value.values() if isinstance(value, dict) else value))
     return isinstance(value, int | float) and not abs(value) < _EXACT_BELOW
+
+
+def _lets_bound_through(schema: dict[str, Any]) -> bool:
+    """Between an exclusive 0 and 0.5, llguidance allows 0."""
+    bounds = {keyword: schema[keyword] for keyword in _BOUNDS if keyword in schema}
+    if len(bounds) < 2 or not bounds.keys() - {"minimum", "maximum"}:
+        return False
+    tokens, matcher = start_matcher(byte_vocabulary(), {"type": "number", **bounds})
+    for strict, plain in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+        bound = bounds.get(plain) if bounds.get(strict) is True else bounds.get(strict, False)
+        if bound is not None and bound is not False and bound == int(bound):
+            text = [*tokens(b"%d" % bound), tokens.eos_token_id]
+            if not matcher.is_error() and matcher.validate_tokens(text) == len(text):
+                return True
+    return False
 
 
 def _admit_truncated_bounds(schema: dict[str, Any]) -> None:
