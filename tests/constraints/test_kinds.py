@@ -267,7 +267,7 @@ def test_the_trie_against_the_vocabulary():
             '{"a b": [true,',
             " a",
             1,
-            "'a' cannot come after ' ' at $[\"a b\"][1]. Expected [ft].",
+            "'a' cannot come after ' ' at $[\"a b\"][1]. Expected true or false.",
         ),
         (
             wb.JsonSchema({"uniqueItems": True}),
