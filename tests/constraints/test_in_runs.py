@@ -5,6 +5,7 @@ import json
 import math
 import random
 import re
+import tracemalloc
 from collections import Counter
 
 import pytest
@@ -358,3 +359,19 @@ def test_a_real_model_writes_a_valid_record_with_fewer_passes(smollm):
     assert run.usage.forward_passes < len(run.outputs[0].tokens)
     assert run.outputs[0].tokens[:5] == smollm.vocab.encode(run.text)[:5]
     assert all(map(math.isfinite, run.outputs[0].logprobs[:-1]))
+
+
+@pytest.mark.slow
+def test_a_long_json_string_takes_memory_in_step_with_its_length():
+    def peak(length):
+        lm = wb.toy(['"', "word"], lambda text: {"word" if '"' in text else '"': 1})
+        options = {"constraint": wb.JsonSchema({"type": "string"}), "trace": False}
+        lm.generate("word", max_tokens=5, **options)
+        tracemalloc.start()
+        try:
+            lm.generate("word", max_tokens=length, **options)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(1600) < 5 * peak(400)
