@@ -117,8 +117,8 @@ class TestConstraintLab:
         lab = wb.ConstraintLab(VOCAB, wb.Regex("a", re.IGNORECASE))
         send(lab, "source", kind="regex", source="b")
         assert lab.constraint == wb.Regex("b", re.IGNORECASE)
-        lab.constraint = wb.JsonSchema({"type": "array"}, spacing="compact")
-        assert lab.constraint.spacing == "compact"
+        lab.constraint = wb.JsonSchema({"type": "array"}, spacing="compact", extra_keys=False)
+        assert (lab.constraint.spacing, lab.constraint.extra_keys) == ("compact", False)
 
     def test_tokens_can_be_appended_a_part_of_a_character_at_a_time(self):
         lab = wb.ConstraintLab(VOCAB, wb.Regex("aé+"), "ab")

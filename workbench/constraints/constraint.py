@@ -192,7 +192,10 @@ def byte_vocabulary() -> Vocabulary:
 def check_constraint(value: object) -> Constraint:
     if isinstance(value, Constraint):
         return value
-    hint = f"write {value.__name__}(...)" if isinstance(value, type) else f"not {value!r:.80}"
+    hint = f"not {value!r:.80}"
+    if isinstance(value, type):
+        name = value.__name__
+        hint = f"write {name}(...)" if issubclass(value, Constraint) else f"write wb.Typed({name})"
     raise InputError(
         f"a constraint is a wb.Regex, Grammar, JsonSchema, Choices or the like: {hint}"
     )

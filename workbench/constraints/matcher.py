@@ -17,7 +17,6 @@ S = TypeVar("S", bound=Hashable)
 
 MASK_CACHE_BYTES = 16 << 20
 MAX_FORCED_BYTES = 4096
-_MAX_CACHED_STATES = 4096
 _WAYS_LISTED = 12
 _WAY_SHOWN = 30
 
@@ -42,6 +41,7 @@ class Matcher(ABC, Generic[S]):
     initial: S
     final_bytes = bytes(range(256))
     """The bytes that a complete text can end with. Leaving some out makes `a + b` quicker."""
+    max_cached_states = 4096
     names: Collection[str] = ()
     """The names that stand for tokens in a text. Only a whole constraint's matcher has any."""
     escapes: Mapping[int, bytes] = MappingProxyType({})
@@ -49,11 +49,11 @@ class Matcher(ABC, Generic[S]):
 
     def __init__(self, vocab: Vocabulary) -> None:
         self.vocab, self.trie = vocab, token_trie(vocab)
-        size = max(1, min(MASK_CACHE_BYTES // len(vocab), _MAX_CACHED_STATES))
-        self.mask: Callable[[S], Mask] = lru_cache(size)(self._text_mask)
-        """The text tokens that are allowed, cached by state. The array is shared: do not write."""
-        self.mask_and_end = lru_cache(size)(lambda state: (self.mask(state), self.accepts(state)))
-        """`mask` and `accepts` in one look-up, as every step wants both."""
+        size = max(1, min(MASK_CACHE_BYTES // len(vocab), self.max_cached_states))
+        self.mask_and_end: Callable[[S], tuple[Mask, bool]] = lru_cache(size)(
+            lambda state: (self._text_mask(state), self.accepts(state))
+        )
+        """`mask` and `accepts` in one look-up, cached by state, as every step wants both."""
 
     @abstractmethod
     def step(self, state: S, byte: int) -> S | None:
@@ -65,6 +65,10 @@ class Matcher(ABC, Generic[S]):
 
     @abstractmethod
     def _text_mask(self, state: S) -> Mask: ...
+
+    def mask(self, state: S) -> Mask:
+        """The text tokens that are allowed. The array is shared: do not write."""
+        return self.mask_and_end(state)[0]
 
     def feed(self, state: S, data: bytes) -> S | None:
         for byte in data:

@@ -88,7 +88,7 @@ class Table(ABC, Generic[S]):
         return self._strike(trie, whole, verdicts)
 
     def _strike(self, trie: TokenTrie, pending: np.ndarray, verdicts: np.ndarray) -> np.ndarray:
-        """Walk the ranges of nodes in `pending`, and change the verdicts of the tokens that fail."""
+        """Walk the ranges of nodes in `pending`, and strike out the tokens that fail."""
         kernels = self._kernels
         while len(trie) > 1 and (
             count := kernels.walk_trie(

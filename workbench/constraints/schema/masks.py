@@ -30,6 +30,7 @@ class SchemaMatcher(Matcher[Scan]):
     """Masks from the loosened schema. A whole text is accepted only if the judge agrees."""
 
     initial = Scan(Text())
+    max_cached_states = 512  # a state holds its whole text, so it recurs only in another branch
 
     def __init__(
         self,

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from workbench.constraints.constraint import Constraint
+from workbench.constraints.constraint import Constraint, stored_form
 from workbench.constraints.grammar.grammar import Grammar
 from workbench.constraints.regex.regex import Regex
 from workbench.constraints.schema.locate import JsonSpans, write_path
@@ -72,11 +72,11 @@ def tab_for(constraint: Constraint) -> tuple[str, Tab]:
     if type(constraint) is Regex:
         return "regex", Tab(partial(Regex, flags=constraint.flags), constraint.pattern)
     if type(constraint) is Grammar:
-        build = partial(_with_source, constraint)
-        return constraint.syntax, Tab(build, constraint.source)
-    if type(constraint) is JsonSchema:
+        return constraint.syntax, Tab(partial(_with_source, constraint), constraint.source)
+    if type(constraint) is JsonSchema and stored_form(constraint) is constraint:  # no class
         source = json.dumps(constraint.schema, indent=2, ensure_ascii=False)
-        return "schema", Tab(partial(_read_schema, spacing=constraint.spacing), source)
+        build = partial(_read_schema, spacing=constraint.spacing, extra_keys=constraint.extra_keys)
+        return "schema", Tab(build, source)
     name = repr(constraint)
     return "given", Tab(
         lambda _: constraint, type(constraint).__name__ if " at 0x" in name else name
@@ -87,7 +87,7 @@ def _with_source(grammar: Grammar, source: str) -> Grammar:
     return replace(grammar, source=source)
 
 
-def _read_schema(source: str, spacing: Spacing = "default") -> JsonSchema:
+def _read_schema(source: str, spacing: Spacing = "default", extra_keys: bool = True) -> JsonSchema:
     try:
         schema = json.loads(source)
     except json.JSONDecodeError as error:
@@ -95,7 +95,7 @@ def _read_schema(source: str, spacing: Spacing = "default") -> JsonSchema:
         raise ConstraintError(f"bad JSON at {where}: {error.msg.removesuffix(' at')}") from None
     except (ValueError, RecursionError) as error:
         raise ConstraintError(f"bad JSON: {error}") from None
-    return JsonSchema(schema, spacing=spacing)
+    return JsonSchema(schema, spacing=spacing, extra_keys=extra_keys)
 
 
 def error_span(source: str, message: str) -> tuple[int, int] | None:
