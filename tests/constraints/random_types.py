@@ -19,7 +19,7 @@ import pydantic
 import typing_extensions
 from pydantic import Field
 
-from workbench.constraints.constraint import byte_vocabulary
+from workbench.constraints.binding import byte_vocabulary
 
 
 class Drawn(NamedTuple):

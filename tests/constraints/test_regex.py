@@ -7,7 +7,7 @@ import walking
 
 import workbench as wb
 from workbench.constraints import table
-from workbench.constraints.constraint import matcher_for
+from workbench.constraints.binding import matcher_for
 from workbench.constraints.regex import classes, language
 
 ALPHABET = "abé \n"

@@ -5,7 +5,7 @@ import warnings
 import pytest
 
 import workbench as wb
-from workbench.constraints.constraint import byte_vocabulary
+from workbench.constraints.binding import byte_vocabulary
 
 AGE = {"type": "integer", "minimum": 18, "maximum": 120}
 PERSON = {

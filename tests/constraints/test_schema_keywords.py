@@ -13,7 +13,7 @@ import regex
 import walking
 
 import workbench as wb
-from workbench.constraints.constraint import byte_vocabulary
+from workbench.constraints.binding import byte_vocabulary
 from workbench.constraints.schema import cursors
 from workbench.constraints.schema.text import Text
 

@@ -16,7 +16,7 @@ from pydantic import AfterValidator, BaseModel, Field
 from random_types import Colour, Types, own_json, walk
 
 import workbench as wb
-from workbench.constraints.constraint import byte_vocabulary
+from workbench.constraints.binding import byte_vocabulary
 from workbench.constraints.state import completed_by, fault_of
 from workbench.constraints.typed import patterns
 

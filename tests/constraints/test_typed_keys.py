@@ -10,7 +10,7 @@ import pydantic
 import pytest
 
 import workbench as wb
-from workbench.constraints.constraint import byte_vocabulary
+from workbench.constraints.binding import byte_vocabulary
 from workbench.fingerprint import fingerprint
 
 CELL = """

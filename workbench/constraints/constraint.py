@@ -1,18 +1,19 @@
 """What all constraints can do, and the constraints that their operators and methods make."""
 
 import itertools
-from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field, fields, replace
-from functools import cache, cached_property, lru_cache
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any, Self
 
 from workbench.checks import check_integer
 from workbench.constraints import named_tokens
-from workbench.constraints.combined import BothMatcher, EitherMatcher, NamedTokenMatcher
+from workbench.constraints.binding import Bindable, byte_vocabulary, matcher_for, whole_matcher
+from workbench.constraints.combined import BothMatcher, EitherMatcher
 from workbench.constraints.matcher import Matcher
 from workbench.constraints.processor import ConstraintProcessor
 from workbench.constraints.sequence import LiteralMatcher, SequenceMatcher
+from workbench.constraints.sources import check_text
 from workbench.constraints.state import (
     ConstraintState,
     completed_by,
@@ -21,27 +22,18 @@ from workbench.constraints.state import (
     serialised,
 )
 from workbench.errors import ConstraintError, InputError
-from workbench.text.decoder import to_bytes, to_text
-from workbench.text.vocabulary import Vocabulary, as_vocabulary
+from workbench.text.decoder import to_text
+from workbench.text.vocabulary import Vocabulary
 
-MATCHERS_KEPT = 16
 MAX_COMBINED = 50
 MAX_REQUIRED_ROUNDS = 10_000
-MAX_SOURCE_CHARACTERS = 1_000_000
 
 
-class Constraint(ABC):
+class Constraint(Bindable):
     """An immutable set of texts. `a & b` is both, `a | b` either, `a + b` one after the other.
 
     A string on either side is a literal. For a constraint of your own, subclass `Recognizer`.
     """
-
-    @abstractmethod
-    def _bind(self, vocab: Vocabulary) -> Matcher[Any]: ...
-
-    def _identity(self) -> Hashable:
-        """Equal for constraints that can share their caches."""
-        return self
 
     def _value(self, text: str) -> Any:
         """What a text that matches stands for."""
@@ -59,11 +51,6 @@ class Constraint(ABC):
     def _capture_names(self) -> tuple[str, ...]:
         return ()
 
-    @property
-    def _named_tokens(self) -> Mapping[str, bool]:
-        """The tokens that it names, each with whether the vocabulary must have it."""
-        return {}
-
     def _stored(self) -> "Constraint":
         """The constraint as a file holds it: without any class that judges."""
         return self
@@ -75,7 +62,7 @@ class Constraint(ABC):
 
     def start(self, vocab: Vocabulary) -> ConstraintState:
         """The state before any text."""
-        matcher = _with_names(self, vocab) if self._named_tokens else matcher_for(self, vocab)
+        matcher = whole_matcher(self, vocab)
         return ConstraintState(matcher, matcher.initial)
 
     def matches(self, text: str | bytes) -> bool:
@@ -137,56 +124,9 @@ class Constraint(ABC):
         return self
 
 
-@serialised
-def matcher_for(constraint: Constraint, vocab: Vocabulary) -> Matcher[Any]:
-    """A constraint's matcher for one vocabulary. Equal constraints share it, and its caches."""
-    return _bound(_Key(constraint._identity(), constraint), as_vocabulary(vocab))
-
-
-@dataclass(frozen=True)
-class _Key:
-    identity: Hashable
-    constraint: Constraint = field(compare=False)
-
-
-@lru_cache(MATCHERS_KEPT)
-def _bound(key: _Key, vocab: Vocabulary) -> Matcher[Any]:
-    return key.constraint._bind(vocab)
-
-
-@serialised
-def _with_names(constraint: Constraint, vocab: Vocabulary) -> Matcher[Any]:
-    return _bound_with_names(_Key(constraint._identity(), constraint), as_vocabulary(vocab))
-
-
-@lru_cache(MATCHERS_KEPT)
-def _bound_with_names(key: _Key, vocab: Vocabulary) -> Matcher[Any]:
-    matcher, names = _bound(key, vocab), key.constraint._named_tokens
-    required = [name for name in names if names[name]]
-    escapes = {} if vocab is byte_vocabulary() else named_tokens.resolve(names, vocab)
-    return NamedTokenMatcher(matcher, required, escapes)
-
-
-def token_escapes(constraint: Constraint, vocab: Vocabulary) -> Mapping[int, bytes]:
-    """What a constraint reads for each token that it names, by id."""
-    return _with_names(constraint, vocab).escapes if constraint._named_tokens else {}
-
-
-def token_names(constraint: Constraint) -> Mapping[str, bool]:
-    """The tokens that a constraint names, each with whether a vocabulary must have it."""
-    return constraint._named_tokens
-
-
 def stored_form(constraint: Constraint) -> Constraint:
     """A constraint as a file holds it: without the classes that judge its parts."""
     return constraint._stored()
-
-
-@cache
-def byte_vocabulary() -> Vocabulary:
-    """One token for each byte, and an EOS."""
-    tokens = [bytes([byte]) for byte in range(256)]
-    return Vocabulary([*tokens, b"<eos>"], eos_ids=[256], control_ids=[256])
 
 
 def check_constraint(value: object) -> Constraint:
@@ -199,25 +139,6 @@ def check_constraint(value: object) -> Constraint:
     raise InputError(
         f"a constraint is a wb.Regex, Grammar, JsonSchema, Choices or the like: {hint}"
     )
-
-
-def check_source(source: object, what: str) -> str:
-    """A source text, checked to be a string of a size that can be compiled."""
-    if not isinstance(source, str):
-        raise ConstraintError(f"{what} must be a string, not {source!r:.80}")
-    if len(source) > MAX_SOURCE_CHARACTERS:
-        raise ConstraintError(
-            f"{what} has {len(source):,} characters, and the limit is {MAX_SOURCE_CHARACTERS:,}"
-        )
-    return source
-
-
-def check_text(text: object, what: str) -> bytes:
-    """The bytes of a source text."""
-    try:
-        return to_bytes(check_source(text, what))
-    except InputError as error:
-        raise ConstraintError(str(error)) from None
 
 
 def _as_part(value: object) -> Constraint:

@@ -8,10 +8,11 @@ from typing import Any
 from workbench.checks import check_integer
 from workbench.constraints import named_tokens
 from workbench.constraints.charset import EVERYTHING, charset
-from workbench.constraints.constraint import Constraint, check_text
+from workbench.constraints.constraint import Constraint
 from workbench.constraints.matcher import Matcher
 from workbench.constraints.regex import syntax
 from workbench.constraints.regex.regex import RegexMatcher, compile_node
+from workbench.constraints.sources import check_text
 from workbench.errors import ConstraintError
 from workbench.text.decoder import to_text
 from workbench.text.vocabulary import Vocabulary

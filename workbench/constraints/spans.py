@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.checks import check_flag, is_list
-from workbench.constraints.constraint import Constraint, check_text
+from workbench.constraints.constraint import Constraint
 from workbench.constraints.matcher import Matcher
 from workbench.constraints.sequence import LiteralMatcher, SequenceMatcher
+from workbench.constraints.sources import check_text
 from workbench.errors import ConstraintError
 from workbench.interrupts import guarded
 from workbench.text.token_set import Mask

@@ -10,7 +10,8 @@ from fractions import Fraction
 from typing import Any
 
 from workbench.checks import check_integer
-from workbench.constraints.constraint import Constraint, check_constraint, token_names
+from workbench.constraints.binding import token_names
+from workbench.constraints.constraint import Constraint, check_constraint
 from workbench.errors import InputError, WorkbenchError
 from workbench.experiments.scoring import Cell, Metric, attempt_each, item_of, of_each
 from workbench.experiments.sweeps import measuring

@@ -11,7 +11,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from workbench.constraints.constraint import Constraint, token_escapes
+from workbench.constraints.binding import token_escapes
+from workbench.constraints.constraint import Constraint
 from workbench.constraints.named_tokens import Escaped
 from workbench.engine.engine import Engine
 from workbench.engine.tree import Key, Node

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Self
 
-from workbench.constraints.constraint import Constraint, token_escapes
+from workbench.constraints.binding import token_escapes
+from workbench.constraints.constraint import Constraint
 from workbench.constraints.state import fault_of
 from workbench.generation.branch import Branch
 from workbench.generation.masks import LazyMask

@@ -8,7 +8,8 @@ from time import perf_counter
 
 import numpy as np
 
-from workbench.constraints.constraint import Constraint, token_escapes
+from workbench.constraints.binding import token_escapes
+from workbench.constraints.constraint import Constraint
 from workbench.constraints.named_tokens import Escaped
 from workbench.constraints.state import refusal_of, tokens_after
 from workbench.generation.options import MaskSchedule

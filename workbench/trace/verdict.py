@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from workbench.constraints.constraint import Constraint, byte_vocabulary, token_names
+from workbench.constraints.binding import byte_vocabulary, token_names
+from workbench.constraints.constraint import Constraint
 from workbench.constraints.named_tokens import Escaped, escape, name_for_id
 from workbench.constraints.state import ConstraintState, refusal_of
 from workbench.errors import InputError

@@ -5,10 +5,11 @@ from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache
 from typing import Any, Literal, Protocol
 
-from workbench.constraints.constraint import Constraint, check_source
+from workbench.constraints.constraint import Constraint
 from workbench.constraints.grammar.indentation import Indentation, as_indentation
 from workbench.constraints.grammar.machine import Machine
 from workbench.constraints.grammar.masks import GrammarMatcher
+from workbench.constraints.sources import check_source
 from workbench.constraints.state import serialised
 from workbench.errors import ConstraintError
 from workbench.interrupts import guarded

@@ -6,14 +6,16 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from workbench.checks import check_integer
+from workbench.constraints.binding import byte_vocabulary, matcher_for
 from workbench.constraints.char_matcher import CharMatcher
-from workbench.constraints.constraint import Constraint, byte_vocabulary, check_source, matcher_for
+from workbench.constraints.constraint import Constraint
 from workbench.constraints.regex.automaton import Automaton, explore
 from workbench.constraints.regex.classes import describe_class
 from workbench.constraints.regex.language import Language, Point
 from workbench.constraints.regex.reader import PatternReader
 from workbench.constraints.regex.syntax import NOTHING, Node
 from workbench.constraints.regex.terms import END
+from workbench.constraints.sources import check_source
 from workbench.constraints.state import ConstraintState, serialised
 from workbench.constraints.table import RowTable
 from workbench.errors import ConstraintError

@@ -11,7 +11,7 @@ from fractions import Fraction
 from functools import cache, lru_cache
 from typing import Any
 
-from workbench.constraints.constraint import byte_vocabulary
+from workbench.constraints.binding import byte_vocabulary
 from workbench.constraints.schema.cursors import start_matcher
 from workbench.constraints.schema.judge import Judge
 from workbench.constraints.schema.patterns import for_llguidance

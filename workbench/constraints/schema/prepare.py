@@ -5,8 +5,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
+from workbench.constraints.binding import byte_vocabulary, matcher_for
 from workbench.constraints.combined import BothMatcher
-from workbench.constraints.constraint import byte_vocabulary, matcher_for
 from workbench.constraints.matcher import Fault, Matcher
 from workbench.constraints.regex.regex import Regex
 from workbench.constraints.schema.causes import Causes

@@ -7,7 +7,7 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
-from workbench.constraints.constraint import byte_vocabulary
+from workbench.constraints.binding import byte_vocabulary
 from workbench.constraints.regex.syntax import Node
 from workbench.constraints.schema.cursors import start_matcher
 from workbench.constraints.schema.expected import literal

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal
 
-from workbench.constraints.constraint import Constraint, check_source
+from workbench.constraints.constraint import Constraint
 from workbench.constraints.matcher import Matcher
+from workbench.constraints.sources import check_source
 from workbench.constraints.state import serialised
 from workbench.errors import ConstraintError, describe, warn
 from workbench.interrupts import guarded
