@@ -152,3 +152,34 @@ def test_choices_and_literals_expect_whole_words():
 def test_a_bad_part_is_refused_with_the_cause(make, cause):
     with pytest.raises(wb.InputError, match=cause):
         make(wb.Regex("a"))
+
+
+@pytest.mark.parametrize("count", [24, 25, 400])
+def test_a_long_run_of_parts_is_one_level(count):
+    def form():
+        whole = wb.Regex("!")
+        for index in range(count):
+            whole = whole + wb.Regex("[0-9]+").named(f"n{index}") + ";"
+        return whole.named("all").optional()
+
+    text = "!" + "".join(f"{index};" for index in range(count))
+    assert form().captures(text) == {"all": text} | {f"n{i}": str(i) for i in range(count)}
+    assert len({form(), form()}) == 1
+
+
+def test_cutting_a_text_reads_each_part_once_from_each_offset():
+    class Letters(wb.Recognizer):
+        steps = 0
+
+        def initial(self):
+            return 0
+
+        def step(self, state, byte):
+            Letters.steps += 1
+            return 1 if byte == ord("a") else None
+
+        def accepts(self, state):
+            return state == 1
+
+    assert Letters().repeat(40, 40).parse("a" * 40) == ["a"] * 40
+    assert Letters.steps < 3 * 40**2

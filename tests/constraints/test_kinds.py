@@ -2,7 +2,9 @@
 
 import copy
 import dataclasses
+import functools
 import itertools
+import operator
 import pickle
 import random
 import re
@@ -63,7 +65,7 @@ def test_whole_words_and_punctuation():
         lambda: wb.Choices(["\ud800"]),
         lambda: wb.Substring("  ", whole_words=True),
         lambda: wb.Substring(None),
-        lambda: sum([wb.Regex("a")] * 600, wb.Regex("b")),
+        lambda: functools.reduce(operator.or_, [wb.Regex("a")] * 600),
     ],
 )
 def test_bad_choices_and_sources_are_refused(make):

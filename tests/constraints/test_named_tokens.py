@@ -151,3 +151,23 @@ def test_forced_text_uses_added_tokens_and_no_control_tokens(lm):
     assert seq.tokens[-len(expected) :] == forced.tokens == expected
     assert math.isclose(*lm.score("the", [text, expected]), abs_tol=1e-5)
     assert THINK not in VOCAB.encode(text)
+
+
+@pytest.mark.parametrize("rest", [wb.Until("."), wb.Regex("(?s).*")])
+def test_an_added_token_is_forced_although_a_token_could_span_its_end(rest):
+    vocab = wb.Vocabulary([*VOCAB, b">a"], eos_ids=VOCAB.eos_ids, tokenizer=VOCAB.tokenizer)
+    assert ("<think>" + rest).start(vocab).forced_tokens() == [THINK]
+    assert ("<think>>" + rest).start(vocab).forced_tokens() == [THINK]
+
+
+def test_a_gbnf_string_takes_the_token_that_the_grammar_names():
+    grammar = wb.Grammar('root ::= (!<think>)* "<think>!"', "gbnf")
+    assert grammar.matches("a<think>!")
+    assert grammar.start(VOCAB).feed("a").advance(THINK).forced() == b"!"
+
+
+def test_text_that_could_never_hold_a_token_is_refused():
+    with pytest.raises(wb.ConstraintError, match=r"holds '<think>'.* write wb.Token"):
+        wb.Until(wb.Token("<think>")) + (DIGIT + " then <think>").optional()
+    with pytest.raises(wb.ConstraintError, match=r"mixes text with the control token <\|end"):
+        wb.Until("<|end|>\n").start(VOCAB)

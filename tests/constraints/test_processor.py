@@ -80,3 +80,11 @@ def test_a_dead_end_is_an_error():
     processor = wb.Regex("z").logits_processor(tiny.uniform().vocab)
     with pytest.raises(wb.ConstraintError, match="dead end"):
         processor(torch.tensor([[0]]), torch.zeros(1, 6))
+
+
+def test_a_named_eos_does_not_end_a_row():
+    vocab, (x, y, eos) = tiny.uniform("xy").vocab, range(3)
+    processor = ("x" + wb.Token(eos) + "y").logits_processor(vocab)
+    for length, wanted in enumerate([x, eos, y, eos], start=1):
+        scores = processor(torch.tensor([[y, x, eos, y][:length]]), torch.zeros(1, len(vocab)))
+        assert scores[0].isfinite().nonzero()[:, 0].tolist() == [wanted]

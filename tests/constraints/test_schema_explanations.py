@@ -15,6 +15,7 @@ PERSON = {
 }
 CLOSED = PERSON | {"additionalProperties": False}
 SIZES = {"type": "object", "propertyNames": {"enum": ["small", "large"]}}
+ORDERED = {"properties": {"a": {}, "b": {}}, "propertyNames": {"enum": ["a", "b", "c"]}}
 PETS = {
     "anyOf": [
         {"properties": {"is": {"const": kind}, "n": {"maximum": most}}, "required": ["is"]}
@@ -46,6 +47,8 @@ def explain(schema, text, **options):
         (PERSON, '{"name": "", "age": 11}', "11 would be under `minimum: 18`"),
         (AGE, "19.", "`type: integer` is written with no fraction"),
         ({"type": "number", "multipleOf": 0.01}, "1.005", "1.005 would break `multipleOf: 0.01`"),
+        (AGE | {"multipleOf": 5}, "27", "27 would break `multipleOf: 5`"),
+        ({"type": "number", "maximum": 5}, "1e", "`maximum: 5` is written with no exponent"),
         ({"type": "number"}, "1e999", "too large for Python"),
         (PERSON, '{"name": 1', "a number is not of `type: string`"),
         ({"enum": ["red", "green"]}, '"rx', 'is not allowed by `enum: ["red", "green"]`'),
@@ -71,6 +74,9 @@ def explain(schema, text, **options):
         (PERSON, '{"name": "", "name"', 'the key "name" would be repeated'),
         ({}, '{"a": 1, "a"', 'the key "a" would be repeated'),
         (SIZES, '{"sh', "is not allowed by `propertyNames: "),
+        ({"propertyNames": {"pattern": r"^\d$"}}, '{"a', r'{"pattern": "^\\d$"}'),
+        (ORDERED, '{"b": 1, "a', 'order, in which "a" is before "b"'),
+        (ORDERED, '{"c": 1,', "order, and each key that is left comes earlier"),
         (SIZES, '{"small": 1, "s', "would be repeated"),
         (SIZES, '{"small": 1, "large": 2,', "every key that is allowed has been used"),
         (PERSON, "{\n", 'spacing="default" does not allow this white space'),
@@ -84,6 +90,11 @@ def test_the_cause_is_named(schema, text, cause):
     assert cause in str(explain(schema, text))
 
 
+def test_a_refused_character_is_quoted_whole():
+    with pytest.raises(wb.ConstraintError, match='begins "aé cannot match'):
+        wb.JsonSchema(string(pattern="^[a-z]+$")).parse('"aé"')
+
+
 def test_options_are_named_as_causes():
     assert "extra_keys=False" in str(explain(PERSON, '{"name": "", "x', extra_keys=False))
     assert 'spacing="compact"' in str(explain(PERSON, '{"name": ', spacing="compact"))
@@ -93,7 +104,6 @@ def test_options_are_named_as_causes():
     ("schema", "text"),
     [
         ({"enum": [1]}, "1."),  # 1.0 is in the enum, and only its spelling is refused
-        ({"type": "number", "maximum": 5}, "1e"),
         (string(maxLength=5, pattern="a"), '"\\u006'),
         (string(minLength=3), '"\\q'),
         (PERSON, '{"name": x'),

@@ -346,3 +346,24 @@ def test_a_combination_reads_each_byte_a_few_times(monkeypatch):
     text = json.dumps([{"n": i} for i in range(200)])
     assert (wb.JsonSchema({"type": "array"}) + wb.Regex("!")).matches(text + "!")
     assert sum(read) < 4 * len(text)
+
+
+def test_property_names_beside_properties_allow_each_order_and_no_dead_end():
+    named = {"a": {"const": 1}, "ab": {"const": 1}}
+    schema = keys({"enum": ["a", "ab", "b"]}, properties=named, additionalProperties={"const": 1})
+    todo, found = [(wb.JsonSchema(schema).start(byte_vocabulary()), b"")], []
+    for state, text in todo:
+        assert state.complete or state.next_bytes(), text
+        found += [tuple(json.loads(text))] if state.complete else []
+        todo += [(state.advance(byte), text + bytes([byte])) for byte in state.next_bytes()]
+    orders = (itertools.combinations(["a", "ab", "b"], count) for count in range(4))
+    assert sorted(found) == sorted(itertools.chain(*orders))
+
+
+@pytest.mark.slow
+def test_a_pattern_of_many_counted_words():
+    state = wb.JsonSchema(string(pattern=r"^(\w+ ?){1,700}$")).start(VOCAB).feed('"')
+    for _ in range(700):
+        state = state.feed("abab ")
+        mask = state.mask()
+    assert {VOCAB[token] for token in np.flatnonzero(mask)} == {b'"'}

@@ -29,6 +29,10 @@ def even(number):
     return number
 
 
+def refuse_in_silence(value):
+    raise AssertionError
+
+
 Even = Annotated[int, AfterValidator(even)]
 
 
@@ -130,10 +134,46 @@ def test_bounds_as_patterns_agree_with_decimal():
         (Annotated[dt.time, Field(lt=dt.time(17))], '"17'),
         (pydantic.HttpUrl, '"f'),
         (Annotated[int | float, Field(gt=3)], "-"),
+        (set[Literal["a", "b"]], '["a", "b",'),
+        (frozenset[bool | None], "[true, false, null,"),
+        (dict[Literal[1, "a"], str], '{"1'),
+        (Annotated[str, AfterValidator(str.strip), Field(pattern="^a+$")], '"b'),
+        (Annotated[Even, Field(multiple_of=5, le=20)], "7"),
+        (Annotated[Decimal, AfterValidator(abs), Field(decimal_places=2)], '"1.234'),
+        (Annotated[dt.date, AfterValidator(lambda day: day), Field(gt=dt.date(2020, 1, 1))], '"1'),
     ],
 )
 def test_the_masks_are_as_tight_as_the_type(kind, text):
     assert masked(wb.Typed(kind), text)
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "cause"),
+    [
+        (dt.date, '"2023-02-30"', "cannot be a date."),
+        (pydantic.UUID4, '"x"', "cannot be a UUID with version=4."),
+        (Annotated[Decimal, Field(gt=0)], '"-1"', "cannot be a Decimal with gt=0."),
+        (dict[int, str], '{"x": ""}', "cannot be an int."),
+        (Annotated[int, AfterValidator(refuse_in_silence)], "1", "a validator refused it."),
+    ],
+)
+def test_an_explanation_speaks_of_the_type(kind, text, cause):
+    with pytest.raises(wb.ConstraintError, match=re.escape(cause)):
+        wb.Typed(kind).parse(text)
+
+
+@pytest.mark.parametrize(
+    ("make", "kind", "cause"),
+    [
+        (wb.Typed, dict[Literal[1, 2], str], "reads none of the keys"),
+        (wb.Typed, pydantic.TypeAdapter(int), "the type that it adapts"),
+        (wb.JsonSchema, list[int], "use wb.Typed"),
+        (wb.JsonSchema, int | str, "use wb.Typed"),
+    ],
+)
+def test_a_type_that_cannot_be_used_so_is_refused_at_once(make, kind, cause):
+    with pytest.raises(wb.ConstraintError, match=cause):
+        make(kind)
 
 
 class Number(BaseModel):

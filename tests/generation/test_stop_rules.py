@@ -1,4 +1,3 @@
-import random
 import re
 
 import pytest
@@ -8,6 +7,8 @@ import workbench as wb
 
 PIECES = ["a", "b", "ab", "\n", "1", "1.", "é", b"\xc3", b"\xa9b"]
 PATTERNS = [r"\n\d+\.", "(?i)AB+1", "é[ab]", r"(?a)\W\W", r"(?<=b)a{2}", r"(?m)^1", "a.1", r"b\b"]
+PATTERNS += [r"\n\b\w1", r"a\Bb1", r"[\b]|\\b|1\b\n"]
+PATTERNS += [r"a(?=b\n)", r"\n(?!\b\n)\w1"]
 
 
 @pytest.fixture(scope="module")
@@ -17,9 +18,8 @@ def lm():
 
 @pytest.mark.parametrize("keep", [False, True])
 def test_a_regex_stops_at_its_first_match_and_streams_nothing_of_it(keep):
-    rng, toy, stopped = random.Random(0), tiny.uniform(PIECES), 0
-    for seed in range(32):
-        pattern = re.compile(rng.choice(PATTERNS))
+    toy, stopped = tiny.uniform(PIECES), 0
+    for seed, pattern in enumerate(map(re.compile, PATTERNS * 4)):
         free, options = toy.generate(max_tokens=25, seed=seed), {"max_tokens": 25, "seed": seed}
         expected, data = free.text, b""
         for token in free.outputs[0].tokens:
@@ -36,6 +36,7 @@ def test_a_regex_stops_at_its_first_match_and_streams_nothing_of_it(keep):
 def test_a_stream_holds_back_only_what_a_regex_could_still_match():
     toy = tiny.reciting("a", "\n", "1", "b", "\n", "2", ".")
     assert list(toy.stream(stop=re.compile(r"\n\d+\."))) == ["a", "\n1b"]
+    assert list(toy.stream(stop=re.compile(r"\n\b\d\."))) == ["a", "\n1b"]
 
 
 @pytest.mark.parametrize(

@@ -88,3 +88,8 @@ def test_only_a_run_that_needs_version_3_is_written_in_it(options, needed, tmp_p
     loaded = wb.Run.load(tmp_path / "a.run")
     loaded.attach(toy())
     assert loaded.outputs[0].complete == run.outputs[0].complete
+
+
+def test_score_forced_is_a_saved_setting_only_where_it_is_on():
+    assert "score_forced" not in toy().generate(max_tokens=1).settings
+    assert toy().generate(max_tokens=1, score_forced=True).settings["score_forced"] is True

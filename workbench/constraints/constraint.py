@@ -1,7 +1,8 @@
 """What all constraints can do, and the constraints that their operators and methods make."""
 
 import itertools
-from collections.abc import Hashable, Mapping
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self
@@ -166,16 +167,26 @@ class _Composite(Constraint):
 
     def __post_init__(self) -> None:
         if self._depth > MAX_COMBINED:
+            # Only now, since the brackets are a part of a constraint's key.
+            vars(self).update({name: _balanced(part) for name, part in self._parts.items()})
+            del vars(self)["_depth"]
+        if self._depth > MAX_COMBINED:
             raise ConstraintError(
                 f"constraints are combined more than {MAX_COMBINED} deep; "
                 "one Choices, Regex or Grammar can hold many alternatives"
             )
-        names = self._capture_names
-        for name in (name for name in names if names.count(name) > 1):
+        for name in (name for name, count in Counter(self._capture_names).items() if count > 1):
             raise ConstraintError(
                 f"two parts of one text are named {name!r}, so a value would be lost; "
                 "give each its own name, or use repeat"
             )
+        names = [name for name, required in self._named_tokens.items() if required]
+        for name, text in itertools.product(names, _literals(self) if names else ()):
+            if name in text:
+                raise ConstraintError(
+                    f"the literal {text!r:.80} holds {name!r}, which this constraint names as a "
+                    f"token, and so never reads as text: write wb.Token({name!r}) there"
+                )
 
     @property
     def _parts(self) -> dict[str, Constraint]:
@@ -269,6 +280,28 @@ def _in_a_row(constraint: Constraint) -> list[Constraint]:
     if isinstance(constraint, _Combination) and constraint.operator == "+":
         return [*_in_a_row(constraint.left), *_in_a_row(constraint.right)]
     return [constraint]
+
+
+def _balanced(constraint: Constraint) -> Constraint:
+    """The same, with each run of `+` bracketed in halves, so that it is shallow."""
+    if len(row := _in_a_row(constraint)) > 1:
+        return _in_halves(list(map(_balanced, row)))
+    if not isinstance(constraint, _Composite):
+        return constraint
+    composite: Any = constraint
+    parts = {name: _balanced(part) for name, part in constraint._parts.items()}
+    return check_constraint(replace(composite, **parts))
+
+
+def _in_halves(row: Sequence[Constraint]) -> Constraint:
+    half = len(row) // 2
+    return _in_halves(row[:half]) + _in_halves(row[half:]) if half else row[0]
+
+
+def _literals(constraint: Constraint) -> list[str]:
+    if isinstance(constraint, _Composite):
+        return [text for part in constraint._parts.values() for text in _literals(part)]
+    return [constraint.text] if isinstance(constraint, Text) else []
 
 
 @dataclass(frozen=True)

@@ -101,6 +101,8 @@ def describe_situation(matcher: Matcher[Any], state: Any, refused: bytes = b"") 
     place = f" {where}" if (where := matcher.place(state)) else ""
     if refused and (cause := matcher.cause(state, refused)):
         place += f": {cause}"
+    elif not refused and not matcher.accepts(state) and (fault := matcher.fault(state)):
+        place = f". As it stands, the value is invalid: {fault.reason}"  # more digits may mend it
     if not options:
         return f"{place}. Nothing can."
     listed = " or ".join(filter(None, [", ".join(options[:-1]), options[-1]]))

@@ -2,7 +2,8 @@
 
 Encoding the bytes alone nearly always ends on a token that the model would not have written: where
 `name"` is forced and `":` is one token, it has learnt `name`, `":`. So a token is held back if any
-allowed token could start inside or before it and reach beyond the forced bytes.
+allowed token could start inside or before it and reach beyond the forced bytes. A tokenizer finds
+its added tokens first, so one such as `<think>` gives way only to another added token.
 """
 
 import contextlib
@@ -22,9 +23,10 @@ def forced_tokens(matcher: Matcher[Any], state: Any) -> list[int]:
     data = matcher.forced_bytes(state)
     if not data:
         return []
-    vocab, safe = matcher.vocab, _safe_length(matcher, state, data)
+    vocab, spelt = matcher.vocab, list(_spell(matcher, data))
+    safe = _safe_length(matcher, state, data, spelt)
     tokens, length = [], 0
-    for token, written in _spell(matcher, data):
+    for token, written in spelt:
         length += len(written)
         if length > safe or (token in vocab.eos_ids and token not in matcher.escapes):
             break
@@ -32,12 +34,20 @@ def forced_tokens(matcher: Matcher[Any], state: Any) -> list[int]:
     return tokens
 
 
-def _safe_length(matcher: Matcher[Any], state: Any, data: bytes) -> int:
+def _safe_length(
+    matcher: Matcher[Any], state: Any, data: bytes, spelt: list[tuple[int, bytes]]
+) -> int:
     """The first offset at which a token could start that goes beyond the end."""
+    tokenizer, length, after_added = matcher.vocab.tokenizer, 0, 0
+    added = set(tokenizer.markers.values()) if tokenizer else set()
+    for token, written in spelt:
+        length += len(written)
+        after_added = length if token in added else after_added
     after = matcher.feed(state, data)
     for offset in range(max(0, len(data) - matcher.trie.height), len(data)):
         node = matcher.trie.find(data[offset:])
-        if node is not None and next(matcher.tokens_below(after, node), None) is not None:
+        longer = () if node is None else matcher.tokens_below(after, node)
+        if any(offset >= after_added or token in added for token in longer):
             return offset
     return len(data)
 

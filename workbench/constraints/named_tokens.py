@@ -84,6 +84,11 @@ def resolve(names: Mapping[str, bool], vocab: Vocabulary) -> dict[int, bytes]:
         token = controls.get(name.encode())
         if token is None and required:
             token = _text_token(name, vocab)
+        elif token is None and (inner := [c for c in controls if c and c in name.encode()]):
+            raise ConstraintError(
+                f"the closing {name!r} mixes text with the control token {to_text(inner[0])}, "
+                "which no text holds. Close with that token alone, and add the rest with +"
+            )
         if token is not None and found.setdefault(token, name) != name:
             raise ConstraintError(f"{found[token]} and {name} are one token: name it in one way")
     return {token: escape(name) for token, name in found.items()}

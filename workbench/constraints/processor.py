@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import torch
 
-from workbench.constraints.state import ConstraintState, fault_of
+from workbench.constraints.state import ConstraintState, fault_of, takes
 from workbench.errors import ConstraintError
 
 
@@ -56,7 +56,9 @@ class ConstraintProcessor:
                         "this input goes on from an earlier prompt with text that the processor "
                         "did not constrain; make a new processor for each call of generate"
                     )
-                state = seen.state if token < len(vocab) and token not in vocab.eos_ids else None
+                state = seen.state if token < len(vocab) else None
+                if state and token in vocab.eos_ids and not takes(state, token):
+                    state = None
                 following = state.advance(token) if state and state.allows(token) else None
                 seen.children[token] = _Seen(following)
             seen = seen.children[token]

@@ -9,8 +9,8 @@ both sides allow one, and a transition table walks the trie below them from the 
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property, lru_cache
+from collections.abc import Sequence
+from functools import cache, cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -161,7 +161,8 @@ class SequenceMatcher(UnionMatcher[Threads]):
         if not data and self._may_be_empty:
             return []
         tried = {(0, 0): 0}
-        stack, cuts = [(0, self._ends(0, data, 0))], [0]
+        ends_of = cache(lambda index, start: _ends(self._cycle[index], data, start))
+        stack, cuts = [(0, reversed(ends_of(0, 0)))], [0]
         while True:
             slot, ends = stack[-1]
             if (end := next(ends, None)) is None:
@@ -172,22 +173,20 @@ class SequenceMatcher(UnionMatcher[Threads]):
                 key = self._rank(following), end
                 if following < tried.get(key, following + 1):
                     tried[key] = following
-                    stack.append((following, self._ends(following, data, end)))
+                    stack.append((following, reversed(ends_of(following % self._period, end))))
                     cuts.append(end)
 
-    def _ends(self, slot: int, data: bytes, start: int) -> Iterator[int]:
-        """The offsets at which a slot that begins at `start` can end, the last first."""
-        part = self._part(slot)
-        return reversed([end for end, own in _states(part, data, start) if part.accepts(own)])
 
-
-def _states(part: Matcher[Any], data: bytes, start: int) -> Iterable[tuple[int, Any]]:
+def _ends(part: Matcher[Any], data: bytes, start: int) -> list[int]:
+    """The offsets at which a part that begins at `start` can end."""
     state = part.initial
-    yield start, state
+    ends = [start] * part.accepts(state)
     for offset in range(start, len(data)):
         if (state := part.step(state, data[offset])) is None:
-            return
-        yield offset + 1, state
+            break
+        if part.accepts(state):
+            ends.append(offset + 1)
+    return ends
 
 
 class LiteralMatcher(Matcher[int]):

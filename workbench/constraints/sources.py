@@ -23,3 +23,9 @@ def check_text(text: object, what: str) -> bytes:
         return to_bytes(check_source(text, what))
     except InputError as error:
         raise ConstraintError(str(error)) from None
+
+
+def is_type(value: object) -> bool:
+    """Whether this is a class, or a form such as `list[int]` or `int | str`."""
+    is_form = type(value).__module__ in ("typing", "typing_extensions", "types")
+    return is_form or isinstance(value, type)

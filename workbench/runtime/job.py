@@ -69,6 +69,8 @@ class Job:
     def describe(self) -> dict[str, Any]:
         """The options as `run.settings` has them."""
         options = {field.name: getattr(self.settings, field.name) for field in fields(Settings)}
+        if not self.settings.score_forced:
+            del options["score_forced"]  # so that a release without it can branch the saved run
         stop = self.settings.stop
         rules = [*(string.decode() for string in stop.strings), *stop.tokens]
         rules += [*stop.predicates, *stop.patterns]

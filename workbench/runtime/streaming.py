@@ -9,7 +9,7 @@ class TextStream:
 
     What has been streamed cannot be taken back, so text that might be is held to the end: that of
     a program, that of a constraint whose judge may have a value written again, and any text under
-    a stop string that mixes text and control tokens.
+    a stop rule whose start cannot be told in advance.
     """
 
     def __init__(self, driver: Driver) -> None:
@@ -17,7 +17,7 @@ class TextStream:
         may_retry = settings.constraint and settings.constraint.judged and settings.max_retries
         self._driver, self._branch = driver, driver.roots[0]
         self._stop = settings.stop.bind(self._branch.vocab, ignore_eos=settings.ignore_eos)
-        self._held = bool(may_retry or driver.job.program is not None or self._stop.with_controls)
+        self._held = bool(may_retry or driver.job.program is not None or self._stop.holds_all)
         self._start = self._sent = self._branch.marks[0].offset
         self._decoder = StreamDecoder()
 

@@ -16,6 +16,9 @@ from workbench.text.vocabulary import Vocabulary
 
 StopRule = str | int | re.Pattern[str] | Callable[[str], object]
 
+_PATTERN_PIECE = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\(\?[=!]", re.DOTALL)
+"""An escape, a class, or the start of a look-ahead."""
+
 
 class FinishReason(StrEnum):
     """Why an output ended. Each is equal to its string."""
@@ -95,6 +98,12 @@ class StopChecker:
     with_controls: Sequence[bytes]
     """The strings that hold a control token's name and more."""
 
+    @property
+    def holds_all(self) -> bool:
+        """Whether `certain` cannot be trusted: a rule has control tokens, or looks ahead."""
+        pieces = (piece for own in self.patterns for piece in _PATTERN_PIECE.findall(own.pattern))
+        return bool(self.with_controls) or any(piece.startswith("(") for piece in pieces)
+
     def find(self, data: bytearray, start: int, searched: int) -> tuple[int, int] | None:
         """The span of the earliest match in `data[start:]`. No string ends by `searched`."""
         spans = [
@@ -171,4 +180,7 @@ def _unfinished(pattern: re.Pattern[str]) -> Any:
     import regex
 
     flags = [getattr(regex, flag.name or "") for flag in re.RegexFlag(pattern.flags)]
-    return regex.compile(pattern.pattern, sum(flags))
+    # Whether the end of the text is a word boundary depends on what comes next.
+    undecided = {piece: rf"(?:{piece}|\Z)" for piece in (r"\b", r"\B")}
+    source = _PATTERN_PIECE.sub(lambda piece: undecided.get(piece[0], piece[0]), pattern.pattern)
+    return regex.compile(source, sum(flags))

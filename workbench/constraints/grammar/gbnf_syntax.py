@@ -152,7 +152,7 @@ def _node(token: lark.Token, tokens: tuple[str, ...]) -> syntax.Node:
     written = _CHARACTER.findall(token[1 + negated : -1])
     points = [_code_point(char, token) for char in written]
     if token.type == "STRING":
-        return syntax.concat(syntax.one_of(sets.charset([(point, point)])) for point in points)
+        return _string("".join(map(chr, points)), tokens)
     ranges, index = [], 0
     while index < len(points):
         last = (
@@ -166,6 +166,17 @@ def _node(token: lark.Token, tokens: tuple[str, ...]) -> syntax.Node:
         index = last + 1
     chars = sets.charset(ranges)
     return syntax.one_of(sets.complement(chars) if negated else chars)
+
+
+def _string(text: str, tokens: tuple[str, ...]) -> syntax.Node:
+    """A string, in which the name of one of the grammar's tokens stands for that token."""
+    names = map(re.escape, sorted(tokens, key=len, reverse=True))
+    return syntax.concat(
+        syntax.token_node(piece)
+        if piece in tokens
+        else syntax.one_of(sets.charset([(ord(piece), ord(piece))]))
+        for piece in re.findall("|".join([*names, "."]), text, re.DOTALL)
+    )
 
 
 def _code_point(written: str, token: lark.Token) -> int:

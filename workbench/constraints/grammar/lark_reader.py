@@ -113,7 +113,7 @@ def _reserved(lalr: lark.Lark | None, bnf: Bnf) -> dict[Kernel, frozenset[str]]:
     """The strings that Lark's lexer tries in each state.
 
     LALR merges states, so these are more than can come there. That is what keeps `else` from
-    being a name at the start of a Python statement.
+    being a name at the start of a Python statement that follows another.
     """
     if lalr is None:
         return {}

@@ -17,9 +17,11 @@ from workbench.constraints.schema.guards import QUOTE, guard_for, search
 from workbench.constraints.schema.scalar_causes import quote, shorten
 from workbench.constraints.schema.scanner import ATOM_ENDS, WHITESPACE, Frame, Scan, Scanner
 from workbench.constraints.schema.shapes import Shape, listed, type_of
+from workbench.constraints.schema.spelling import MEANING
 
 _ORDER = "keys come in the schema's order"
 _PLAIN_TEXT = re.compile(rb'[^"\\\x00-\x1f\x7f]+"?')
+_REST_OF_CHARACTER = re.compile(rb"[\x80-\xff][\x80-\xbf]*")
 _NUMBER = re.compile(rb"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 _USUAL_STRING = re.compile(
     rb'"(?:[^\\\x00-\x1f\x7f]|\\["\\bfnrt]|\\u00[01][0-9a-fA-F])*(\\(u(00?[01]?)?)?)?'
@@ -38,7 +40,8 @@ class Causes:
             return None  # another side of a combination has refused it
         if mode <= modes.IN_STRING:
             # A key that fails at its first letter is better explained by all of it.
-            rest = _PLAIN_TEXT.match(refused) if mode == modes.IN_KEY and not at.escaped else None
+            is_plain_key = mode == modes.IN_KEY and not at.escaped
+            rest = (_PLAIN_TEXT if is_plain_key else _REST_OF_CHARACTER).match(refused)
             return self._in_string(at, written + (rest[0] if rest else refused[:1]))
         if mode == modes.IN_ATOM:
             if byte not in ATOM_ENDS:
@@ -165,10 +168,12 @@ class Causes:
         for part in parts:
             names = self.scanner.guards.property_names(part)
             if not scalars.meets(names, written):
+                if isinstance(own := part["propertyNames"], dict) and MEANING in own:
+                    return f"{what} cannot be {own[MEANING]}"
                 return f"{what} is not allowed by {quote(part, 'propertyNames')}"
-            guard = guard_for(names, is_key=True)
-            state = None if closed else guard.feed(written[1:])
-            if state and guard.is_spent(state, written[1:], frame.used()):
+            if not closed and guard_for(names, is_key=True).leads_only_to(
+                written[1:], frame.used()
+            ):
                 return f"{what} would be repeated"
             patterns = part.get("patternProperties")
             if patterns and part.get("additionalProperties") is False:
@@ -193,7 +198,10 @@ class Causes:
             return f"{_ORDER}, and the required {shorten(literal(earlier[0]))} comes first"
         later = [name for name in declared[place:] if frame.has(literal(name)[1:-1])]
         additional = set(frame.used()) - {literal(name)[1:-1] for name in declared}
-        if unused and (closing or closed) and (later or additional):
+        guard = self.scanner.guards.of((shape,), True)
+        taken = self.scanner.unavailable(frame, (shape,))
+        is_declared = closing or closed or (guard and guard.leads_only_to(written[1:], taken))
+        if unused and is_declared and (later or additional):
             before = shorten(literal(later[0])) if later else "additional keys"
             return f"{_ORDER}, in which {shorten(literal(unused[0]))} is before {before}"
         return None
@@ -235,6 +243,8 @@ class Causes:
             if used[-1]:
                 last = shorten(literal(closing[1][-1]))
                 return f"{_ORDER}, in which {last} is the last, and {closing[0]} allows no others"
-        elif guard and guard.is_spent(guard.initial, b"", frame.used()):
+        elif guard and guard.leads_only_to(b"", frame.used()):
             return "every key that is allowed has been used, and none can be repeated"
+        elif guard and guard.leads_only_to(b"", self.scanner.unavailable(frame, (shape,))):
+            return f"{_ORDER}, and each key that is left comes earlier"
         return None

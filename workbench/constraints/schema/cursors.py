@@ -135,4 +135,4 @@ def _checked(matcher: Any) -> Any:
 def reason(matcher: Any) -> str:
     """llguidance's error, without its quotation of the grammar that we wrapped the schema in."""
     lines = [line for line in matcher.get_error().splitlines() if not _QUOTATION.match(line)]
-    return _PREAMBLE.sub("", " ".join(map(str.strip, lines)))[:400]
+    return _PREAMBLE.sub("", " ".join(map(str.strip, lines))).removesuffix(" <non-verbose/>")[:400]

@@ -28,6 +28,8 @@ CLOSED: GuardState = (None, -1)
 
 _LONGEST_COUNTED = 2000
 """A longer length is left to llguidance: each count is a state that may have to be searched."""
+_LONGEST_COUNTED_IN_VALUE = 100
+"""llguidance counts a value's characters too, and here each count would cost a new mask."""
 _ANY = syntax.one_of(sets.EVERYTHING)
 _ANY_TEXT = syntax.repeat(_ANY, 0, None)
 _AT_START, _AT_END = (PatternReader(anchor, whole=False).node for anchor in ("^", r"\Z"))
@@ -109,6 +111,11 @@ class Guard:
     def _list_bytes(self, state: GuardState) -> bytes:
         return bytes(byte for byte in range(256) if self.step(state, byte))
 
+    def leads_only_to(self, written: bytes, keys: Iterable[bytes]) -> bool:
+        """Whether a key can begin so, but only one of these."""
+        state = self.feed(written)
+        return state is not None and self.is_spent(state, written, keys)
+
     def is_spent(self, state: GuardState, written: bytes, used: Iterable[bytes]) -> bool:
         """Whether each key that can still come of what is written has been used."""
         todo = [(state, written, [key for key in used if key.startswith(written)])]
@@ -168,8 +175,12 @@ class Guards:
         return self._strings(self._shapes.of([schema.get("propertyNames", True)]), True)
 
     def _strings(self, options: list[Shape], is_key: bool) -> Node:
+        longest = _LONGEST_COUNTED if is_key else _LONGEST_COUNTED_IN_VALUE
         return choice(
-            concat(condition(part, is_key=is_key) for part in self._shapes.parts(shape))
+            concat(
+                condition(part, is_key=is_key, longest=longest)
+                for part in self._shapes.parts(shape)
+            )
             for shape in options
             if self._shapes.allows_type(shape, "string")
         )
@@ -186,13 +197,15 @@ def guard_for(conditions: Node, *, is_key: bool) -> Guard:
     return Guard(concat([conditions, _ANY_TEXT]), is_key=is_key)
 
 
-def condition(schema: dict[str, Any], *, is_key: bool = False) -> Node:
+def condition(
+    schema: dict[str, Any], *, is_key: bool = False, longest: int = _LONGEST_COUNTED
+) -> Node:
     """What one subschema asks of a string, as look-aheads at its start."""
     conditions = [search(schema["pattern"])[0]] if "pattern" in schema else []
     if (values := listed(schema)) is not None:
         conditions.append(_literals(values))
-    least, most = min(schema.get("minLength", 0), _LONGEST_COUNTED), schema.get("maxLength")
-    if most is not None and most <= _LONGEST_COUNTED:
+    least, most = min(schema.get("minLength", 0), longest), schema.get("maxLength")
+    if most is not None and most <= longest:
         conditions.append(_whole(syntax.repeat(_ANY, least, most)) if least <= most else NOTHING)
     elif least:
         conditions.append(look(syntax.repeat(_ANY, least, least), ahead=True, positive=True))

@@ -12,14 +12,18 @@ from functools import cache, lru_cache
 from typing import Any
 
 from workbench.constraints.binding import byte_vocabulary
+from workbench.constraints.regex.reader import PatternReader
+from workbench.constraints.regex.syntax import Concat, Repeat
 from workbench.constraints.schema.cursors import start_matcher
 from workbench.constraints.schema.judge import Judge
 from workbench.constraints.schema.patterns import for_llguidance
 from workbench.constraints.schema.references import References
 from workbench.constraints.schema.spelling import ASSERTIONS, IDENTIFIERS
+from workbench.errors import ConstraintError
 
 _EXACT_BELOW = 2**53
 """llguidance reads every number as a double."""
+_MOST_ROUNDS = 200
 _BOUNDS = {
     "minimum": operator.ge,
     "maximum": operator.le,
@@ -92,7 +96,26 @@ class Loosening:
 
 def masks_pattern(source: str) -> bool:
     """Whether llguidance can enforce a `pattern`."""
-    return _compiles(json.dumps({"pattern": for_llguidance(source)}))
+    pattern = for_llguidance(source)
+    return _compiles(json.dumps({"pattern": pattern})) and not _has_many_long_rounds(pattern)
+
+
+@lru_cache(maxsize=1024)
+def _has_many_long_rounds(pattern: str) -> bool:
+    r"""Under `(\w+ ?){1,2000}`, llguidance keeps every count so far, and runs out of room."""
+    try:
+        todo = [(PatternReader(pattern, whole=False).node, False)]
+    except ConstraintError:
+        return False
+    for node, is_counted in todo:
+        if isinstance(node, Repeat):
+            if is_counted and node.most is None:
+                return True
+            is_counted |= (node.most or 0) > _MOST_ROUNDS
+        for child in node.children:  # a required separator says where each round ends
+            is_alone = not isinstance(node, Concat) or child.shortest == node.shortest
+            todo.append((child, is_counted and is_alone))
+    return False
 
 
 def masks_keys(sources: tuple[str, ...]) -> bool:

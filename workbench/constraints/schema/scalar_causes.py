@@ -13,18 +13,29 @@ from workbench.constraints.schema.cursors import start_matcher
 from workbench.constraints.schema.expected import literal
 from workbench.constraints.schema.guards import condition, guard_for
 from workbench.constraints.schema.shapes import listed, type_of
+from workbench.constraints.schema.spelling import MEANING
 
 _SHOWN = 60
+_WITHOUT_EXPONENT = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
 _PLAIN_NUMBER = re.compile(rb"-?((0|[1-9][0-9]*)(\.[0-9]*)?)?")
 _CHARACTER_START = re.compile(rb"\\u.{0,4}|\\.?|[^\x80-\xbf]", re.DOTALL)
 
 
 def quote(schema: dict[str, Any], keyword: str) -> str:
     """A keyword and its value, as in `maximum: 120`."""
-    value = schema[keyword]
+    value = _as_written(schema[keyword])
     if keyword in ("pattern", "format", "type") and isinstance(value, str):
-        return f"`{keyword}: {shorten(getattr(value, 'source', value))}`"
+        return f"`{keyword}: {shorten(value)}`"
     return f"`{keyword}: {shorten(json.dumps(value, ensure_ascii=False, default=float))}`"
+
+
+def _as_written(value: Any) -> Any:
+    """A part of the schema with the user's own patterns in it."""
+    if isinstance(value, dict):
+        return {_as_written(key): _as_written(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return list(map(_as_written, value))
+    return getattr(value, "source", value)
 
 
 def shorten(text: str | bytes) -> str:
@@ -47,13 +58,14 @@ def string_cause(schema: dict[str, Any], written: bytes, closed: bool) -> str | 
     if closed and length < schema.get("minLength", 0):
         return f"{shorten(written)} would be under {quote(schema, 'minLength')}"
     if "pattern" in schema:
+        wanted = (
+            f"be {schema[MEANING]}" if MEANING in schema else f"match {quote(schema, 'pattern')}"
+        )
         if not fits({"pattern": schema["pattern"]}, written):
-            return f"{what} cannot match {quote(schema, 'pattern')}"
+            return f"{what} cannot {wanted}"
         for keyword in sorted(schema.keys() & {"minLength", "maxLength"}):
             if not fits({"pattern": schema["pattern"], keyword: schema[keyword]}, written):
-                return (
-                    f"{what} cannot match {quote(schema, 'pattern')} with {quote(schema, keyword)}"
-                )
+                return f"{what} cannot {wanted} with {quote(schema, keyword)}"
     if "format" in schema and not _fits_format(schema["format"], written):
         return f"{what} does not fit {quote(schema, 'format')}"
     return None
@@ -74,6 +86,8 @@ def _fits_format(name: str, written: bytes) -> bool:
 
 
 def number_cause(schema: dict[str, Any], written: bytes, ended: bool) -> str | None:
+    if written[-1:] in b"eE" and (plain := sorted(schema.keys() & _WITHOUT_EXPONENT)):
+        return f"a number with {quote(schema, plain[0])} is written with no exponent"
     if not _PLAIN_NUMBER.fullmatch(written) or (ended and not written[-1:].isdigit()):
         return None
     text, negative = written.decode(), written.startswith(b"-")
@@ -102,6 +116,8 @@ def number_cause(schema: dict[str, Any], written: bytes, ended: bool) -> str | N
             text, size, reach = f"{text}0", 10 * size, 10 * reach
         if far and (10 * size > sign * far[0] or (10 * size == sign * far[0] and far[1])):
             return f"{text} would be {near_word}{near[2]}, and {text}0 {far_word}{far[2]}"
+        return None
+    can_grow &= not far or 10 * size <= sign * far[0]
     if "multipleOf" in schema and not can_grow and math.isfinite(schema["multipleOf"]):
         step = Fraction(schema["multipleOf"])
         if size % step and math.ceil(size / step) * step >= reach:

@@ -143,7 +143,7 @@ class Scanner:
                     members = frame.key, start, offset, frame.members
                     frame, mode = Frame(frame.outer, None, frame.keys, members), KEY_DUE
                     own = self._guard(frame, text, True) if guarding else None
-                    if own and own.is_spent(own.initial, b"", frame.used()):
+                    if own and own.leads_only_to(b"", self._taken(frame, text)):
                         return None
                 else:
                     frame, mode = Frame(frame.outer, (frame.key or 0) + 1), VALUE_DUE
@@ -158,10 +158,23 @@ class Scanner:
             elif byte not in WHITESPACE:
                 mode, start = IN_ATOM, offset
         if guard:
-            used = frame.used() if frame and mode == IN_KEY else ()
+            used = self._taken(frame, text) if frame and mode == IN_KEY else ()
             if guard[0].is_spent(guard[1], piece(text.length)[1:] if used else b"", used):
                 return None
         return Scan(text, at.text.key, frame, mode, start, escaped, guard)
+
+    def _taken(self, frame: Frame, text: Text) -> set[bytes]:
+        return self.unavailable(frame, self.container(frame, text) if self._declared else ())
+
+    def unavailable(self, frame: Frame, options: tuple[Shape, ...]) -> set[bytes]:
+        """The keys that are used, and those whose turn has passed in each of the shapes."""
+        used, passed = set(frame.used()), []
+        for shape in options:
+            lists = [own["properties"] for own in self.shapes.parts(shape) if "properties" in own]
+            keys = list(map(spell, lists[0])) if len(lists) == 1 else []  # or they are merged
+            last = max((keys.index(key) if key in keys else len(keys) for key in used), default=0)
+            passed.append(set(keys[:last]))
+        return used | set.intersection(*passed) if passed else used
 
     def _with_key(self, frame: Frame, written: bytes) -> Frame | None:
         key, usual = read_key(written)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from workbench.constraints.constraint import Constraint
 from workbench.constraints.matcher import Matcher
-from workbench.constraints.sources import check_source
+from workbench.constraints.sources import check_source, is_type
 from workbench.constraints.state import serialised
 from workbench.errors import ConstraintError, describe, warn
 from workbench.interrupts import guarded
@@ -45,9 +45,9 @@ class JsonSchema(Constraint):
             raise ConstraintError(f"extra_keys must be True or False, not {extra_keys!r:.60}")
         if not isinstance(spacing, str) or spacing not in ("default", "compact", "flexible"):
             raise ConstraintError(f"spacing must be default, compact or flexible, not {spacing!r}")
-        if isinstance(schema, type) and not hasattr(schema, "model_json_schema"):
+        if is_type(schema) and not hasattr(schema, "model_json_schema"):
             raise ConstraintError(
-                f"{schema.__name__} is a class with no model_json_schema: use wb.Typed for it"
+                f"{schema!r:.80} is a type with no model_json_schema: use wb.Typed for it"
             )
         judge = None
         try:

@@ -19,6 +19,8 @@ ASSERTIONS = frozenset(
 """The keywords that constrain a value in some draft."""
 IDENTIFIERS = frozenset({"$id", "id", "$anchor", "$dynamicAnchor", "$defs", "definitions"})
 """The keywords that references may depend on."""
+MEANING = "x-pattern-means"
+"""What a `pattern` that was written for a type stands for, as in "a date"."""
 
 _ANNOTATIONS = frozenset(
     """$schema $comment $vocabulary $recursiveAnchor title description default examples example

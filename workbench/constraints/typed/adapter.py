@@ -9,6 +9,7 @@ from typing import Any, is_typeddict
 import pydantic
 from pydantic._internal import _generate_schema
 
+from workbench.constraints.sources import is_type
 from workbench.errors import ConstraintError, problem_of
 from workbench.fingerprint.tags import is_ours
 
@@ -24,8 +25,9 @@ def name_of(kind: Any) -> str:
 def check_type(kind: Any) -> None:
     if isinstance(kind, dict):
         raise ConstraintError("Typed takes a type, not a dict; for a schema, use wb.JsonSchema")
-    is_form = type(kind).__module__ in ("typing", "typing_extensions", "types")
-    if not (kind is None or is_form or isinstance(kind, type)):
+    if isinstance(kind, pydantic.TypeAdapter):
+        raise ConstraintError("Typed takes a type, not a TypeAdapter; pass the type that it adapts")
+    if not (kind is None or is_type(kind)):
         is_plain = type(kind).__module__ == "builtins"
         hint = "" if is_plain else f"; pass the class itself, {type(kind).__name__}"
         raise ConstraintError(f"Typed takes a type, not the value {kind!r:.80}{hint}")

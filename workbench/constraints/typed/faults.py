@@ -36,7 +36,7 @@ def first_fault(text: bytes, errors: Sequence[Any]) -> Fault:
                 start = text.rindex(b'"', 0, start)
             where = f"in the key {where}"
         message = error["msg"].removeprefix("Value error, ").removeprefix("Assertion failed, ")
-        reason = f"{where}, {message.rstrip('.'):.200}"
+        reason = f"{where}, {message.rstrip('.') or 'a validator refused it':.200}"
         faults.append(Fault(len(text) - start, len(text) - end, reason, text[start] not in b"[{"))
     return max(faults, key=lambda fault: fault.end)
 

@@ -10,16 +10,21 @@ from pydantic import PydanticInvalidForJsonSchema
 from pydantic.json_schema import GenerateJsonSchema
 from referencing.jsonschema import DRAFT202012
 
+from workbench.constraints.schema.spelling import MEANING
 from workbench.constraints.typed import patterns
 
 Schema = dict[str, Any]
 
 BOUNDS = {"gt": "exclusiveMinimum", "ge": "minimum", "lt": "exclusiveMaximum", "le": "maximum"}
 _KEY_PATTERNS = {
-    "integer": patterns.INTEGER,
-    "number": patterns.NUMBER,
-    "boolean": "(?:true|false)",
+    "integer": ("an int", patterns.INTEGER),
+    "number": ("a number", patterns.NUMBER),
+    "boolean": ("true or false", "(?:true|false)"),
 }
+_EXPLAINED = (
+    *BOUNDS,
+    *("max_digits", "decimal_places", "multiple_of", "version", "tz_constraint", "allowed_schemes"),
+)
 
 
 class MendedSchema(GenerateJsonSchema):
@@ -32,19 +37,21 @@ class MendedSchema(GenerateJsonSchema):
         self.own_patterns: set[str] = set()
         """Those written here, which the masks enforce exactly."""
 
-    def _string(self, *regexes: str) -> Schema:
-        """The strings that match every regex in full."""
-        first, *others = anchored = [f"^{regex}$" for regex in regexes]
+    def _string(self, noun: str, options: Any, *regexes: str) -> Schema:
+        """The strings that match every regex in full. Explanations give the noun and options."""
+        anchored = [f"^{regex}$" for regex in regexes]
         self.own_patterns.update(anchored)
-        also = {"allOf": [{"pattern": other} for other in others]} if others else {}
-        return {"type": "string", "pattern": first, **also}
+        given = ", ".join(f"{k}={options[k]}" for k in _EXPLAINED if options.get(k) is not None)
+        meaning = f"{noun} with {given}" if given else noun
+        first, *others = ({"pattern": pattern, MEANING: meaning} for pattern in anchored)
+        return {"type": "string", **first, **({"allOf": others} if others else {})}
 
-    def _number_string(self, shape: str, bounds: Any) -> Schema:
+    def _number_string(self, noun: str, options: Any, shape: str) -> Schema:
         sides = (
             patterns.beyond(bound, higher=name[0] == "g", inclusive=name[1] == "e")
-            for name, bound in _finite_bounds(bounds).items()
+            for name, bound in _finite_bounds(options).items()
         )
-        return self._string(shape, *sides)
+        return self._string(noun, options, shape, *sides)
 
     def _decimal_string(self, schema: Any) -> Schema:
         digits, places = schema.get("max_digits"), schema.get("decimal_places")
@@ -52,8 +59,8 @@ class MendedSchema(GenerateJsonSchema):
             needed = len(f"{Decimal(str(step)):f}".partition(".")[2])
             places = needed if digits is None and places is None else places
         if digits is None and places is None and not _finite_bounds(schema):
-            return self._string(patterns.NUMBER)
-        return self._number_string(patterns.decimal(digits, places), schema)
+            return self._string("a Decimal", schema, patterns.NUMBER)
+        return self._number_string("a Decimal", schema, patterns.decimal(digits, places))
 
     def decimal_schema(self, schema: Any) -> Schema:
         number, _ = super().decimal_schema(schema).get("anyOf", [{"type": "number"}, None])
@@ -62,26 +69,27 @@ class MendedSchema(GenerateJsonSchema):
     def uuid_schema(self, schema: Any) -> Schema:
         if (version := schema.get("version")) is None:
             return super().uuid_schema(schema)
-        return self._string(patterns.uuid(version))
+        return self._string("a UUID", schema, patterns.uuid(version))
 
     def datetime_schema(self, schema: Any) -> Schema:
         if schema.get("tz_constraint") != "naive":
             return super().datetime_schema(schema)
-        return self._string(f"{patterns.DATE}T{patterns.TIME}")
+        return self._string("a datetime", schema, f"{patterns.DATE}T{patterns.TIME}")
 
     def time_schema(self, schema: Any) -> Schema:
         if schema.get("tz_constraint") != "naive":
             return super().time_schema(schema)
-        return self._string(patterns.TIME)
+        return self._string("a time", schema, patterns.TIME)
 
     def generate_inner(self, schema: Any) -> Schema:
         result = super().generate_inner(schema)
         if "keys_schema" in schema and result.get("type") == "object":
-            self._restrict_keys(result, self._resolved(self.generate_inner(schema["keys_schema"])))
+            self._restrict_keys(result, schema["keys_schema"])
         return result
 
-    def _restrict_keys(self, mapping: Schema, keys: Schema) -> None:
+    def _restrict_keys(self, mapping: Schema, core: Any) -> None:
         """pydantic says nothing of keys that are not strings, nor of those off a pattern."""
+        keys = self._resolved(self.generate_inner(core))
         if keys.get("type") != "string" or "pattern" in keys:
             try:
                 mapping |= {"propertyNames": names} if (names := self._as_key(keys)) else {}
@@ -99,9 +107,9 @@ class MendedSchema(GenerateJsonSchema):
             return names[0] if len(names) == 1 else {"anyOf": names} if all(names) else {}
         if values := [schema["const"]] if "const" in schema else schema.get("enum"):
             return {"enum": [v if isinstance(v, str) else json.dumps(v) for v in values]}
-        if shape := _KEY_PATTERNS.get(str(schema.get("type"))):
+        if known := _KEY_PATTERNS.get(str(schema.get("type"))):
             bounds = {name: schema.get(keyword) for name, keyword in BOUNDS.items()}
-            return self._number_string(shape, bounds)
+            return self._number_string(known[0], bounds, known[1])
         if schema.get("type") in ("array", "object"):
             raise PydanticInvalidForJsonSchema(
                 f"a key in JSON is a string, not an {schema['type']}"

@@ -31,7 +31,7 @@ class TightSchema(MendedSchema):
     def generate_inner(self, schema: Any) -> Schema:
         self._converts |= schema["type"] in ("function-before", "function-wrap")
         try:
-            result = super().generate_inner(schema)
+            result = super().generate_inner(_with_later_constraints(schema, {}))
         except PydanticOmit:
             if schema["type"] in _FIELDS and self.field_is_required(schema, total=True):
                 raise ConstraintError("a required field is hidden by SkipJsonSchema") from None
@@ -39,10 +39,15 @@ class TightSchema(MendedSchema):
         for name, keyword in BOUNDS.items():  # pydantic leaves these so after a validator
             if type(result.get(name)) in (int, float):
                 result[keyword] = result.pop(name)
+        for name in (*BOUNDS, "multiple_of", "max_digits", "decimal_places"):
+            result.pop(name, None)
         if schema["type"] == "uuid":
             result.pop("format", None)  # the pattern says more
         if "items_schema" in schema:
             result.pop("uniqueItems", None)  # a set takes an item twice
+        if "set" in schema["type"] and (count := self._count(result.get("items", {}))):
+            least, most = result.get("minItems", 0), result.get("maxItems", count)
+            result["maxItems"] = max(least, min(count, most))
         if schema["type"] in ("model", "dataclass", "typed-dict"):
             own = self._resolved(result)
             if "properties" in own and not schema.get("root_model"):
@@ -57,16 +62,30 @@ class TightSchema(MendedSchema):
                 inner["anyOf"] = inner.pop("oneOf")
                 inner.pop("discriminator", None)
             if inner.get("format") in patterns.FORMATS and "pattern" not in inner:
-                inner |= self._string(patterns.FORMATS[inner.pop("format")])
+                name = inner.pop("format")
+                inner |= self._string(f"of `format: {name}`", {}, patterns.FORMATS[name])
         return result
 
-    def _restrict_keys(self, mapping: Schema, keys: Schema) -> None:
+    def _count(self, schema: Schema) -> int:
+        """How many values a schema has, or 0 if it does not list them."""
+        schema = self._resolved(schema)
+        if "anyOf" in schema:
+            counts = list(map(self._count, schema["anyOf"]))
+            return sum(counts) * all(counts)
+        by_type = {"boolean": 2, "null": 1}.get(str(schema.get("type")), 0)
+        return 1 if "const" in schema else len(schema.get("enum", ())) or by_type
+
+    def _restrict_keys(self, mapping: Schema, core: Any) -> None:
         for values in mapping.pop("patternProperties", {}).values():
             mapping["additionalProperties"] = values
         mapping.pop("propertyNames", None)
-        if names := self._as_key(keys):
+        keys = self._resolved(self.generate_inner(core))
+        names = self._as_key(keys)
+        if core["type"] in ("literal", "enum") and not self._converts:
+            names = {"enum": _readable_keys(core, names["enum"])}
+        if names:
             mapping["propertyNames"] = names
-        if count := len(names.get("enum", ())) or 2 * (keys.get("type") == "boolean"):
+        if count := self._count(names) or self._count(keys):
             mapping["maxProperties"] = min(count, mapping.get("maxProperties", count))
 
     def model_field_schema(self, schema: Any) -> Schema:
@@ -94,7 +113,8 @@ class TightSchema(MendedSchema):
 
     def bytes_schema(self, schema: Any) -> Schema:
         if (encoding := self._config.val_json_bytes) != "utf8":
-            return self._string(patterns.HEX_BYTES if encoding == "hex" else patterns.base64("_-"))
+            shape = patterns.HEX_BYTES if encoding == "hex" else patterns.base64("_-")
+            return self._string(f"bytes in {encoding}", {}, shape)
         result = super().bytes_schema(schema)
         del result["format"]
         return result
@@ -113,29 +133,30 @@ class TightSchema(MendedSchema):
         return {"anyOf": [number, string]}
 
     def uuid_schema(self, schema: Any) -> Schema:
-        return self._string(patterns.uuid(schema.get("version")))
+        return self._string("a UUID", schema, patterns.uuid(schema.get("version")))
 
     def date_schema(self, schema: Any) -> Schema:
-        return self._string(patterns.DATE, *_time_bounds(schema))
+        return self._string("a date", schema, patterns.DATE, *_time_bounds(schema))
 
     def datetime_schema(self, schema: Any) -> Schema:
         shape = f"{patterns.DATE}T{patterns.TIME}{_zone(schema)}"
-        return self._string(shape, *_time_bounds(schema))
+        return self._string("a datetime", schema, shape, *_time_bounds(schema))
 
     def time_schema(self, schema: Any) -> Schema:
-        return self._string(patterns.TIME + _zone(schema), *_time_bounds(schema))
+        return self._string("a time", schema, patterns.TIME + _zone(schema), *_time_bounds(schema))
 
     def timedelta_schema(self, schema: Any) -> Schema:
         least = schema.get("ge", schema.get("gt"))
         is_positive = isinstance(least, datetime.timedelta) and least.days >= 0
-        return self._string("-?" * (not is_positive) + patterns.DURATION)
+        return self._string("a timedelta", schema, "-?" * (not is_positive) + patterns.DURATION)
 
     def complex_schema(self, schema: Any) -> Schema:
-        return self._string(patterns.COMPLEX)
+        return self._string("a complex number", {}, patterns.COMPLEX)
 
     def url_schema(self, schema: Any) -> Schema:
         many_hosts = schema["type"] == "multi-host-url"
-        result = self._string(patterns.url(schema.get("allowed_schemes"), many_hosts=many_hosts))
+        shape = patterns.url(schema.get("allowed_schemes"), many_hosts=many_hosts)
+        result = self._string("a URL", schema, shape)
         self.update_with_validations(result, schema, self.ValidationsMapping.string)
         return result
 
@@ -171,6 +192,35 @@ class TightSchema(MendedSchema):
 
     def is_subclass_schema(self, schema: Any) -> Schema:
         return self.handle_invalid_for_json_schema(schema, f"type[{schema['cls'].__name__}]")
+
+
+def _with_later_constraints(schema: Any, later: Schema) -> Any:
+    """Constraints that come after a validator, which pydantic makes functions, put on the type."""
+    if schema["type"] == "chain":
+        first, *rest = schema["steps"]
+        for inner in (step.get("schema", {}) for step in rest):
+            later = later | ({"pattern": inner["pattern"]} if "pattern" in inner else {})
+        return schema | {"steps": [_with_later_constraints(first, later), *rest]}
+    if schema["type"] in ("function-before", "function-after", "function-wrap"):
+        declared = schema.get("metadata", {}).get("pydantic_js_updates", {})
+        given = getattr(schema["function"]["function"], "keywords", {})
+        own = {name: value for name, value in given.items() if name in declared}
+        return schema | {"schema": _with_later_constraints(schema["schema"], own | later)}
+    return schema | later if later and "ref" not in schema else schema
+
+
+def _readable_keys(core: Any, names: list[str]) -> list[str]:
+    """pydantic reads no key as a Literal's number, or as a plain Enum's."""
+    validator, readable = SchemaValidator({"type": "dict", "keys_schema": core}), []
+    for name in names:
+        with suppress(ValidationError):
+            validator.validate_json(json.dumps({name: None}))
+            readable.append(name)
+    if not readable:
+        raise PydanticInvalidForJsonSchema(
+            f"pydantic reads none of the keys {names!r:.80}; an IntEnum's would do"
+        )
+    return readable
 
 
 def _zone(schema: Any) -> str:
