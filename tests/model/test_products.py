@@ -104,7 +104,7 @@ def test_a_kernel_that_is_wrong_on_this_machine_is_not_used(monkeypatch):
 
 
 IN_THREADS = """
-import os, sys, torch
+import os, signal, sys, torch
 from concurrent.futures import ThreadPoolExecutor
 sys.path[:0] = sys.argv[1:]
 from test_products import check_random_products, products, random_matrix
@@ -115,12 +115,14 @@ assert products.load_kernels() and torch.get_num_threads() == 3
 product, x = products.quickest([random_matrix(torch.int8, 999, 576)], None), torch.randn(9, 576)
 with ThreadPoolExecutor(4) as pool:
     assert all(torch.equal(one, product(x)) for one in pool.map(product, [x] * 100))
-if sys.platform == "linux":
-    expected = product(x)
-    if not os.fork():
-        check_fork()
-        os._exit(not torch.equal(product(x), expected))
-    assert os.wait()[1] == 0
+    # Before the pool ends, since an exiting thread holds a lock in libgcc that compiling needs.
+    if sys.platform == "linux":
+        expected = product(x)
+        if not os.fork():
+            signal.alarm(300)  # so that a child that hangs fails the test
+            check_fork()
+            os._exit(not torch.equal(product(x), expected))
+        assert os.wait()[1] == 0
 """
 
 
