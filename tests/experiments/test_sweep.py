@@ -88,7 +88,7 @@ def test_the_kv_of_ended_cells_is_freed_and_no_other():
     toys.sweep(
         lm, given={"plain": None}, seeds=range(60), max_tokens=30, ignore_eos=True, batch_size=8
     )
-    assert lm.engine.tree._highest_slot < 2000 < 5 * 60 * 20
+    assert len(lm.engine.tree._by_slot) <= 2000 < 5 * 60 * 20
     assert lm.generate("c c c c c c", max_tokens=1).usage.computed_tokens <= 1
 
 

@@ -34,7 +34,7 @@ class SlotPaths:
         path = np.array(slots[::-1], dtype=np.int64)
         if node is not self._tree.root:
             path = np.concatenate([self._known[node], path])
-            if len(node.children) == 1:  # or a long text would keep the path to each of its tokens
+            if not node.other_children:  # or a long text would keep the path to each of its tokens
                 del self._known[node]
         self._known[tip] = path
         return path

@@ -57,10 +57,11 @@ class Node:
 
     __slots__ = (
         "__weakref__",
-        "children",
+        "first_child",
         "host_kv",
         "key",
         "last_used",
+        "other_children",
         "parent",
         "position",
         "resident_children",
@@ -77,7 +78,9 @@ class Node:
         """Its KV in host memory, from which it gets a slot without being computed."""
         self.position: int = parent.position + 1 if parent else -1
         self.slot: int | None = None
-        self.children: dict[object, weakref.ref[Node]] = {}
+        self.first_child: weakref.ref[Node] | None = None
+        """Most nodes have no other, and a dict would be larger than the node itself."""
+        self.other_children: dict[Hashable, weakref.ref[Node]] | None = None
         """Some may be dead: a weak dict drops those in a callback, which swallows interrupts."""
         self.resident_children = 0
         self.last_used = 0
@@ -111,44 +114,54 @@ class PrefixTree:
         self.capacity = capacity
         self.root = Node(None, -1)
         self.root.slot = SCRATCH_SLOT
-        self._resident: dict[int, Node] = {}
+        self._by_slot: list[Node | None] = [None]
+        """The node in each slot that has ever been used. The scratch slot has none."""
         self._leaves: dict[Node, None] = {}
         self._freed: list[int] = []  # a heap: low slots go first, which keeps the pool small
-        self._highest_slot = 0
         self._unwritten: list[Node] = []
         self._clock = 0
 
     @property
     def used(self) -> int:
-        return len(self._resident)
+        return len(self._by_slot) - 1 - len(self._freed)
 
     @property
     def free(self) -> int:
         return self.capacity - self.used
 
     def resident(self) -> list[Node]:
-        return list(self._resident.values())
+        return [node for node in self._by_slot if node]
 
     def prompt_length(self, first_slot: int) -> int:
         """That of the paths which start in this slot, or 0 if their key does not say."""
-        key = self._resident[first_slot].key
-        return key.prompt_length if isinstance(key, PromptStart) else 0
+        node = self._by_slot[first_slot]
+        assert node is not None
+        return node.key.prompt_length if isinstance(node.key, PromptStart) else 0
 
     def child(self, parent: Node, key: Key) -> Node:
         name = name_of(key)
-        if (known := parent.children.get(name)) and (node := known()):
+        first = parent.first_child and parent.first_child()
+        if first and name_of(first.key) == name:
+            return first
+        others = parent.other_children or {}
+        if (known := others.get(name)) and (node := known()):
             return node
-        node, count = Node(parent, key), len(parent.children)
-        if count >= _MIN_CHILDREN_TO_SWEEP and count.bit_count() == 1:
-            parent.children = {n: child for n, child in parent.children.items() if child()}
-        parent.children[name] = weakref.ref(node)
+        node = Node(parent, key)
+        if first is None:
+            parent.first_child = weakref.ref(node)
+            return node
+        if len(others) >= _MIN_CHILDREN_TO_SWEEP and len(others).bit_count() == 1:
+            others = {n: child for n, child in others.items() if child()}
+        others[name] = weakref.ref(node)
+        parent.other_children = others
         return node
 
     def nodes(self) -> list[Node]:
         """Every live node, parents first."""
         nodes = [self.root]
         for parent in nodes:
-            nodes += [node for child in parent.children.values() if (node := child())]
+            children = [parent.first_child, *(parent.other_children or {}).values()]
+            nodes += [node for child in children if child and (node := child())]
         return nodes[1:]
 
     def extend(self, node: Node, keys: Iterable[Key]) -> Node:
@@ -167,13 +180,14 @@ class PrefixTree:
         if self._freed:
             slot = heapq.heappop(self._freed)
         else:
-            slot = self._highest_slot = self._highest_slot + 1
+            slot = len(self._by_slot)
+            self._by_slot.append(None)
         self._link(node, slot)
         self.touch(node)
 
     def _link(self, node: Node, slot: int) -> None:
         node.slot = slot
-        self._resident[slot] = node
+        self._by_slot[slot] = node
         self._leaves[node] = None
         self._leaves.pop(node.parent, None)
         node.parent.resident_children += 1
@@ -207,8 +221,8 @@ class PrefixTree:
     def unlink(self, leaf: Node) -> None:
         slot, parent = leaf.slot, leaf.parent
         assert slot is not None
-        leaf.slot = leaf.score = None
-        del self._resident[slot], self._leaves[leaf]
+        leaf.slot = leaf.score = self._by_slot[slot] = None
+        del self._leaves[leaf]
         heapq.heappush(self._freed, slot)
         parent.resident_children -= 1
         parent.last_used = max(parent.last_used, leaf.last_used)
@@ -233,12 +247,12 @@ class PrefixTree:
         for node in self._unwritten:
             node.slot = None
         nodes = self.nodes()
-        self._resident, self._leaves = {}, {}
+        self._by_slot, self._leaves = [None] * len(self._by_slot), {}
         for node in [self.root, *nodes]:
             node.resident_children = 0
             if node.slot:
                 self._link(node, node.slot)
-        self._freed = [s for s in range(1, self._highest_slot + 1) if s not in self._resident]
+        self._freed = [slot for slot, node in enumerate(self._by_slot) if slot and not node]
         self._unwritten = []
 
     def clear(self, capacity: int) -> None:
@@ -247,17 +261,18 @@ class PrefixTree:
             node.slot = node.score = node.host_kv = None
             if isinstance(node.key, Shifted):
                 node.key.kv = None
-        self.capacity, self._highest_slot = capacity, 0
+        self.capacity, self._by_slot, self._freed = capacity, [None], []
 
     def check(self) -> None:
         """Raise an IntegrityError that names the first broken invariant."""
         resident = [node for node in self.nodes() if node.slot is not None]
         children = Counter(node.parent for node in resident)
         slots = sorted([*(node.slot or 0 for node in resident), *self._freed])
+        table = {slot: node for slot, node in enumerate(self._by_slot) if node}
         invariants = {
-            "every slot is free or has one node": slots == list(range(1, self._highest_slot + 1)),
-            "the pool is within its capacity": self._highest_slot <= self.capacity,
-            "the slot table matches the nodes": self._resident == {n.slot: n for n in resident},
+            "every slot is free or has one node": slots == list(range(1, len(self._by_slot))),
+            "the pool is within its capacity": len(self._by_slot) - 1 <= self.capacity,
+            "the slot table matches the nodes": table == {n.slot: n for n in resident},
             "a resident node's parent is resident": all(p.slot is not None for p in children),
             "every assigned slot was written": not self._unwritten,
             "positions count up": all(n.position == n.parent.position + 1 for n in resident),

@@ -6,7 +6,7 @@ alone.
 """
 
 import math
-from functools import cached_property
+from types import EllipsisType
 
 import numpy as np
 import torch
@@ -30,45 +30,57 @@ def _sparse_ids(kept: NDArray[np.bool_]) -> TokenIds | None:
 class Prediction:
     """An immutable distribution over the next token. Each statistic is computed once, lazily."""
 
+    __slots__ = ("_entropy", "_log_total", "_survivors", "_top", "logits", "peak")
+
     def __init__(self, logits: Logits) -> None:
         self.logits = logits
         """[vocabulary], with -inf for impossible tokens. Shared: copy it before writing."""
         self.peak = float(logits.max())
         """The largest logit: NaN if any is, and -inf when no token is possible."""
+        self._survivors: TokenIds | EllipsisType | None = ...
+        self._log_total: float | None = None
+        self._entropy = 0.0
+        self._top: TokenIds | None = None
 
-    @cached_property
+    @property
     def possible(self) -> NDArray[np.bool_]:
+        """Not kept, as it would add a quarter to each row that the engine caches."""
         return self.logits > -np.inf
 
-    @cached_property
+    @property
     def survivors(self) -> TokenIds | None:
         """The ids of the possible tokens, if they are few in a long row; otherwise None."""
-        return _sparse_ids(self.possible)
+        if self._survivors is ...:
+            self._survivors = _sparse_ids(self.possible)
+        return self._survivors
 
     @property
     def _possible_logits(self) -> Logits:
         """The logits of the `survivors` or, if that is None, the whole row with its -infs."""
         return self.logits if self.survivors is None else self.logits[self.survivors]
 
-    @cached_property
-    def _sums(self) -> tuple[float, float]:
-        """The log of the total weight, and the entropy."""
-        gaps = self._possible_logits - np.float32(self.peak)
-        weights = np.exp(np.maximum(gaps, _FLOOR, out=gaps))
-        total = float(weights.sum())
-        mean_gap = float(np.multiply(weights, gaps, out=gaps).sum()) / total
-        return math.log(total), max(0.0, math.log(total) - mean_gap)
+    def _normalise(self) -> float:
+        """The log of the total weight. The entropy comes from the same pass."""
+        if self._log_total is None:
+            gaps = self._possible_logits - np.float32(self.peak)
+            weights = np.exp(np.maximum(gaps, _FLOOR, out=gaps))
+            total = float(weights.sum())
+            mean_gap = float(np.multiply(weights, gaps, out=gaps).sum()) / total
+            self._entropy = max(0.0, math.log(total) - mean_gap)
+            self._log_total = math.log(total)
+        return self._log_total
 
     @property
     def entropy(self) -> float:
         """The entropy in nats."""
-        return self._sums[1]
+        self._normalise()
+        return self._entropy
 
     def logprob(self, token: int) -> float:
-        return float(self.logits[token]) - self.peak - self._sums[0]
+        return float(self.logits[token]) - self.peak - self._normalise()
 
     def logprobs_of(self, tokens: TokenIds | slice) -> Logits:
-        return self.logits[tokens] - np.float32(self.peak) - np.float32(self._sums[0])
+        return self.logits[tokens] - np.float32(self.peak) - np.float32(self._normalise())
 
     def logprobs(self) -> torch.Tensor:
         """All the logprobs, as a new float32 tensor, [vocabulary]."""
@@ -81,13 +93,16 @@ class Prediction:
         weights = np.exp(self.logits - np.float32(self.peak))
         return float((weights * kept).sum() / weights.sum())
 
-    @cached_property
+    @property
     def top(self) -> TokenIds:
         """The likeliest possible tokens, TOP_CANDIDATES at most, in no order."""
-        tokens = self.survivors if self.survivors is not None else self._top_candidates()
-        if len(tokens) <= TOP_CANDIDATES:
-            return tokens
-        return tokens[np.argpartition(self.logits[tokens], -TOP_CANDIDATES)[-TOP_CANDIDATES:]]
+        if self._top is None:
+            tokens = self.survivors if self.survivors is not None else self._top_candidates()
+            if len(tokens) > TOP_CANDIDATES:
+                order = np.argpartition(self.logits[tokens], -TOP_CANDIDATES)
+                tokens = tokens[order[-TOP_CANDIDATES:]]
+            self._top = tokens
+        return self._top
 
     def _top_candidates(self) -> TokenIds:
         """A small superset of the top tokens, found without sorting the row.
