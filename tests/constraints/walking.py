@@ -32,8 +32,9 @@ def texts(alphabet, longest):
 def assert_mask_is_naive(state, tokens=None):
     """The fast mask against trying each token, byte by byte."""
     tokens = range(len(state.vocab)) if tokens is None else tokens
+    allowed = {token: state.allows(token) for token in tokens}  # first, or it may read the mask
     mask = state.mask()
-    wrong = [state.vocab[token] for token in tokens if mask[token] != state.allows(token)]
+    wrong = [state.vocab[token] for token in allowed if mask[token] != allowed[token]]
     assert not wrong
 
 

@@ -31,6 +31,12 @@ _BOUNDS = {
     "exclusiveMaximum": operator.lt,
 }
 _COUNTS = {end + what for end in ("min", "max") for what in ("Length", "Items", "Properties")}
+_SCALAR_TYPES = {
+    "minLength": "string",
+    "maxLength": "string",
+    "pattern": "string",
+    "multipleOf": "number",
+}
 
 
 class Loosening:
@@ -57,7 +63,7 @@ class Loosening:
         for keyword in schema.keys() & _COUNTS:
             schema[keyword] = int(schema[keyword])
         for keyword in schema.keys() & {*_COUNTS, "multipleOf"}:
-            if not _compiles(json.dumps({keyword: schema[keyword]})):
+            if not _compiles(_alone(keyword, schema[keyword])):
                 self._drop(schema, keyword)
         if "multipleOf" in schema and schema.get("minimum", -1) < 0 and not _has_signed_multiples():
             self._drop(schema, "multipleOf")
@@ -97,7 +103,7 @@ class Loosening:
 def masks_pattern(source: str) -> bool:
     """Whether llguidance can enforce a `pattern`."""
     pattern = for_llguidance(source)
-    return _compiles(json.dumps({"pattern": pattern})) and not _has_many_long_rounds(pattern)
+    return _compiles(_alone("pattern", pattern)) and not _has_many_long_rounds(pattern)
 
 
 @lru_cache(maxsize=1024)
@@ -122,6 +128,15 @@ def masks_keys(sources: tuple[str, ...]) -> bool:
     """Whether llguidance can enforce a `patternProperties` with these patterns."""
     patterns = dict.fromkeys(map(for_llguidance, sources), True)
     return _compiles(json.dumps({"patternProperties": patterns}))
+
+
+def _alone(keyword: str, value: Any) -> str:
+    """A schema of one keyword, and of no more types than it needs: each takes time to compile.
+
+    With null among them, some value always satisfies it.
+    """
+    types = {"type": [_SCALAR_TYPES[keyword], "null"]} if keyword in _SCALAR_TYPES else {}
+    return json.dumps({keyword: value, **types})
 
 
 @lru_cache(maxsize=1024)

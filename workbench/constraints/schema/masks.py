@@ -56,6 +56,7 @@ class SchemaMatcher(Matcher[Scan]):
         self._table = lru_cache(_TABLES_KEPT)(
             lambda guard: StepTable(self.trie, byte_alphabet(), guard.step)
         )
+        self._last_mask: tuple[Scan, Mask] | None = None
         self.final_bytes = _LAST_BYTES.get(str(schema.get("type")), b'}]"0123456789el')
 
     def step(self, state: Scan, byte: int) -> Scan | None:
@@ -65,6 +66,12 @@ class SchemaMatcher(Matcher[Scan]):
         if not self._cursors.allows(state.text, state.near, data):
             return None
         return self._scanner.feed(state, data)
+
+    def feed_token(self, state: Scan, token: int) -> Scan | None:
+        last, data = self._last_mask, self.vocab.text_bytes[token]
+        if data and last and last[0] is state and last[1][token]:
+            return self._scanner.feed(state, data)  # llguidance has just allowed it
+        return super().feed_token(state, token)
 
     def _is_whole(self, state: Scan) -> bool:
         return (
@@ -106,6 +113,7 @@ class SchemaMatcher(Matcher[Scan]):
         if refused := [token for token in suspects if not feed(state, spelling[token] or b"")]:
             mask = mask.copy()
             mask[refused] = False
+        self._last_mask = state, mask
         return mask
 
     def _following(self, state: Scan) -> Iterator[int]:
