@@ -103,6 +103,7 @@ def test_an_output_has_its_captures_only_once_it_is_complete():
     output = lm.generate(constraint=constraint, seed=0).outputs[0]
     assert output.captures == {"x": output.text.split(";")}
     assert lm.generate(max_tokens=2).outputs[0].captures == {}
+    assert set(lm.generate(constraint=constraint, seed=0).captures) == {"x"}
     with pytest.raises(wb.ConstraintError, match="ended by 'length'"):
         _ = lm.generate(constraint=constraint, max_tokens=2).outputs[0].captures
 

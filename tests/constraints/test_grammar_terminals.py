@@ -119,8 +119,10 @@ def test_expected_is_what_can_come_from_here(source, text, expected):
         ('start: "a"~3..1', 1, "~3..1", "counts 3..1"),
         ('start: "a\\x1"', 1, '\\x1"', "escape is not valid"),
         ('start: "a".."bc"', 1, '"bc"', "two single characters"),
+        ('start: "a"{2,3}', 1, "{2,3}", "a count is written `~2`"),
+        ("start: NUMBER", 1, "NUMBER", "Terminal 'NUMBER' used but not defined"),
     ],
-    ids=range(17),
+    ids=range(19),
 )
 def test_an_error_shows_the_line_and_a_caret(source, line, rest, cause):
     with pytest.raises(wb.ConstraintError) as caught:
@@ -175,3 +177,8 @@ def test_an_ambiguous_text_gets_the_tree_that_lark_alone_would_choose(monkeypatc
     trees = list(map(grammar.parse, texts))
     monkeypatch.delattr(parsing._Column, "__contains__")
     assert trees == list(map(grammar.parse, texts))
+
+
+def test_a_grammar_with_no_start_is_told_of_start_rule():
+    with pytest.raises(wb.ConstraintError, match="no rule named start; start_rule="):
+        wb.Grammar('file: "a"')

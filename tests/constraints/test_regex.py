@@ -217,3 +217,17 @@ def test_random_counted_repeats_against_re():
         expected = list(filter(re.compile(pattern).fullmatch, texts))
         if expected:
             assert list(filter(wb.Regex(pattern).matches, texts)) == expected, pattern
+
+
+@pytest.mark.parametrize(
+    ("pattern", "text", "expected"),
+    [
+        ("true|false", "", ("'false'", "'true'")),
+        (r"\d+ (apples|été)", "3 ", ("'apples'", "'été'")),
+        ("true|false", "t", ("'rue'",)),
+        ("[0-9]-x5", "", ("[0-9]",)),
+        ("a|b", "", ("[ab]",)),
+    ],
+)
+def test_words_are_expected_whole_and_a_class_as_a_class(pattern, text, expected):
+    assert wb.Regex(pattern).start(VOCAB).feed(text).expected == expected

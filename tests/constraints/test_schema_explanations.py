@@ -47,6 +47,8 @@ def explain(schema, text, **options):
         (PERSON, '{"name": "", "age": 11}', "11 would be under `minimum: 18`"),
         (AGE, "19.", "`type: integer` is written with no fraction"),
         ({"type": "number", "multipleOf": 0.01}, "1.005", "1.005 would break `multipleOf: 0.01`"),
+        ({"type": "number", "multipleOf": 0.1}, "12.50", "12.5 is written with no more zeros"),
+        ({"type": "array", "items": {"enum": [12.5]}}, "[12.50", "with no more zeros"),
         (AGE | {"multipleOf": 5}, "27", "27 would break `multipleOf: 5`"),
         ({"type": "number", "maximum": 5}, "1e", "`maximum: 5` is written with no exponent"),
         ({"type": "number"}, "1e999", "too large for Python"),
@@ -181,3 +183,17 @@ def test_names_values_and_annotations_are_no_near_misses():
     }
     with warnings.catch_warnings(action="error"):
         assert wb.JsonSchema(schema).matches(json.dumps({"maximun": 1}))
+
+
+@pytest.mark.parametrize(("name", "meant"), [("datetime", "date-time"), ("UUID", "uuid")])
+def test_a_near_miss_of_a_format_is_warned_of(name, meant):
+    with pytest.warns(wb.WorkbenchWarning, match=rf"format '{name}' at \$.items, .* '{meant}'"):
+        wb.JsonSchema({"items": string(format=name)})
+    with warnings.catch_warnings(action="error"):
+        wb.JsonSchema({"anyOf": [string(format=meant), string(format="password")]})
+
+
+@pytest.mark.parametrize("types", ["int", ["null", "int"]])
+def test_a_wrong_type_is_shown_the_right_ones(types):
+    with pytest.raises(wb.ConstraintError, match=r"'int' is not one of .*'integer'"):
+        wb.JsonSchema({"items": {"type": types}})

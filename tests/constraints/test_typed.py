@@ -11,6 +11,7 @@ from typing import Annotated, Literal
 
 import numpy as np
 import pydantic
+import pydantic.v1
 import pytest
 from pydantic import AfterValidator, BaseModel, Field
 from random_types import Colour, Types, own_json, walk
@@ -358,3 +359,27 @@ def test_a_schema_from_a_class_leads_to_values_that_the_class_takes(kind):
     for text in texts:
         model.model_validate_json(text)
         assert schema._stored().matches(text)
+
+
+def test_a_field_that_init_would_drop_is_not_written():
+    @dataclasses.dataclass
+    class Square:
+        side: int
+        area: int = dataclasses.field(init=False, default=0)
+
+        def __post_init__(self):
+            self.area = self.side**2
+
+    typed = wb.Typed(Square)
+    assert b"," not in typed.start(BYTES).feed('{"side": 3').next_bytes()
+    assert typed.parse('{"side": 3}') == typed.parse('{"side": 3, "area": 9}') == Square(3)
+    assert not typed.matches('{"side": 3, "area": 1}')
+
+
+@pytest.mark.filterwarnings("ignore:Mixing V1")
+def test_a_class_of_pydantic_1_is_refused_at_once():
+    old = pydantic.v1.create_model("Old", a=(int, ...))
+    for kind in (old, list[old]):
+        with pytest.raises(wb.ConstraintError, match="Old is a class of pydantic 1"):
+            wb.Typed(kind)
+    assert not wb.JsonSchema(old.schema()).matches('{"a": "x"}')

@@ -93,6 +93,11 @@ class Run:
         return self._first_output.value
 
     @property
+    def captures(self) -> dict[str, Any]:
+        """The first output's named parts."""
+        return self._first_output.captures
+
+    @property
     def approximate(self) -> bool:
         """Whether the prompt's KV had been shifted, so that its tokens alone give other logits."""
         return self.environment.get("prompt_kv") == "shifted"

@@ -40,6 +40,8 @@ _SPELLED = [
 _REWORDED = [
     (r"(?s)Rules defined twice:\s*\* <(\S+).*", r"two ways to write the rule \1 are the same"),
     (r"Using an undefined rule: NonTerminal\('(.*)'\)", r"there is no rule named \1"),
+    (r"^there is no rule named start$", r"\g<0>; start_rule= names another to begin with"),
+    (r"Rule ('_?[A-Z][A-Z_0-9]*' used but not defined)", r"Terminal \1"),
     (r"(?s)Bad Range for .* \((\S+) isn't allowed\)", r"the counts \1 are not allowed"),
     (r'(?s).*process rule "range".*', "a range is between two single characters"),
     (r"(?s)^\(.*SyntaxError\(.*", "an escape is not valid"),
@@ -103,6 +105,8 @@ def _syntax_problem(source: str, cause: lark.UnexpectedInput, error: Exception) 
     problem = f"{token!r:.40} cannot come here" if token else "the line cannot end here"
     if "_COLON" in cause.accepts:
         return offset, f"{problem}; a definition starts with `name:`"
+    if token == "{":
+        return offset, f"{problem}; a count is written `~2` or `~2..3`"
     if error is not cause:  # Lark has matched it with an example of its own
         advice = str(error).partition(", at line")[0]
         problem += f" ({advice[0].lower()}{advice[1:]})"

@@ -118,4 +118,8 @@ class RegexMatcher(CharMatcher[Point]):
 
     def expected(self, state: tuple[Point, int]) -> tuple[str, ...]:
         symbols = self.symbols(state[0])
+        # A class is one symbol with many characters, and is not to be listed one by one.
+        is_literal = not state[1] and len(self.next_bytes(state)) == len(symbols)
+        if is_literal and (words := self.expected_texts(state)):
+            return words
         return (describe_class(self.alphabet.chars(symbols)),) if symbols else ()

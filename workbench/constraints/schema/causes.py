@@ -23,6 +23,7 @@ _ORDER = "keys come in the schema's order"
 _PLAIN_TEXT = re.compile(rb'[^"\\\x00-\x1f\x7f]+"?')
 _REST_OF_CHARACTER = re.compile(rb"[\x80-\xff][\x80-\xbf]*")
 _NUMBER = re.compile(rb"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
+_PADDED_NUMBER = re.compile(rb"-?[0-9]+\.[0-9]+0")
 _USUAL_STRING = re.compile(
     rb'"(?:[^\\\x00-\x1f\x7f]|\\["\\bfnrt]|\\u00[01][0-9a-fA-F])*(\\(u(00?[01]?)?)?)?'
 )
@@ -44,9 +45,12 @@ class Causes:
             rest = (_PLAIN_TEXT if is_plain_key else _REST_OF_CHARACTER).match(refused)
             return self._in_string(at, written + (rest[0] if rest else refused[:1]))
         if mode == modes.IN_ATOM:
+            can_end = matcher.accepts(at) or any(end in options for end in ATOM_ENDS)
+            if can_end and _PADDED_NUMBER.fullmatch(written + refused[:1]):
+                return f"{written.decode()} is written with no more zeros here"
             if byte not in ATOM_ENDS:
                 return self._in_atom(at, written + refused[:1], ended=False)
-            if not matcher.accepts(at) and not any(end in options for end in ATOM_ENDS):
+            if not can_end:
                 return self._in_atom(at, written, ended=True)
         if byte in WHITESPACE:
             return f'spacing="{self._spacing}" does not allow this white space'

@@ -114,7 +114,10 @@ class Judge:
         )
         try:
             self._kind.check_schema(schema, format_checker=formats)
-        except jsonschema.SchemaError as error:
+        except jsonschema.SchemaError as outer:
+            error: Any = outer
+            while error.context:  # under an anyOf, the alternative that got furthest says most
+                error = max(error.context, key=lambda inner: len(inner.path))
             problem = f"{error.message:.200}" + (f" ({error.cause})" if error.cause else "")
             where = write_path(error.absolute_path)
             raise ConstraintError(f"bad JSON Schema at {where}: {problem}") from None

@@ -30,25 +30,38 @@ _ANNOTATIONS = frozenset(
 _OTHER_WORDS = frozenset({"multiple", "when", "cost", "num", "container"})
 _SHORTHANDS = {"regex": "pattern", "minlen": "minLength", "maxlen": "maxLength"}
 _BY_LETTERS = {keyword.lower().lstrip("$"): keyword for keyword in sorted(ASSERTIONS)}
+_FORMATS = {
+    name.replace("-", ""): name
+    for name in """date-time date time duration email idn-email hostname idn-hostname ipv4 ipv6
+    uri uri-reference iri iri-reference uuid uri-template json-pointer regex""".split()  # noqa: SIM905
+}
 
 
 def near_misses(references: References) -> tuple[str, ...]:
-    """A warning for each unknown keyword that is close to one that constrains."""
+    """A warning for each unknown keyword or format that is close to one that constrains."""
     likely = {
-        (id(schema), word): keyword
+        (id(schema), word): (f"keyword {word!r}", keyword)
         for schema in references.subschemas
         for word, value in schema.items()
         if (keyword := _likely_keyword(word))
         and keyword not in schema
         and not references.holds_target(value)
     }
+    for schema in references.subschemas:
+        name = schema.get("format", "")
+        if (known := _FORMATS.get(_letters(name), name)) != name:
+            likely[id(schema), "format"] = f"format {name!r}", known
     return tuple(
-        f"the schema has the unknown keyword {word!r} at {write_path(path)}, and ignores it. "
-        f"Did you mean {likely[id(schema), word]!r}?"
+        f"the schema has the unknown {found[0]} at {write_path(path)}, and ignores it. "
+        f"Did you mean {found[1]!r}?"
         for path, schema in (_objects(references.root, ()) if likely else ())
         for word in schema
-        if (id(schema), word) in likely
+        if (found := likely.get((id(schema), word)))
     )
+
+
+def _letters(word: str) -> str:
+    return "".join(filter(str.isalnum, word.lower()))
 
 
 @lru_cache(maxsize=1024)
@@ -57,7 +70,7 @@ def _likely_keyword(word: str) -> str | None:
         return None
     if word.lower().startswith(("x-", "_", "@")):  # marked as the author's own
         return None
-    letters = "".join(filter(str.isalnum, word.lower()))
+    letters = _letters(word)
     if found := _BY_LETTERS.get(letters) or _SHORTHANDS.get(letters):
         return found
     for close in difflib.get_close_matches(letters, _BY_LETTERS, cutoff=0.7):

@@ -11,6 +11,7 @@ from pydantic import PydanticInvalidForJsonSchema
 from pydantic_core import PydanticOmit, SchemaValidator, ValidationError
 
 from workbench.constraints.typed import patterns
+from workbench.constraints.typed.adapter import name_of
 from workbench.constraints.typed.mended import BOUNDS, MendedSchema, Schema, subschemas
 from workbench.errors import ConstraintError
 
@@ -87,6 +88,10 @@ class TightSchema(MendedSchema):
             mapping["propertyNames"] = names
         if count := self._count(names) or self._count(keys):
             mapping["maxProperties"] = min(count, mapping.get("maxProperties", count))
+
+    def field_is_present(self, field: Any) -> bool:
+        # pydantic would drop what is written for a dataclass's field with init=False.
+        return field.get("init") is not False and super().field_is_present(field)
 
     def model_field_schema(self, schema: Any) -> Schema:
         alias = schema.get("validation_alias")
@@ -188,6 +193,12 @@ class TightSchema(MendedSchema):
             raise PydanticOmit from None  # the field keeps its default
 
     def function_plain_schema(self, schema: Any) -> Schema:
+        owner = getattr(schema["function"]["function"], "__self__", None)
+        if any(base.__module__ == "pydantic.v1.main" for base in getattr(owner, "__mro__", ())):
+            name = name_of(owner)
+            raise ConstraintError(
+                f"{name} is a class of pydantic 1; wb.JsonSchema({name}.schema()) gives its JSON"
+            )
         return self.generate_inner(schema.get("json_schema_input_schema", {"type": "any"}))
 
     def is_subclass_schema(self, schema: Any) -> Schema:
