@@ -17,6 +17,7 @@ from controllers.minimum_bayes_risk import MinimumBayesRisk
 from controllers.power_sampling import PowerSampling
 from controllers.quoted_answer import QuotedAnswer
 from controllers.rejection_sampling import RejectionSampling
+from controllers.run_tools import RunTools
 from controllers.self_consistency import SelfConsistency
 from controllers.smc import SMC
 from controllers.speculative_decoding import SpeculativeDecoding
@@ -44,6 +45,7 @@ __all__ = [
     "PowerSampling",
     "QuotedAnswer",
     "RejectionSampling",
+    "RunTools",
     "SelfConsistency",
     "SpeculativeDecoding",
     "StochasticBeam",

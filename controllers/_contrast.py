@@ -13,11 +13,12 @@ _FLOOR = -100.0
 
 async def write_against(
     seq: wb.ScriptSequence,
-    other: wb.ScriptSequence,
+    open_other: Callable[[], wb.ScriptSequence],
     bias: Callable[[wb.Odds, torch.Tensor], torch.Tensor],
 ) -> None:
     """Write the same tokens on both, each drawn with `bias(odds, own logprobs - the other's)`."""
-    writer = seq.writer()
+    writer = seq.writer()  # this may close a thought, so the other sequence comes after it
+    other = open_other()
     while not writer.finished:
         if other.finish_reason:
             raise wb.ContextError("the second context is full before the text has ended")

@@ -24,6 +24,7 @@ from controllers.minimum_bayes_risk import MinimumBayesRisk, trigram_f1
 from controllers.power_sampling import PowerSampling
 from controllers.quoted_answer import QuotedAnswer
 from controllers.rejection_sampling import RejectionSampling
+from controllers.run_tools import RunTools
 from controllers.self_consistency import SelfConsistency
 from controllers.smc import SMC, masked
 from controllers.speculative_decoding import SpeculativeDecoding
@@ -48,6 +49,7 @@ TAGS: dict[object, str] = {
     PowerSampling: "PowerSampling",
     QuotedAnswer: "QuotedAnswer",
     RejectionSampling: "RejectionSampling",
+    RunTools: "RunTools",
     SelfConsistency: "SelfConsistency",
     SMC: "SMC",
     SpeculativeDecoding: "SpeculativeDecoding",

@@ -29,7 +29,7 @@ class ContrastiveDecoding(wb.Script):
 
     async def main(self, seq: wb.ScriptSequence) -> None:
         seq.vocab.check_same(self.amateur.vocab)
-        await write_against(seq, seq.open(seq.tokens, lm=self.amateur), self._bias)
+        await write_against(seq, lambda: seq.open(seq.tokens, lm=self.amateur), self._bias)
 
     def _bias(self, odds: wb.Odds, gap: torch.Tensor) -> torch.Tensor:
         best = odds.model.masked_fill(torch.tensor(~odds.mask), -math.inf).max()

@@ -24,5 +24,7 @@ class Guidance(wb.Script):
         check_number(self, "scale")
 
     async def main(self, seq: wb.ScriptSequence) -> None:
-        other = seq.open(seq.tokens[-1:] if self.negative is None else self.negative)
+        def other() -> wb.ScriptSequence:
+            return seq.open(seq.tokens[-1:] if self.negative is None else self.negative)
+
         await write_against(seq, other, lambda odds, gap: (self.scale - 1) * gap)

@@ -33,11 +33,11 @@ class SpeculativeDecoding(wb.Script):
         check_counts(self, "lookahead", "ngram")
 
     async def main(self, seq: wb.ScriptSequence) -> None:
-        drafter = None
+        writer, drafter = seq.writer(memory_from="drawn"), None
         if self.draft:
             seq.vocab.check_same(self.draft.vocab)
             drafter = seq.open(seq.tokens, lm=self.draft).writer()
-        writer, drafted, accepted, refused = seq.writer(memory_from="drawn"), 0, 0, 0
+        drafted = accepted = refused = 0
         while not writer.finished:
             guesses = await self._ask(drafter, writer) if drafter else self._look_up(writer)
             await writer.look(ahead=[token for token, _ in guesses])

@@ -99,6 +99,7 @@ from workbench.sampling.stage import Stage, StageContext, StatefulStage
 from workbench.sampling.stopping import FinishReason
 from workbench.sandbox.limits import SandboxLimits
 from workbench.sandbox.sandboxed import Sandboxed
+from workbench.text.chat_formats import ChatFormat, add_chat_format
 from workbench.text.decoder import StreamDecoder
 from workbench.text.token_set import TokenSet
 from workbench.text.vocabulary import Vocabulary
@@ -116,6 +117,7 @@ __all__ = [
     "XTC",
     "Action",
     "Cell",
+    "ChatFormat",
     "Choices",
     "Constraint",
     "ConstraintError",
@@ -202,6 +204,7 @@ __all__ = [
     "WorkbenchError",
     "WorkbenchWarning",
     "Writer",
+    "add_chat_format",
     "assert_distribution",
     "dataset_card",
     "distance_from_truth",

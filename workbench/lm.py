@@ -11,7 +11,7 @@ from workbench.engine.sequence import Sequence, as_prompt
 from workbench.errors import InputError
 from workbench.files import FilePath
 from workbench.generation import scoring
-from workbench.generation.options import RunOptions
+from workbench.generation.options import ConversationOptions, QuestionOptions, RunOptions, Settings
 from workbench.generation.scoring import Selection, SelectMode
 from workbench.interrupts import guarded
 from workbench.programs.controller import Controller
@@ -26,7 +26,8 @@ from workbench.runtime.handle import Handle
 from workbench.runtime.job import Job
 from workbench.runtime.loop import rounds
 from workbench.text.chat import Message
-from workbench.text.prompt import EncodedPrompt, encode_prompt
+from workbench.text.chat_formats import ChatFormat, format_of
+from workbench.text.prompt import EncodedPrompt
 from workbench.text.prompt import Prompt as PlainPrompt
 from workbench.text.vocabulary import Tokens
 from workbench.trace import display
@@ -34,6 +35,8 @@ from workbench.trace.records import TokenRecord
 from workbench.trace.run import Run
 
 Prompt = PlainPrompt | Sequence
+
+_QUESTION = {"trace": False, "tool_choice": "unconstrained"}
 
 
 class LM:
@@ -67,20 +70,30 @@ class LM:
     def __fingerprint__(self) -> object:
         return self.engine
 
-    def sequence(self, prompt: Prompt = "") -> Sequence:
+    @property
+    def chat_format(self) -> ChatFormat | None:
+        """How the model writes thoughts and tool calls; None if its family is not known."""
+        return format_of(self.vocab)
+
+    def sequence(self, prompt: Prompt = "", **options: Unpack[QuestionOptions]) -> Sequence:
         """A sequence to fork, extend and rewind by hand."""
-        encoded = self._encode(prompt)
+        encoded = self._question(prompt, options).prompt
         return Sequence(self.engine, encoded.keys or encoded.tokens)
 
     def conversation(
-        self, start: str | SequenceOf[Message] = (), *, overflow: Overflow = "error"
+        self,
+        start: str | SequenceOf[Message] = (),
+        *,
+        overflow: Overflow = "error",
+        **options: Unpack[ConversationOptions],
     ) -> Conversation:
         """A chat that keeps its messages. `start` is a system message's text, or messages.
 
-        When a reply would not fit, `overflow` "drop" or "shift" drops the oldest turns.
+        When a reply would not fit, `overflow` "drop" or "shift" drops the oldest turns. The options
+        hold for every reply.
         """
         messages = [{"role": "system", "content": start}] if isinstance(start, str) else start
-        return Conversation(self, messages, overflow)
+        return Conversation(self, messages, overflow, options)
 
     @guarded
     def save_snapshot(self, path: FilePath, saved: object) -> None:
@@ -115,6 +128,14 @@ class LM:
         trace=True        False keeps the outputs and the usage alone
         limits=Limits()   bounds on branches, steps, prints and the trace
         priority=0        the higher goes first when the engine is short of time or KV
+
+        For chat models:
+
+        think=None        True: a thought comes first; a number: of at most so many tokens; False
+        tools=None        functions, or their JSON schemas
+        tool_choice="auto"     or "required", "none", a tool's name, or "unconstrained"
+        template_options=None  the chat template's own variables, as a dict
+        date=None         the day that the template takes for today
         """
         return self._generate(prompt, None, options)
 
@@ -212,14 +233,20 @@ class LM:
         return blocking.stream(self, JobReplayer(self, job).driver())
 
     def score(
-        self, prompt: Prompt, options: Iterable[str | Tokens], *, heal: bool = False
+        self,
+        prompt: Prompt,
+        options: Iterable[str | Tokens],
+        *,
+        heal: bool = False,
+        **given: Unpack[QuestionOptions],
     ) -> list[float]:
         """The summed logprob of each continuation, all from one batch.
 
         With `heal`, each is encoded together with the end of the prompt, and scored from the
         first token that any of them changes.
         """
-        scores: list[float] = self._ask(prompt, lambda b: scoring.score(b, options, heal=heal))
+        job = self._question(prompt, given)
+        scores: list[float] = self._ask(job, lambda b: scoring.score(b, options, heal=heal))
         return scores
 
     def select(
@@ -229,25 +256,29 @@ class LM:
         *,
         mode: SelectMode = "score",
         heal: bool = False,
+        **given: Unpack[QuestionOptions],
     ) -> Selection:
         """The option that the model prefers, as `ScriptSequence.select` chooses it."""
+        job = self._question(prompt, given)
         chosen: Selection = self._ask(
-            prompt, lambda branch: scoring.select(branch, options, mode=mode, heal=heal)
+            job, lambda branch: scoring.select(branch, options, mode=mode, heal=heal)
         )
         return chosen
 
-    def _encode(self, prompt: Prompt | EncodedPrompt) -> EncodedPrompt:
+    def _with_prompt(self, job: Job, prompt: Prompt | EncodedPrompt) -> Job:
         """Every call with a prompt starts here, so this is where a changed model is noticed."""
         self.engine.refresh()
-        if isinstance(prompt, Sequence):
-            return as_prompt(prompt, self.engine)
-        if isinstance(prompt, EncodedPrompt):
-            return prompt
-        return encode_prompt(self.vocab, prompt, self.engine.images)
+        own = as_prompt(prompt, self.engine) if isinstance(prompt, Sequence) else prompt
+        return job.on(self.engine, own)
+
+    def _question(self, prompt: Prompt, options: Mapping[str, Any]) -> Job:
+        """The job of a call that generates nothing, and so takes few options."""
+        Settings().updated(options, QuestionOptions)
+        return self._with_prompt(Job.of(None, {**options, **_QUESTION}), prompt)
 
     def _job(self, prompt: Prompt | EncodedPrompt, program: Any, options: Mapping[str, Any]) -> Job:
         self.last_run = None  # or a call that is refused would seem to have made the one before
-        return Job.of(self._encode(prompt), program, options)
+        return self._with_prompt(Job.of(program, options), prompt)
 
     def _job_of(
         self, call: str, arguments: Iterable[Any], prompt: Prompt | None, options: RunOptions
@@ -259,7 +290,7 @@ class LM:
             check_program(program)
         if len(given) > 1:
             raise InputError(f"{call} takes a prompt, or a controller and a prompt, then options")
-        return Job.of(self._encode(given[0] if given else ""), program, options)
+        return self._with_prompt(Job.of(program, options), given[0] if given else "")
 
     def _generate(
         self, prompt: Prompt | EncodedPrompt, program: Any, options: Mapping[str, Any]
@@ -268,9 +299,8 @@ class LM:
             self, JobReplayer(self, self._job(prompt, program, options)).driver()
         )
 
-    def _ask(self, prompt: Prompt, body: Body) -> Any:
+    def _ask(self, job: Job, body: Body) -> Any:
         """The body's result. It generates nothing, so it leaves `last_run` alone."""
-        job = Job.of(self._encode(prompt), None, {"trace": False})
         driver = Driver(self.engine, job, body=body)
         with driver.aborting():
             for _ in rounds(driver):

@@ -3,21 +3,25 @@
 import bisect
 import copy
 import functools
+import json
+from collections.abc import Mapping
 from collections.abc import Sequence as SequenceOf
 from dataclasses import replace
 from typing import Any, Literal, Protocol, Self, Unpack, get_args
 
+from workbench.chat.reply import ToolCall
 from workbench.checks import check_choice, check_flag, check_integer
 from workbench.engine.engine import Engine
 from workbench.engine.sequence import Sequence, as_prompt, exact, extend, keys_of
 from workbench.errors import ContextError, InputError
-from workbench.generation.options import RunOptions, Settings
+from workbench.generation.options import ConversationOptions, RunOptions, Settings
 from workbench.programs.controller import Controller
 from workbench.programs.script import Script, check_program
-from workbench.text.chat import Message, encode_messages, text_of
+from workbench.text.chat import Message, map_strings, text_of
+from workbench.text.chat_options import today
 from workbench.text.image_files import label_of
 from workbench.text.images import ImagePiece, Part, image_parts, with_images
-from workbench.text.prompt import common_length, encode_prompt
+from workbench.text.prompt import EncodedPrompt, common_length, encode_prompt
 from workbench.trace.run import Run
 
 Overflow = Literal["error", "drop", "shift"]
@@ -39,7 +43,13 @@ class Conversation:
     Unless it is `approximate`, a reply is what `lm.chat` gives for the same messages.
     """
 
-    def __init__(self, lm: Chatting, messages: SequenceOf[Message], overflow: Overflow) -> None:
+    def __init__(
+        self,
+        lm: Chatting,
+        messages: SequenceOf[Message],
+        overflow: Overflow,
+        options: Mapping[str, Any] | None = None,
+    ) -> None:
         check_choice("overflow", overflow, get_args(Overflow))
         if not isinstance(messages, list | tuple):
             raise InputError(
@@ -48,14 +58,31 @@ class Conversation:
         if overflow == "shift":
             lm.engine.runner.check_shifts()
         self._lm, self.overflow = lm, overflow
+        self._options = dict(options or {})
+        self._settings = Settings().updated(self._options, ConversationOptions)
+        # It keeps its date, or midnight would change its first tokens.
+        if date := self._settings.chat.date or today(lm.engine.vocab):
+            self._options["date"] = date
+            self._settings = self._settings.updated({"date": date}, ConversationOptions)
         self._messages = self._own(messages)
         # This finds a bad message, or a model with no template, now and not at the first turn.
-        self._keys(self._messages or [{"role": "user", "content": ""}])
+        question = [] if self._has_question() else [{"role": "user", "content": ""}]
+        self._keys([*self._messages, *question])
         self._sequence = Sequence(lm.engine, [])
         """The tokens that it last used. It holds any KV that was shifted."""
+        self._calls = _calls_in(self._messages)
+        """Those of the last reply."""
+
+    def _has_question(self) -> bool:
+        return any(isinstance(m, Mapping) and m.get("role") == "user" for m in self._messages)
+
+    def _encode(self, messages: SequenceOf[Message]) -> EncodedPrompt:
+        engine, settings = self._lm.engine, self._settings
+        return encode_prompt(engine.vocab, messages, engine.images, settings.chat, settings.think)
 
     def _keys(self, messages: SequenceOf[Message]) -> list[int | ImagePiece]:
-        return encode_messages(self._lm.engine.vocab, messages, self._lm.engine.images)
+        prompt = self._encode(messages)
+        return list(prompt.keys or prompt.tokens)
 
     def _own(self, messages: SequenceOf[Message]) -> list[Message]:
         """A copy with the images encoded, so that their files no longer matter."""
@@ -92,31 +119,62 @@ class Conversation:
 
         If the call fails or is interrupted, the conversation stays as it was.
         """
+        return self._reply(self._own([{"role": "user", "content": content}]), program, options)
+
+    def give_results(
+        self,
+        results: SequenceOf[Any],
+        program: Controller | Script | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Run:
+        """Add a result for each tool call of the last reply, and the reply to those.
+
+        A result that is not a string is written as JSON. The rest is as in `say`.
+        """
+        calls = self._calls
+        if not calls:
+            raise InputError("the last reply has no tool calls, so there are no results to give")
+        if not isinstance(results, list | tuple) or len(results) != len(calls):
+            raise InputError(f"expected a list with a result for each of {len(calls)} tool calls")
+        messages = [
+            {"role": "tool", "name": call.name, "tool_call_id": call.id, "content": _as_text(one)}
+            for call, one in zip(calls, results, strict=True)
+        ]
+        return self._reply(messages, program, options)
+
+    def _reply(
+        self, messages: SequenceOf[Message], program: Controller | Script | None, given: RunOptions
+    ) -> Run:
         if program is not None:
             check_program(program)
-        draft, message = self.fork(), self._own([{"role": "user", "content": content}])[0]
-        draft._make_room(message, Settings().updated(options, RunOptions).max_tokens)
-        engine = self._lm.engine
-        prompt = encode_prompt(engine.vocab, [*draft._messages, message], engine.images)
+        options: Any = {**self._options, **given}
+        draft = self.fork()
+        draft._settings = Settings().updated(options, RunOptions)
+        draft._make_room(messages, draft._settings.max_tokens)
+        asked = [*draft._messages, *messages]
+        prompt = draft._encode(asked)
         draft._follow(prompt.keys or prompt.tokens)
-        prompt = replace(as_prompt(draft._sequence, engine), roles=prompt.roles)
+        own = as_prompt(draft._sequence, self._lm.engine)
+        prompt = replace(own, roles=prompt.roles, chat=prompt.chat)
         lm = self._lm
         run = (
             lm.generate(prompt, **options)
             if program is None
             else lm.run(program, prompt, **options)
         )
-        self._messages = self._with_reply([*draft._messages, message], run)
-        self._sequence = draft._sequence
+        self._messages, self._sequence = draft._with_reply(asked, run), draft._sequence
+        reply = run.outputs[0].reply
+        self._calls = reply.tool_calls if reply else ()
         return run
 
     def _with_reply(self, messages: list[Message], run: Run) -> list[Message]:
         """A template can leave the first space of a reply to the model, and later write it too."""
-        if run.text.startswith(" "):
-            trimmed = [*messages, {"role": "assistant", "content": run.text[1:]}]
+        text, added = run.text, run.outputs[0].messages
+        if text.startswith(" ") and added == [{"role": "assistant", "content": text}]:
+            trimmed = [*messages, {"role": "assistant", "content": text[1:]}]
             if self._keys(trimmed)[len(run.prompt.tokens) :] == run.outputs[0].tokens:
                 return trimmed
-        return [*messages, {"role": "assistant", "content": run.text}]
+        return [*messages, *added]
 
     def fork(self) -> Self:
         """An independent conversation with the same past. No KV is copied."""
@@ -134,6 +192,7 @@ class Conversation:
         if self._check_turns(turns):
             self._lm.engine.check_open()
             self._messages = self._messages[: self._starts()[-turns]]
+            self._calls = ()
             self._follow(self._tokens())
 
     def drop_oldest(self, turns: int = 1, *, shift: bool = False) -> None:
@@ -174,7 +233,9 @@ class Conversation:
         return turns
 
     def _tokens(self) -> list[int | ImagePiece]:
-        return self._keys(self._messages) if self.turns else []
+        # A message that ends in calls cannot be left open, as one of text is.
+        closed = bool(self._messages and self._messages[-1].get("tool_calls"))
+        return self._keys(self._messages[: -1 if closed else None]) if self.turns else []
 
     def _follow(self, tokens: SequenceOf[int | ImagePiece]) -> None:
         """Make the sequence these tokens, keeping as much of its start as they share."""
@@ -183,14 +244,15 @@ class Conversation:
         sequence.rewind(len(sequence) - shared)
         extend(sequence, tokens[shared : self._lm.engine.max_length])
 
-    def _make_room(self, message: Message, max_tokens: int) -> None:
-        """Drop the fewest turns that leave room for the message and a reply, or else all."""
-        engine, turns = self._lm.engine, self.turns
+    def _make_room(self, messages: SequenceOf[Message], max_tokens: int) -> None:
+        """Drop the fewest turns that leave room for the messages and a reply, or else all."""
+        # Results belong to the latest turn, which therefore stays.
+        engine, turns = self._lm.engine, self.turns - (messages[0]["role"] == "tool")
         max_tokens = min(max_tokens, engine.max_length // 4)  # or a generous one would cost all
 
         @functools.cache
         def length(dropped: int) -> int:
-            return len(self._keys([*self._without_oldest(dropped), message]))
+            return len(self._keys([*self._without_oldest(dropped), *messages]))
 
         def enough(dropped: int) -> bool:
             return dropped == turns or length(dropped) + max_tokens <= engine.max_length
@@ -207,6 +269,27 @@ class Conversation:
             hint = '; call drop_oldest(), or start it with overflow="drop"' * (dropped < turns)
             raise ContextError(f"{error}{hint}") from None
         self.drop_oldest(dropped, shift=self.overflow == "shift")
+
+
+def _as_text(result: object) -> str:
+    try:
+        return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"a tool's result is a string, or what JSON can hold: {error}") from error
+
+
+def _calls_in(messages: SequenceOf[Message]) -> tuple[ToolCall, ...]:
+    """The names and ids of the last message's calls."""
+    calls = (messages[-1].get("tool_calls") or ()) if messages else ()
+    plain = (map_strings(str, call) for call in calls)
+    return tuple(ToolCall(c.get("function", c).get("name"), {}, c.get("id", "")) for c in plain)
+
+
+def options_of(conversation: Conversation) -> dict[str, Any]:
+    """Its options as plain data, in which a tool is its schema."""
+    settings = conversation._settings
+    own = {"think": settings.think, "tool_choice": settings.tool_choice}
+    return {name: v for name, v in own.items() if v is not None} | settings.chat.describe()
 
 
 def sequence_of(conversation: Conversation) -> Sequence:

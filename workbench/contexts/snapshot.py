@@ -7,7 +7,13 @@ from typing import Any
 import torch
 
 from workbench.contexts import snapshot_file
-from workbench.contexts.conversation import Chatting, Conversation, on_sequence, sequence_of
+from workbench.contexts.conversation import (
+    Chatting,
+    Conversation,
+    on_sequence,
+    options_of,
+    sequence_of,
+)
 from workbench.contexts.snapshot_images import SavedImages
 from workbench.engine.engine import Engine
 from workbench.engine.sequence import Sequence
@@ -78,7 +84,8 @@ def _entry(item: object, end: int, images: SavedImages) -> dict[str, Any]:
         json.dumps(messages := images.plain_messages(item.messages))
     except (TypeError, ValueError) as error:
         raise InputError(f"a message holds something that JSON cannot: {error}") from error
-    return {"end": end, "messages": messages, "overflow": item.overflow}
+    entry = {"end": end, "messages": messages, "overflow": item.overflow}
+    return entry | ({"options": options} if (options := options_of(item)) else {})
 
 
 def load(lm: Chatting, path: FilePath) -> Any:
@@ -119,5 +126,6 @@ def _item(
     sequence = Sequence(lm.engine, [node.key for node in path])
     if "messages" not in entry:
         return sequence
-    conversation = Conversation(lm, images.messages(entry["messages"]), entry["overflow"])
+    messages = images.messages(entry["messages"])
+    conversation = Conversation(lm, messages, entry["overflow"], entry.get("options"))
     return on_sequence(conversation, sequence)

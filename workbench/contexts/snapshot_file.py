@@ -15,14 +15,16 @@ from workbench.fingerprint import bytes_of, fingerprint
 from workbench.trace.storage.manifest import check_version
 
 FORMAT = "controller-workbench snapshot"
-VERSION = 1
+VERSION = 2
+"""It adds a conversation's options. A file that has none is marked as version 1."""
 
 Tensors = dict[str, torch.Tensor]
 
 
 def write(path: FilePath, engine: Engine, contents: dict[str, Any], tensors: Tensors) -> None:
     text = json.dumps({"model": _describe(engine), **contents})
-    metadata = {"format": FORMAT, "version": str(VERSION), "contents": text}
+    version = 2 if any("options" in item for item in contents["items"]) else 1
+    metadata = {"format": FORMAT, "version": str(version), "contents": text}
     metadata["checksum"] = _checksum(text, tensors)
     write_atomically(path, safetensors.torch.save(tensors, metadata))
 

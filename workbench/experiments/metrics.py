@@ -4,7 +4,8 @@ import json
 import math
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from decimal import Decimal, InvalidOperation
 from fractions import Fraction
 from typing import Any
@@ -13,7 +14,7 @@ from workbench.checks import check_integer
 from workbench.constraints.binding import token_names
 from workbench.constraints.constraint import Constraint, check_constraint
 from workbench.errors import InputError, WorkbenchError
-from workbench.experiments.scoring import Cell, Metric, attempt_each, item_of, of_each
+from workbench.experiments.scoring import Cell, Metric, as_metric, attempt_each, item_of, of_each
 from workbench.experiments.sweeps import measuring
 from workbench.interrupts import guarded
 from workbench.lm import LM, check_model
@@ -28,6 +29,7 @@ __all__ = [
     "extracted",
     "last_number",
     "logprob",
+    "of_answer",
     "perplexity",
     "repetition",
     "same_json",
@@ -212,6 +214,16 @@ def diversity() -> Metric:
     return of_each(
         "diversity", lambda cell: math.prod(_distinct_share([cell.text], n) for n in (2, 3, 4))
     )
+
+
+def of_answer(metric: Metric | Callable[[Cell], Any]) -> Metric:
+    """The metric of a chat model's answer alone, without its thought and its tool calls."""
+    inner = as_metric(getattr(metric, "name", getattr(metric, "__name__", "")), metric)
+
+    def measure(cells: Sequence[Cell]) -> Iterable[Any]:
+        return inner.measure([replace(cell, text=cell.answer) for cell in cells])
+
+    return Metric(inner.name, measure, inner.columns)
 
 
 def across_seeds(function: Callable[[Sequence[Cell]], Any]) -> Metric:

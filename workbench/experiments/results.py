@@ -93,7 +93,7 @@ class Results:
             raise InputError(f"row {row} has no run: {why}")
         if self._plan and run.traced and run.replayer is None:
             lm = self._plan.models[self._outline.place(cell).model]
-            run.replayer = JobReplayer(lm, self._plan.planned(cell).job())
+            run.replayer = JobReplayer(lm, self._plan.planned(cell).job(lm.engine))
         return run
 
     def _cell(self, model: str, strategy: str, prompt: int, seed: int) -> int:

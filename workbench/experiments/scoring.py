@@ -37,6 +37,11 @@ class Cell:
         """The run that wrote it. From a folder, it is read on first use."""
         return self._load_run()
 
+    @property
+    def answer(self) -> str:
+        """Its text without a chat model's thought and tool calls. This reads its run."""
+        return self.run.answer if self.run.outputs else ""
+
 
 def item_of(cell: Cell) -> "Item":
     """The cell's prompt as the sweep was given it, for a metric that encodes it again."""
@@ -105,7 +110,7 @@ def read_metrics(
     pairs = given.items() if isinstance(given, Mapping) else ((_name(one), one) for one in given)
     metrics = {}
     for name, one in pairs:
-        metric = _as_metric(name, one)
+        metric = as_metric(name, one)
         if name in metrics or name in parameters:
             raise InputError(f"two columns would be called {name!r}; name the metrics in a dict")
         for column in metric.columns:
@@ -125,7 +130,7 @@ def _name(metric: object) -> str:
     return name
 
 
-def _as_metric(name: str, given: object) -> Metric:
+def as_metric(name: str, given: object) -> Metric:
     if isinstance(given, Metric):
         return Metric(name, given.measure, given.columns)
     if not callable(given):

@@ -10,6 +10,7 @@ from workbench.experiments.strategy import Grid, PerPrompt, Strategy
 from workbench.files import FilePath
 from workbench.interrupts import guarded
 from workbench.lm import LM
+from workbench.text.chat_options import today
 
 if TYPE_CHECKING:
     from workbench.experiments.sweeps.prompts import Template
@@ -48,14 +49,19 @@ def sweep(
     """
     # These bring pandas and pyarrow, which `import workbench` does without.
     from workbench.experiments.sweeps import execute, plan
+    from workbench.experiments.sweeps.folder import Folder
     from workbench.experiments.sweeps.prompts import read_items
 
     models, variants = plan.read_models(lm), plan.read_variants(strategies, options)
     vocab = next(iter(models.values())).vocab
     items = read_items(prompts, template, vocab, chat=check_flag("chat", chat))
     parameters = {name for variant in variants for name in variant.parameters}
+    date = next(filter(None, (today(model.vocab) for model in models.values())), None)
+    if date and folder is not None:
+        date = Folder(folder).pinned_date() or date
+    seeds = plan.read_seeds(seeds)
     return execute.execute_plan(
-        plan.Plan(models, variants, items, plan.read_seeds(seeds), keyed=folder is not None),
+        plan.Plan(models, variants, items, seeds, keyed=folder is not None, date=date),
         read_metrics(metrics, parameters, [item.row for item in items]),
         folder=folder,
         client=client,

@@ -17,13 +17,15 @@ from workbench.checks import check_integer, check_number
 from workbench.constraints.constraint import Constraint, check_constraint
 from workbench.constraints.state import ConstraintState, takes
 from workbench.engine.request import Request
-from workbench.engine.sequence import node_for_a_pass
+from workbench.engine.sequence import as_prompt, node_for_a_pass
 from workbench.errors import ConstraintError
+from workbench.generation.options import Settings
+from workbench.generation.replies import started
 from workbench.interrupts import guarded
 from workbench.lm import LM, check_model
 from workbench.sampling.prediction import Prediction
 from workbench.text.decoder import to_text
-from workbench.text.prompt import Prompt
+from workbench.text.prompt import Prompt, encode_prompt
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -127,7 +129,11 @@ def enumerate_truth(
     check_model(lm)
     budget = check_integer("budget", budget, minimum=1)
     tolerance = check_number("tolerance", tolerance, minimum=0, maximum=1)
+    # The prompt of a run under this constraint, which may close a thought.
     start = lm.sequence(prompt)
+    encoded = encode_prompt(lm.vocab, as_prompt(start, lm.engine))
+    closed = started(lm.engine, encoded, Settings(constraint=check_constraint(constraint)))
+    start.append(closed.tokens[len(encoded.tokens) :])
     room = check_integer("max_tokens", max_tokens, minimum=0)
     room = min(room, lm.engine.max_length - len(start))
     tree, tally = lm.engine.tree, _Tally()

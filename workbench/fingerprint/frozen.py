@@ -7,6 +7,8 @@ from pathlib import Path
 
 FIELDS = {
     # Options
+    "ChatFormat": "name signs thought answer call arguments calls separator",
+    "ChatOptions": "tools variables date",
     "Limits": "branches stalled_actions steps printed_characters trace_records",
     "PerPrompt": "make",
     "SandboxLimits": "step_seconds run_seconds memory_mib printed_characters",
@@ -15,6 +17,7 @@ FIELDS = {
         "max_retries"
     ),
     "StopRules": "strings tokens predicates",
+    "Tool": "name source function",
     # Stages
     "ConfigStage": "setting value eos",
     "DRY": "window include_prompt multiplier base allowed_length breakers",
@@ -70,6 +73,7 @@ FIELDS = {
     "PowerSampling": "alpha steps block",
     "QuotedAnswer": "source lead bridge quote_tokens",
     "RejectionSampling": "max_attempts batch accept",
+    "RunTools": "max_rounds then",
     "SelfConsistency": "n answer",
     "SMC": "particles potential proposal threshold",
     "SpeculativeDecoding": "draft lookahead ngram",

@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from workbench.chat.turns import Turns
 from workbench.constraints.binding import token_escapes
 from workbench.constraints.constraint import Constraint
 from workbench.constraints.named_tokens import Escaped
@@ -22,9 +23,9 @@ from workbench.generation.token_state import ConstraintCursor, Mark, TokenState
 from workbench.sampling.chain import StageStates
 from workbench.sampling.noise import address
 from workbench.sampling.stopping import FinishReason
-from workbench.text.decoder import to_text
-from workbench.text.prompt import EncodedPrompt, first_token
-from workbench.trace.records import Annotations, BranchPath, Output, TokenKind, TokenRecord
+from workbench.text.chat import Message
+from workbench.text.prompt import EncodedPrompt, common_length, first_token
+from workbench.trace.records import Annotations, BranchPath, TokenKind, TokenRecord
 from workbench.trace.summary import branch_name
 
 _UNRANKED = (2,)
@@ -76,8 +77,9 @@ class Branch:
         self.data = bytearray()
         self.marks: list[Mark] = []
         """The start of the output, then that of each generation under way."""
-        self.turns = tuple((role, 0) for role in prompt.roles)
-        """The role of each chat turn, and the length at which it began."""
+        self.turns = Turns(engine.vocab, engine.images, prompt) if prompt.chat else None
+        self.turn = self.turns.first() if self.turns else None
+        """The open turn, if the model has a chat template."""
         self.ending = GOES_ON
         self.dropped_record: TokenRecord | None = None
         """The record of a final EOS or stop token, which is not one of the tokens."""
@@ -297,7 +299,37 @@ class Branch:
         self.truncate(length)
         for mark in self.marks:
             mark.offset = min(mark.offset, len(self.data))
-        self.turns = tuple(turn for turn in self.turns if turn[1] < length)
+        if self.turns and self.turn:
+            self.turn = self.turn.rewound(length) or self.turns.found_in(self.tokens)
+
+    def edit_prompt(self, length: int, tokens: Sequence[int]) -> None:
+        """Put tokens after the first `length`. If nothing is generated yet, they are prompt."""
+        is_prompt = all(mark.index == len(self.tokens) for mark in self.marks)
+        self.rewind(length)
+        if not is_prompt or len(self.tokens) + len(tokens) > self.engine.max_length:
+            self.force(tokens)
+            return
+        for token in tokens:
+            self.append(token, TokenKind.PROMPT)
+        for mark in self.marks:
+            mark.index, mark.offset = len(self.tokens), len(self.data)
+        if not self.draws:  # the same noise as under a prompt that had them from the start
+            self._prompt_key = address(self.run.seed, self.tokens)
+
+    def add_turn(self, message: Message) -> None:
+        """Close the open turn and open one with this message, as the template renders them all."""
+        self.turns = self.turns or Turns(self.vocab, self.engine.images, EncodedPrompt([]))
+        keys, turn = self.turns.add(self.turn, self.tokens, bytes(self.data), message)
+        shared = common_length(self.tokens, turn.tokens)
+        same_text = self.vocab.table.join(turn.tokens).startswith(self.data)
+        (self.truncate if same_text and shared else self.rewind)(shared)
+        self.turn = turn
+        for token, key in zip(turn.tokens[shared:], keys[shared:], strict=True):
+            if self.is_full:
+                self.ending = Ending(FinishReason.CONTEXT_FULL)
+                return
+            self.append(token, TokenKind.FORCED, key=key)
+            self.run.usage.forced_tokens += 1
 
     def length_within(self, offset: int) -> int:
         """How many tokens end at or before a byte offset."""
@@ -315,29 +347,6 @@ class Branch:
             return
         self.truncate(length)
         self.force(self.vocab.encode(rest))
-
-    def output(self, mark: Mark, finish: FinishReason, end: int | None = None) -> Output:
-        """What was generated since the mark, with the text cut at the byte offset `end`."""
-        data, constraint = bytes(self.data[mark.offset : end]), mark.constraint
-        first = mark.index
-        if (cursor := self.cursor) and cursor.offset == mark.offset:
-            constraint, first = cursor.constraint, cursor.index
-        last = self.last_record
-        read = self.as_read(constraint, first, mark.offset, end) if constraint else data
-        return Output(
-            text=to_text(data),
-            tokens=self.tokens[mark.index :],
-            logprobs=[state.logprob for state in self.states[mark.index : len(self.tokens)]],
-            finish_reason=finish,
-            branch=self.path,
-            last_record=last.id if last else None,
-            data=data,
-            constraint=constraint,
-            annotations=dict(self.annotations),
-            pruned=self.ending.pruned,
-            model=self.engine.name,
-            escaped=bytes(read) if isinstance(read, Escaped) else None,
-        )
 
     def as_read(
         self, constraint: Constraint, index: int, offset: int, end: int | None = None

@@ -12,22 +12,42 @@ from workbench.generation.branch import Branch
 from workbench.generation.masks import LazyMask
 from workbench.generation.options import Settings
 from workbench.generation.retries import Retries
-from workbench.generation.token_state import ConstraintCursor
+from workbench.generation.thought import Thought
+from workbench.generation.token_state import ConstraintCursor, Mark, ReplyRules
 from workbench.sampling.stage import Stage
 
 
 class ConstrainedDecoder:
     """The constraints of one generation. Their states are kept with the branch's tokens."""
 
-    def __init__(self, branch: Branch, settings: Settings) -> None:
+    def __init__(self, branch: Branch, settings: Settings, rules: ReplyRules) -> None:
         self._branch, self._settings, self._depth = branch, settings, len(branch.marks) - 1
-        self._owner = object()  # shared with forks
+        self._owner = replace(rules)  # a copy, to be this generation's own; shared with forks
+        self._own = rules.calls or settings.constraint
+        self.thought = Thought(branch, rules, settings.think) if rules.thought else None
         self._retries: dict[int, tuple[Constraint, Retries]] = {}  # by the text's offset
 
     def for_fork(self, fork: Branch) -> Self:
         twin = copy.copy(self)
         twin._branch, twin._retries = fork, dict(self._retries)
+        twin.thought = self.thought and self.thought.for_fork(fork)
         return twin
+
+    def constraint(self, asked: Constraint | None = None) -> Constraint | None:
+        """The next token's constraint: the thought's, then the one `asked` for, or else its own."""
+        if self.thought and self.thought.answer_start() is None:
+            return self._owner.thought if self.thought.is_open else None
+        return asked or self._own
+
+    def _start_of(self, constraint: Constraint) -> Mark:
+        """The generation's own constraints cover all their text, such as a healed token's rest."""
+        branch, start = self._branch, self._owner.call_start
+        if constraint is self._own and start is not None:
+            return Mark(start, branch.states[start - 1].end)
+        if constraint is self._own and self.thought:
+            return self.thought.answer_start() or branch.here()
+        own = constraint is self._own or constraint is self._owner.thought
+        return branch.marks[self._depth] if own else branch.here()
 
     def latest(self) -> ConstraintCursor | None:
         """The cursor after the last token, if this generation wrote that under a constraint."""
@@ -39,9 +59,7 @@ class ConstrainedDecoder:
         if (cursor := self.latest()) and cursor.constraint == constraint:
             return cursor
         branch = self._branch
-        # The generation's own constraint covers all its text, such as the rest of a healed token.
-        own = constraint is self._settings.constraint
-        mark = branch.marks[self._depth] if own else branch.here()
+        mark = self._start_of(constraint)
         text = branch.as_read(constraint, mark.index, mark.offset)
         state = constraint.start(branch.vocab).feed(text)
         silent = sum(
@@ -52,8 +70,8 @@ class ConstrainedDecoder:
         return ConstraintCursor(self._owner, constraint, mark.offset, mark.index, state, silent)
 
     def own_cursor(self) -> ConstraintCursor | None:
-        """The cursor of the constraint in the generation's settings, if there is one."""
-        constraint = self._settings.constraint
+        """The cursor of the generation's own constraint, if there is one."""
+        constraint = self.constraint()
         return None if constraint is None else self.cursor(constraint)
 
     def with_forced(self, cursor: ConstraintCursor) -> ConstraintCursor:

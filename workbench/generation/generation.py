@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, Self
 
 from workbench.constraints.constraint import Constraint
@@ -13,16 +14,26 @@ from workbench.generation.branch import GOES_ON, Branch, Ending
 from workbench.generation.calls import DrawCall, ModelCall
 from workbench.generation.chooser import Choice, PendingDraw
 from workbench.generation.constrained import ConstrainedDecoder
-from workbench.generation.masks import healing_mask
+from workbench.generation.masks import both, healing_mask
 from workbench.generation.options import Settings
+from workbench.generation.output import output_of
+from workbench.generation.replies import edit_start, reply_rules
 from workbench.generation.token_state import ConstraintCursor, Mark
 from workbench.sampling.prediction import Prediction
 from workbench.sampling.stage import Stage
-from workbench.sampling.stopping import FinishReason
+from workbench.sampling.stopping import FinishReason, StopChecker
 from workbench.text import healing
 from workbench.trace.candidates import Score
 from workbench.trace.recorder import NamedMask
 from workbench.trace.records import Output, TokenKind
+
+_NO_STOP = StopChecker((), (), (), (), ())
+
+
+def edit_reply(branch: Branch, settings: Settings) -> None:
+    """Open or close the thought at the start of a reply, if the settings call for that."""
+    if edit := edit_start(branch.turns, branch.turn, branch.tokens, len(branch.data), settings):
+        branch.edit_prompt(*edit)
 
 
 class Generation:
@@ -31,14 +42,16 @@ class Generation:
     def __init__(self, branch: Branch, settings: Settings, *, final: bool) -> None:
         """`final` says that nothing will be written on the branch after it, unlike in a script."""
         branch.begin_action()
-        self._stop = settings.stop.bind(branch.vocab, ignore_eos=settings.ignore_eos)
+        self._stop_rules = settings.stop.bind(branch.vocab, ignore_eos=settings.ignore_eos)
+        edit_reply(branch, settings)
+        rules = reply_rules(branch.turns, branch.turn, branch.tokens, len(branch.data), settings)
         branch.marks.append(branch.here())
         for mark in branch.marks if final else branch.marks[-1:]:
-            mark.constraint = settings.constraint
+            mark.constraint, mark.rules = settings.constraint, rules
         branch.resume()
         self.branch, self.settings, self._final = branch, settings, final
         self.depth = len(branch.marks) - 1
-        self.decoder = ConstrainedDecoder(branch, settings)
+        self.decoder = ConstrainedDecoder(branch, settings, rules)
         self.ending = GOES_ON
         """What `finish` gave the branch. It stays here when the branch goes on."""
         self.predictions: dict[Node, Prediction] = {}
@@ -54,19 +67,22 @@ class Generation:
             with self._healing():
                 while not self.ended:
                     self.branch.begin_action()
-                    await self.step(self.settings.sampler, self.settings.constraint)
+                    await self.step(self.settings.sampler)
             if self.settings.score_forced:
                 await calls.score_forced([self.branch])
 
     async def step(
         self,
         stages: Sequence[Stage],
-        constraint: Constraint | None,
+        constraint: Constraint | None = None,
         mask: NamedMask | None = None,
         *,
         may_force: bool = True,
     ) -> None:
-        """Write one token: prepare, request, choose, append, and check the end."""
+        """Write one token: prepare, request, choose, append, and check the end.
+
+        `constraint` takes the place of the generation's own.
+        """
         if (draw := self.prepare(stages, constraint, mask, may_force)) is None:
             return
         if draw.model is None:
@@ -88,9 +104,16 @@ class Generation:
     ) -> PendingDraw | None:
         """The next draw, with its masks. None if a token was forced instead, or none can come."""
         with self.branch.run.stopwatch.phase("mask"):
+            constraint = self.decoder.constraint(constraint)
             if self._tail:
                 mask = healing_mask(self.branch.vocab, self._tail, constraint)
                 return self.pending(stages, mask=mask, kind=TokenKind.HEALED)
+            if thought := self.decoder.thought:
+                if (token := thought.due()) is not None:
+                    self.branch.log("the thought ends")
+                    self.force([token])
+                    return None
+                mask = both(mask, thought.mask())
             if constraint is None:
                 return None if self.end_if_full() else self.pending(stages, mask=mask)
             cursor = self.decoder.cursor(constraint)
@@ -107,6 +130,13 @@ class Generation:
             lazy = self.decoder.lazy_mask(cursor, stages)
             is_legal = cursor.state.allows if lazy.allows_all else None
             return self.pending(stages, mask=mask, cursor=cursor, lazy_mask=lazy, is_legal=is_legal)
+
+    def answer_at_once(self, constraint: Constraint) -> None:
+        """Before the first token, close the template's thought as the run's constraint would."""
+        length = len(self.branch.tokens)
+        edit_reply(self.branch, replace(self.settings, constraint=constraint, tool_choice="none"))
+        if len(self.branch.tokens) != length:
+            self.decoder.thought = None
 
     def pending(self, stages: Sequence[Stage], **parts: Any) -> PendingDraw:
         """The branch's next draw. `parts` are the optional fields of a `PendingDraw`."""
@@ -193,6 +223,15 @@ class Generation:
             self._tail = []
             self._check_text()
 
+    def _stop_start(self) -> Mark | None:
+        """Where the text starts that stop rules read. A thought that was asked for is not in it."""
+        thought = self.decoder.thought
+        return thought.answer_start() if thought and self.settings.think else self.start
+
+    @property
+    def _stop(self) -> StopChecker:
+        return self._stop_rules if self._stop_start() else _NO_STOP
+
     def _is_dropped(self, token: int, cursor: ConstraintCursor | None) -> bool:
         """Whether a token ends the text without joining it."""
         if token in self._stop.tokens:
@@ -202,11 +241,13 @@ class Generation:
 
     def _check_text(self) -> None:
         """Apply the stop rules that read the text, after it has grown by a token."""
-        rules, branch, start = self._stop, self.branch, self.start.offset
+        if (mark := self._stop_start()) is None:
+            return
+        rules, branch, start = self._stop_rules, self.branch, mark.offset
         searched = len(branch.data) - len(branch.vocab.text_bytes[branch.tokens[-1]])
         span = rules.find(branch.data, start, searched)
         if rules.with_controls:
-            named = rules.find_with_controls(branch.vocab, branch.tokens[self.start.index :])
+            named = rules.find_with_controls(branch.vocab, branch.tokens[mark.index :])
             if named and (span is None or len(branch.data) - named[0] <= span[0]):
                 span = max(start, len(branch.data) - named[0]), len(branch.data) - named[1]
         if span:
@@ -291,7 +332,7 @@ class Generation:
     def _healing(self) -> Iterator[None]:
         """Take back the prompt's open tail, for the first draws to write again."""
         branch = self.branch
-        if self.settings.heal and not self.end_if_full():
+        if self.settings.heal and not self.decoder.thought and not self.end_if_full():
             self._tail = healing.open_tail(branch.vocab, branch.tokens)
             branch.truncate(len(branch.tokens) - len(self._tail))
         try:
@@ -309,14 +350,14 @@ class Generation:
         branch, (reason, text_end, _) = self.branch, self.ending
         reason = reason or FinishReason.STOP
         self.ending = Ending(reason, text_end)
-        output, first = branch.output(self.start, reason, text_end), self.start.index
+        output, first = output_of(branch, self.start, reason, text_end), self.start.index
         del branch.marks[self.depth :]
         if text_end is not None and self._final:
             del branch.data[text_end:]
         elif text_end is not None:
             branch.cut(text_end)
-            if self._stop.with_controls and not self.settings.keep_stop:
-                begun = self._stop.controls_begun(branch.vocab, branch.tokens[first:])
+            if self._stop_rules.with_controls and not self.settings.keep_stop:
+                begun = self._stop_rules.controls_begun(branch.vocab, branch.tokens[first:])
                 branch.truncate(len(branch.tokens) - begun)
         branch.ending = Ending(branch.ending.reason or reason, None, branch.ending.pruned)
         return output

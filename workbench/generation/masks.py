@@ -97,6 +97,14 @@ class LazyMask:
         return masks
 
 
+def both(one: NamedMask | None, other: NamedMask | None) -> NamedMask | None:
+    """The tokens that two masks allow."""
+    if one is None or other is None:
+        return one or other
+    description = f"{one[0].description}; {other[0].description}"
+    return one[0]._replace(description=description), one[1] & other[1]
+
+
 def healing_mask(vocab: Vocabulary, tail: list[int], constraint: Constraint | None) -> NamedMask:
     """The tokens that write the prompt's `tail` again: its first, or one that covers it all."""
     data = vocab.table.join(tail)

@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from numbers import Integral
 from typing import Any, Literal, Self, TypedDict, get_args
 
 from workbench.checks import check_choice, check_flag, check_integer
@@ -12,9 +13,11 @@ from workbench.errors import InputError
 from workbench.sampling.chain import as_stages
 from workbench.sampling.stage import Sampler, Stage
 from workbench.sampling.stopping import StopRule, StopRules
+from workbench.text.chat_options import ChatOptions, TemplateOptions
 
 MaskSchedule = Literal["eager", "overlapped", "optimistic"]
 
+_MAX_TOKENS = 128
 _STAGE_FOR = {"temperature": "Temperature", "top_k": "TopK", "top_p": "TopP", "min_p": "MinP"}
 
 
@@ -38,7 +41,24 @@ class Limits:
             check_integer(f"Limits.{name}", value, minimum=1)
 
 
-class GenOptions(TypedDict, total=False):
+class ReplyOptions(TypedDict, total=False):
+    """What is asked of a chat model's reply."""
+
+    think: bool | int | None
+    tool_choice: str | None
+
+
+class QuestionOptions(TemplateOptions, total=False):
+    """The options of a call that only encodes its prompt, or scores what could follow it."""
+
+    think: bool | int | None
+
+
+class ConversationOptions(ReplyOptions, TemplateOptions, total=False):
+    """The options that a conversation keeps for all its replies."""
+
+
+class GenOptions(ReplyOptions, total=False):
     """The options of one stretch of generated text."""
 
     max_tokens: int
@@ -54,7 +74,7 @@ class GenOptions(TypedDict, total=False):
     score_forced: bool
 
 
-class RunOptions(GenOptions, total=False):
+class RunOptions(GenOptions, TemplateOptions, total=False):
     """`GenOptions`, and the options of the run as a whole."""
 
     n: int
@@ -70,7 +90,7 @@ class Settings:
 
     __fingerprint_tag__ = "Settings"
 
-    max_tokens: int = 128
+    max_tokens: int = _MAX_TOKENS
     sampler: tuple[Stage, ...] = ()
     stop: StopRules = StopRules()  # noqa: RUF009 (immutable)
     keep_stop: bool = False
@@ -81,6 +101,9 @@ class Settings:
     mask_schedule: MaskSchedule = "eager"
     max_retries: int = 20
     score_forced: bool = False
+    think: bool | int | None = None
+    tool_choice: str | None = None
+    chat: ChatOptions = ChatOptions()  # noqa: RUF009 (immutable)
 
     def updated(self, options: Mapping[str, Any], known: Any = GenOptions) -> Self:
         """These settings, with those that `options` gives. `known` has all the names it may use."""
@@ -89,7 +112,28 @@ class Settings:
         changes = {
             name: check(name, options[name]) for name, check in _CHECKS.items() if name in options
         }
-        return replace(self, **changes)
+        budget = changes.get("think")
+        if type(budget) is int and "max_tokens" not in options and self.max_tokens == _MAX_TOKENS:
+            changes["max_tokens"] = _MAX_TOKENS + budget  # or the thought could leave no answer
+        if known is GenOptions and options.get("constraint") is not None:
+            changes.setdefault("tool_choice", "none")  # a script is asking for this very text
+        return replace(self, **changes, chat=self.chat.updated(options))
+
+
+def _check_think(name: str, value: object) -> bool | int | None:
+    if value is None or isinstance(value, bool):
+        return value
+    if not isinstance(value, Integral) or int(value) < 0:
+        raise InputError(f"{name} is True, False or a number of tokens, not {value!r:.80}")
+    return int(value) or False
+
+
+def _check_tool_choice(name: str, value: object) -> str | None:
+    if value is not None and not isinstance(value, str):
+        raise InputError(
+            f'{name} is "auto", "required", "none" or a tool\'s name, not {value!r:.80}'
+        )
+    return value
 
 
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {
@@ -101,12 +145,19 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "stop": lambda _, value: StopRules.of(value),
     "constraint": lambda _, value: None if value is None else check_constraint(value),
     "mask_schedule": partial(check_choice, choices=get_args(MaskSchedule)),
+    "think": _check_think,
+    "tool_choice": _check_tool_choice,
 }
 
 
 def _hint(name: str, value: object, known: Any) -> str:
     if name in _STAGE_FOR:
         return f"write sampler=[wb.{_STAGE_FOR[name]}({value!r})]"
+    if name in ("enable_thinking", "reasoning_effort", "documents", "chat_template_kwargs"):
+        inner = value if name == "chat_template_kwargs" else {name: value}
+        return f"write template_options={inner!r:.80}"
+    if name in TemplateOptions.__optional_keys__:
+        return "it shapes the prompt, so give it to the call that takes the messages"
     names = sorted(known.__optional_keys__)
     close = difflib.get_close_matches(name, names, n=1)
     return f"did you mean {close[0]!r}?" if close else f"the options are {', '.join(names)}"

@@ -56,6 +56,26 @@ class TokenState:
             record.logprob, record.entropy, record.candidates = score
 
 
+@dataclass(frozen=True, eq=False)
+class ReplyRules:
+    """The constraints of one generation in a reply, beyond the user's own."""
+
+    thought: Constraint | None = None
+    """Set if the generation starts inside a thought, which has to end first."""
+    thought_start: int = 0
+    """The position of its first token."""
+    calls: Constraint | None = None
+    """What `tool_choice` makes of the answer. The user's constraint is a part of it."""
+    required: bool = False
+    """Whether that allows only calls."""
+    call_start: int | None = None
+    """The position of a call that an earlier generation has begun."""
+    answer: Constraint | None = None
+    """The user's constraint, if `calls` has it."""
+    opening_bytes: int = 0
+    """How much text comes before the answer under `calls`."""
+
+
 @dataclass
 class Mark:
     """Where a stretch of generated text starts. After healing, that can be inside a token."""
@@ -64,3 +84,4 @@ class Mark:
     offset: int
     constraint: Constraint | None = None
     """What all of that text is to satisfy."""
+    rules: ReplyRules | None = None

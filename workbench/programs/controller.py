@@ -156,11 +156,7 @@ async def _perform(action: Sample | Splice | Wait | Stop, generation: Generation
             )
             if action.bias is not None:
                 stages = (bias_stage(action.bias, vocab), *stages)
-            constraint = generation.settings.constraint
-            if action.constraint is not None:
-                if constraint is not None and constraint != action.constraint:
-                    raise InputError("the run has a constraint, so Sample cannot name another")
-                constraint = constraint or check_constraint(action.constraint)
+            constraint = _asked_constraint(action, generation)
             branch.log(_describe_sample(action, mask, stages))
             plain = action.mask is None and action.bias is None
             await generation.step(stages, constraint, mask, may_force=plain)
@@ -179,6 +175,19 @@ async def _perform(action: Sample | Splice | Wait | Stop, generation: Generation
                 branch.prune(action.pruned)
             else:
                 branch.log("Stop()")
+
+
+def _asked_constraint(action: Sample, generation: Generation) -> Constraint | None:
+    """The constraint that takes the place of the generation's own."""
+    settings = generation.settings
+    if action.constraint is None or settings.constraint == action.constraint:
+        return None
+    if settings.constraint is not None:
+        raise InputError("the run has a constraint, so Sample cannot name another")
+    constraint = check_constraint(action.constraint)
+    if len(generation.branch.tokens) == generation.start.index and settings.think is None:
+        generation.answer_at_once(constraint)
+    return constraint
 
 
 def _named_mask(given: object, size: int) -> NamedMask:

@@ -2,7 +2,8 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any, Protocol, Unpack, overload
 
 import torch
@@ -13,8 +14,9 @@ from workbench.engine.sequence import length_after_rewind
 from workbench.errors import ControllerError, InputError
 from workbench.generation import calls, scoring
 from workbench.generation.branch import Branch, Ending
-from workbench.generation.generation import Generation
+from workbench.generation.generation import Generation, edit_reply
 from workbench.generation.options import GenOptions, Settings
+from workbench.generation.replies import markup_with_thoughts
 from workbench.generation.scoring import Selection, SelectMode
 from workbench.programs.actions import Wait, check_reason
 from workbench.programs.controller import Controller, run_controller
@@ -23,8 +25,11 @@ from workbench.programs.view import Label, SequenceView, branch_of
 from workbench.programs.waiting import VariableWait
 from workbench.programs.writer import MemorySource, Writer, close_writer, open_writer
 from workbench.sampling.stopping import FinishReason
-from workbench.text.chat import encode_turn
-from workbench.text.prompt import Prompt, encode_prompt
+from workbench.text import marked
+from workbench.text.chat import check_message
+from workbench.text.chat_options import TemplateOptions, read_template_options
+from workbench.text.images import image_parts
+from workbench.text.prompt import Chat, Prompt, encode_prompt
 from workbench.text.vocabulary import Tokens
 from workbench.trace.records import Output
 from workbench.trace.summary import preview
@@ -82,6 +87,11 @@ class ScriptSequence(SequenceView):
         """Why the last `gen` ended, or why the last `append` did not fit; otherwise None."""
         return self._branch.ending.reason
 
+    @property
+    def tools(self) -> dict[str, Callable[..., Any] | None]:
+        """The function of each of the run's tools, by name; None for one that is only a schema."""
+        return {tool.name: tool.function for tool in self._settings.chat.tools}
+
     def append(self, content: str | int | Tokens) -> None:
         """Force plain text or token ids. They run in the next pass, and need none of their own."""
         self._branch.begin_action()
@@ -89,21 +99,47 @@ class ScriptSequence(SequenceView):
         self._branch.log(f"append({preview(content if isinstance(content, str) else tokens)})")
         self._branch.force(tokens)
 
-    def turn(self, role: str, content: str = "") -> None:
+    def turn(self, role: str, content: str = "", **fields: Any) -> None:
         """Close the open chat turn, and open one for `role` that starts with `content`.
 
         `append` and `gen` then write inside it. For a reply, call `turn("assistant")` and `gen`.
+        `fields` are the message's other keys, such as a tool result's `name`.
         """
-        branch = self._branch
+        branch, message = self._branch, {**fields, "role": role, "content": content}
         branch.begin_action()
-        tokens = encode_turn(self.vocab, [name for name, _ in branch.turns], role, content)
-        if tokens[:1] == branch.tokens[-1:] and self.vocab.control_ids.intersection(tokens[:1]):
-            del tokens[0]  # BOS, or the end of a turn, is there already
-        elif not branch.turns and branch.tokens == [self.vocab.bos_id]:
-            branch.rewind(0)
+        if image_parts([message]):
+            raise InputError(
+                "a turn takes text; give an image in the prompt's messages, or to open"
+            )
+        if not isinstance(content, str | list | tuple) or fields.get("tool_calls"):
+            raise InputError(
+                "a turn stays open, so it takes text: give a result as json.dumps(result), and "
+                "a message with tool_calls in the prompt's messages"
+            )
+        index = len(branch.turn.history or ()) + 1 if branch.turn else 0
+        checked = check_message(message, index, branch.engine.images)
         branch.log(f"turn({role!r})")
-        branch.turns += ((role, len(branch.tokens)),)
-        branch.force(tokens)
+        branch.add_turn(checked)
+
+    def open_thought(self) -> None:
+        """Begin a thought with the model's own marker, unless one is open."""
+        branch, markup = self._branch, markup_with_thoughts(self._branch.turns)
+        branch.begin_action()
+        branch.log("open_thought()")
+        edit_reply(branch, Settings(think=True, tool_choice="unconstrained"))
+        if not self.in_thought:
+            branch.force(marked.to_tokens(self.vocab, markup.opening))
+
+    def close_thought(self) -> None:
+        """End the open thought with the model's own marker, so that the answer comes next."""
+        branch, markup = self._branch, markup_with_thoughts(self._branch.turns)
+        branch.begin_action()
+        branch.log("close_thought()")
+        if self.in_thought:
+            closing = markup.closing
+            if branch.data.endswith(b"\n"):  # the model has begun the closing itself
+                closing = closing.removeprefix("\n")
+            branch.force(marked.to_tokens(self.vocab, closing))
 
     def rewind(self, to: int | Label) -> None:
         """Drop this many tokens, or go back to a label."""
@@ -125,8 +161,17 @@ class ScriptSequence(SequenceView):
         forks = [self._sibling(fork) for fork in self._branch.fork(number)]
         return forks[0] if count is None else forks
 
-    def open(self, prompt: Prompt = "", *, lm: HasEngine | None = None) -> "ScriptSequence":
-        """A new sequence in this run, from a prompt of its own, on this model or another."""
+    def open(
+        self,
+        prompt: Prompt = "",
+        *,
+        lm: HasEngine | None = None,
+        **options: Unpack[TemplateOptions],
+    ) -> "ScriptSequence":
+        """A new sequence in this run, from a prompt of its own, on this model or another.
+
+        Its tools, template options and date are this sequence's, unless they are given.
+        """
         branch = self._branch
         branch.begin_action(writes=False)
         engine = branch.engine if lm is None else getattr(lm, "engine", None)
@@ -134,10 +179,15 @@ class ScriptSequence(SequenceView):
             raise InputError(f"lm must be a model from wb.load or wb.toy, not {lm!r:.80}")
         if engine is not branch.engine:
             engine.refresh()
-        encoded = encode_prompt(engine.vocab, prompt, engine.images)
-        return self._sibling(
-            Branch(branch.run, branch.branches, engine, encoded, branch.new_path())
-        )
+        settings = replace(self._settings, chat=read_template_options(options, self._settings.chat))
+        own = branch.turns.chat if branch.turns else Chat()
+        dated = replace(settings.chat, date=settings.chat.date or own.options.date)
+        encoded = encode_prompt(engine.vocab, prompt, engine.images, dated, settings.think)
+        if encoded.chat and branch.turns and engine is branch.engine:
+            # A worker does not know the formats that the user has added.
+            encoded = replace(encoded, chat=replace(encoded.chat, format=own.format))
+        opened = Branch(branch.run, branch.branches, engine, encoded, branch.new_path())
+        return ScriptSequence(opened, settings)
 
     def prune(self, reason: str) -> None:
         """Give this sequence up. It stays in the tree, and goes to `run.pruned`."""

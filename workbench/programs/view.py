@@ -1,17 +1,20 @@
 """The read-only view of a branch that controllers, scripts and writers share."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
+from workbench.chat.turn import Turn
 from workbench.constraints.state import ConstraintState
 from workbench.errors import ControllerError, InputError
 from workbench.generation.branch import Branch
 from workbench.programs.effects import effect
 from workbench.programs.odds import Odds
+from workbench.text.chat_formats import ChatFormat
 from workbench.text.decoder import to_text
+from workbench.text.prompt import common_length
 from workbench.text.vocabulary import Vocabulary, sequence_text
 from workbench.trace.records import BranchPath
 from workbench.trace.summary import branch_name
@@ -26,6 +29,7 @@ class Label:
     _tokens: tuple[int, ...]
     _data: bytes
     _vocab: Vocabulary
+    _turn: Turn | None = field(default=None, compare=False)
 
     def __repr__(self) -> str:
         return f"<Label after {len(self._tokens)} tokens>"
@@ -76,6 +80,19 @@ class SequenceView:
         return cursor.state if cursor else None
 
     @property
+    def chat_format(self) -> ChatFormat | None:
+        """How the model writes thoughts and tool calls, if its family is known."""
+        return self._branch.turns.chat.format if self._branch.turns else None
+
+    @property
+    def in_thought(self) -> bool:
+        """Whether the sequence ends inside a thought."""
+        branch, markup = self._branch, self._branch.turns and self._branch.turns.markup
+        if not (markup and branch.turn and branch.turn.is_reply):
+            return False
+        return markup.place(branch.turn.text(self.vocab, branch.tokens, len(branch.data))).thinking
+
+    @property
     def odds(self) -> Odds:
         """The next token's odds, in the `step` of a controller that has `needs_odds = True`."""
         raise ControllerError(
@@ -119,34 +136,38 @@ class SequenceView:
 
     def label(self) -> Label:
         """The present end of the sequence, to read from or to go back to."""
-        return Label(tuple(self._branch.tokens), bytes(self._branch.data), self.vocab)
+        branch = self._branch
+        return Label(tuple(branch.tokens), bytes(branch.data), self.vocab, branch.turn)
 
     def text_since(self, label: Label) -> str:
-        """The text that was added after the label."""
-        self._check_label(label)
-        return to_text(self._branch.data[len(label._data) :])
+        """The text that was added after the label, and any before it that a `turn` rewrote."""
+        return to_text(self._branch.data[self._shared_bytes(label) :])
 
     def tokens_since(self, label: Label) -> list[int]:
-        """The tokens that were not there at the label, any that healing rewrote included."""
-        self._check_label(label)
-        tokens, common = self._branch.tokens, len(label._tokens)
-        while tuple(tokens[:common]) != label._tokens[:common]:  # healing rewrote the last ones
-            common -= 1
-        return tokens[common:]
+        """The tokens that were not there at the label, any that were rewritten included."""
+        self._shared_bytes(label)
+        return self._branch.tokens[common_length(self._branch.tokens, label._tokens) :]
 
     def _rewind_to(self, label: Label) -> None:
         branch, common = self._branch, len(self) - len(self.tokens_since(label))
         start = branch.marks[0]
-        offset = min(start.offset, len(label._data))
+        offset = min(start.offset, self._shared_bytes(label))
         branch.rewind(common)
         start.offset = offset
-        branch.force(label._tokens[common:])  # its last tokens, if healing rewrote them
+        branch.force(label._tokens[common:])  # its last tokens, if they were rewritten
+        branch.turn = label._turn
 
-    def _check_label(self, label: Label) -> None:
+    def _shared_bytes(self, label: Label) -> int:
+        """How much of the label's text the sequence still has: all, unless a turn rewrote it."""
         if not isinstance(label, Label):
             raise InputError(f"expected a label from seq.label(), not {label!r:.80}")
-        if label._vocab is not self.vocab or not self._branch.data.startswith(label._data):
+        data, turn = self._branch.data, self._branch.turn
+        if label._vocab is self.vocab and data.startswith(label._data):
+            return len(label._data)
+        texts = turn.rewritten if turn and label._vocab is self.vocab else ()
+        if not any(text.startswith(label._data) for text in texts):
             raise InputError("the label is of another sequence, or this one was rewound past it")
+        return common_length(data, label._data)
 
     def __len__(self) -> int:
         return len(self._branch.tokens)

@@ -14,6 +14,8 @@ from workbench.generation.chooser import PendingDraw
 from workbench.generation.generation import Generation
 from workbench.generation.masks import LazyMask
 from workbench.generation.options import Settings
+from workbench.generation.output import output_of
+from workbench.generation.replies import NO_RULES
 from workbench.programs.actions import check_reason
 from workbench.programs.controller import ControllerView
 from workbench.programs.odds import Odds, unconstrained_chain
@@ -65,13 +67,16 @@ class Writer(ControllerView):
     @property
     def valid(self) -> bool:
         """Whether it has finished, at no dead end, with a text that its constraint accepts."""
-        constraint, finish = self._generation.settings.constraint, self.finish_reason
-        if constraint is None or finish == FinishReason.EOS:
+        generation, finish = self._generation, self.finish_reason
+        if finish == FinishReason.EOS:
+            return True
+        if generation.settings.constraint is None and generation.start.rules is NO_RULES:
             return finish not in (None, FinishReason.DEAD_END)
-        start, ending = self._generation.start, self._generation.ending
-        return finish == FinishReason.STOP and constraint.matches(
-            self._branch.as_read(constraint, start.index, start.offset, ending.text_end)
-        )
+        if finish in (None, FinishReason.DEAD_END):
+            return False
+        ending = generation.ending
+        complete = output_of(self._branch, generation.start, finish, ending.text_end).complete
+        return complete is None or (finish == FinishReason.STOP and complete)
 
     @property
     def max_tokens(self) -> int:
@@ -107,7 +112,7 @@ class Writer(ControllerView):
         # A fork shares its parent's mask, but a random stage gives it odds of its own.
         if known is None or known.draw.key != branch.draw_key:
             draw = self._pending(generation.settings.sampler)
-            if draw.cursor and not draw.mask:
+            if draw.cursor and not generation.limit_reached:
                 draw.lazy_mask = (
                     known.draw.lazy_mask if known else LazyMask(draw.cursor, "optimistic")
                 )
@@ -216,7 +221,8 @@ class Writer(ControllerView):
 
     def _pending(self, stages: Sequence[Stage]) -> PendingDraw:
         generation = self._generation
-        mask = (_ONLY_EOS, self.vocab.eos.mask) if generation.limit_reached else None
+        mask = generation.decoder.thought.mask() if generation.decoder.thought else None
+        mask = (_ONLY_EOS, self.vocab.eos.mask) if generation.limit_reached else mask
         draw = generation.pending(stages, mask=mask, cursor=generation.decoder.own_cursor())
         draw.model = generation.predictions[self._branch.tip]
         return draw
@@ -239,6 +245,9 @@ class Writer(ControllerView):
     def _finish_if_stuck(self) -> None:
         """Finish at once if no token can follow, so that `finished` needs no further call."""
         generation, state, self._look = self._generation, self.constraint_state, None
+        thought = generation.decoder.thought
+        if thought and thought.answer_start() is None:
+            state = None
         if generation.ended or (state and state.complete):
             return
         if state and not state.can_continue:

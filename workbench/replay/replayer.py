@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 from workbench.checks import check_integer
@@ -15,6 +16,8 @@ from workbench.runtime.blocking import Facade, run_to_end
 from workbench.runtime.driver import Driver
 from workbench.runtime.job import Job
 from workbench.runtime.loop import rounds
+from workbench.text.chat_formats import format_of, template_text
+from workbench.text.prompt import Chat
 from workbench.trace.draw import Draw
 from workbench.trace.records import Effect, TokenRecord
 from workbench.trace.run import Run
@@ -51,7 +54,13 @@ class JobReplayer:
                     f"{name} holds code that a file cannot, {code.description}: pass {name}= again"
                 )
         lm.engine.vocab.table.check(run.prompt.tokens)
-        return cls(lm, Job.of(prompt, program, {**given, "seed": run.seed}))
+        job, vocab = Job.of(program, {**given, "seed": run.seed}), lm.engine.vocab
+        if prompt.chat and template_text(vocab):
+            rendered = job.settings.chat.for_template(vocab, job.settings.think)
+            prompt = replace(prompt, chat=Chat(prompt.chat.messages, rendered, format_of(vocab)))
+        else:
+            prompt = replace(prompt, chat=None)
+        return cls(lm, replace(job, prompt=prompt))
 
     @property
     def lm(self) -> Any:

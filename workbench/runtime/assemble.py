@@ -6,9 +6,11 @@ from dataclasses import replace
 from workbench.engine.engine import Engine
 from workbench.engine.tree import Shifted
 from workbench.generation.branch import Branch
+from workbench.generation.output import output_of
 from workbench.generation.run_state import RunState
 from workbench.runtime.job import Job
 from workbench.sampling.stopping import FinishReason
+from workbench.text.prompt import Chat
 from workbench.trace.environment import versions
 from workbench.trace.run import Run
 
@@ -21,9 +23,10 @@ def assemble(
     for branch in sorted(branches, key=lambda b: (b.path[0], b.rank, b.path)):
         own, text_end, pruned = branch.ending
         finish = FinishReason.STOP if pruned else own or reason
-        outputs.append(branch.output(branch.marks[0], finish, text_end))
+        outputs.append(output_of(branch, branch.marks[0], finish, text_end))
     runner, approximate = engine.runner, any(isinstance(k, Shifted) for k in job.prompt.keys)
     hardware = {"runner": runner.kind, "dtype": runner.dtype_name, "device": str(runner.device)}
+    chat = job.prompt.chat  # its options, which may hold functions, are described in the settings
     run = Run(
         model=engine.name,
         seed=job.seed,
@@ -31,7 +34,7 @@ def assemble(
         pruned=[output for output in outputs if output.pruned],
         usage=replace(state.usage, seconds=state.stopwatch.total()),
         variables=dict(dict.items(state.variables)),  # in a replay, this counts as no read
-        prompt=replace(job.prompt, keys=()),
+        prompt=replace(job.prompt, keys=(), chat=chat and Chat(chat.messages)),
         program=job.program_name,
         settings=job.describe(),
         environment=hardware

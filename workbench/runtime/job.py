@@ -1,21 +1,26 @@
 """`Job`: what a run is asked to do. With the model, it fixes everything that the run writes."""
 
+import json
 import math
 import secrets
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from numbers import Real
 from typing import Any, Self
 
 from workbench.checks import check_flag, check_integer
+from workbench.engine.engine import Engine
 from workbench.errors import InputError
+from workbench.fingerprint import omitted_fields
 from workbench.generation.branch import Branch
 from workbench.generation.generation import Generation
 from workbench.generation.options import Limits, RunOptions, Settings
+from workbench.generation.replies import started
 from workbench.programs.controller import Controller, run_controller
 from workbench.programs.program import copy_of
 from workbench.programs.script import Script, run_script
-from workbench.text.prompt import EncodedPrompt
+from workbench.text.chat_options import ChatOptions
+from workbench.text.prompt import EncodedPrompt, Prompt, encode_prompt
 
 
 @dataclass(frozen=True)
@@ -33,9 +38,8 @@ class Job:
     priority: float
 
     @classmethod
-    def of(
-        cls, prompt: EncodedPrompt, program: Controller | Script | None, options: Mapping[str, Any]
-    ) -> Self:
+    def of(cls, program: Controller | Script | None, options: Mapping[str, Any]) -> Self:
+        """A job that still needs its prompt, from `on`."""
         settings = Settings().updated(options, RunOptions)
         count = check_integer("n", options.get("n", 1), minimum=1)
         seed, limits = options.get("seed"), options.get("limits", Limits())
@@ -49,7 +53,17 @@ class Job:
         ):
             raise InputError(f"priority must be a number, not {priority!r:.80}")
         pristine = None if program is None else copy_of(program)
+        prompt = EncodedPrompt([])
         return cls(prompt, pristine, settings, count, seed, trace, limits, float(priority))
+
+    def on(self, engine: Engine, prompt: Prompt | EncodedPrompt) -> Self:
+        """The job with a prompt, whose thought is opened or closed as the options ask."""
+        settings, is_script = self.settings, isinstance(self.program, Script)
+        encoded = encode_prompt(engine.vocab, prompt, engine.images, settings.chat, settings.think)
+        _check_template_options(settings, encoded, is_script=is_script)
+        # A script may write the thought itself, so its constraint waits for the first `gen`.
+        deferred = is_script and settings.think is None
+        return replace(self, prompt=started(engine, encoded, settings, deferred=deferred))
 
     async def body(self, branch: Branch) -> None:
         """What runs on each of the `n` branches that start from the prompt."""
@@ -69,10 +83,26 @@ class Job:
     def describe(self) -> dict[str, Any]:
         """The options as `run.settings` has them."""
         options = {field.name: getattr(self.settings, field.name) for field in fields(Settings)}
-        if not self.settings.score_forced:
-            del options["score_forced"]  # so that a release without it can branch the saved run
+        for name in omitted_fields(self.settings):
+            del options[name]  # so that a release without it can branch the saved run
+        chat = options.pop("chat", ChatOptions())
+        date = self.prompt.chat.options.date if self.prompt.chat else None
+        options |= replace(chat, date=chat.date or date).describe()
         stop = self.settings.stop
         rules = [*(string.decode() for string in stop.strings), *stop.tokens]
         rules += [*stop.predicates, *stop.patterns]
         plain = {"sampler": list(self.settings.sampler), "stop": rules}
         return {"n": self.n, **options, **plain, "limits": asdict(self.limits)}
+
+
+def _check_template_options(settings: Settings, prompt: EncodedPrompt, *, is_script: bool) -> None:
+    variables = json.loads(settings.chat.variables)
+    if settings.chat.tools and prompt.chat is None:
+        raise InputError("this model has no chat template, so it cannot be given tools")
+    if variables and not (prompt.chat and (prompt.chat.messages or is_script)):
+        raise InputError("template_options are for a chat template, so the prompt must be messages")
+    if settings.think is not None and variables.get("enable_thinking") is (not settings.think):
+        raise InputError(
+            f"think={settings.think} contradicts enable_thinking={not settings.think} in "
+            "template_options; give only one of them"
+        )

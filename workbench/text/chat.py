@@ -5,87 +5,38 @@ the turn. Here each such spelling is swapped for a placeholder while the templat
 the text around it is encoded as plain text afterwards.
 """
 
+import dataclasses
+import datetime
+import json
 import re
 import secrets
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
-from workbench.errors import InputError, describe
+from workbench.errors import InputError, describe, warn
 from workbench.interrupts import guarded
-from workbench.text.decoder import to_bytes
+from workbench.text import marked
+from workbench.text.chat_formats import is_structural, template_text
+from workbench.text.chat_options import ChatOptions
+from workbench.text.decoder import to_bytes, to_text
 from workbench.text.images import (
     NO_IMAGES,
+    EncodedImage,
     ImageEncoder,
     ImagePiece,
     Part,
-    image_parts,
     is_image_part,
 )
 from workbench.text.vocabulary import Vocabulary
 
 Message = Mapping[str, Any]
 
-
-def encode_messages(
-    vocab: Vocabulary, messages: Sequence[Message], images: ImageEncoder = NO_IMAGES
-) -> list[int | ImagePiece]:
-    """The keys that ask for a reply, or that continue a final message of the assistant's."""
-    pictures = images.encode(image_parts(messages))
-    template, as_parts = _Template(vocab), images.token is not None
-    hidden = [template.hide_in(_checked(one, i, as_parts)) for i, one in enumerate(messages)]
-    continues = hidden[-1]["role"] == "assistant"
-    text = template.render(
-        hidden, add_generation_prompt=not continues, continue_final_message=continues
-    )
-    if template.hid_something:
-        tokens = template.encode(text)
-    else:
-        tokens = template.tokenizer.encode(text, add_special_tokens=False)
-    if (places := tokens.count(-1 if images.token is None else images.token)) != len(pictures):
-        raise InputError(f"the chat template wrote {places} of the {len(pictures)} images")
-    runs = map(images.keys, pictures)
-    return [key for token in tokens for key in (next(runs) if token == images.token else [token])]
+_CLOCK = re.compile(r"""strftime_now\(\s*(['"])([^'"]*)\1\s*\)""")
 
 
-def encode_turn(vocab: Vocabulary, earlier: Sequence[str], role: str, content: str) -> list[int]:
-    """The tokens that close the last of the `earlier` roles' turns and open one with `content`.
-
-    Earlier turns are rendered as placeholders, so the tokens they already have stay as they are.
-    """
-    template, turn = _Template(vocab), {"role": role, "content": content}
-    if image_parts([turn]):
-        raise InputError("a turn takes text; give an image in the prompt's messages, or to open")
-    message = template.hide_in(_checked(turn, len(earlier), as_parts=False))
-    history = [{"role": name, "content": template.placeholder(name)} for name in earlier]
-    if role == "assistant" and history and not content:
-        text = template.render(history, add_generation_prompt=True)
-    else:
-        end = template.placeholder("")
-        text = template.render([*history, message | {"content": message["content"] + end}])
-        text = _split(text, end, role)[0]
-    if history:
-        text = _split(text, history[-1]["content"], earlier[-1])[1]
-    for turn in history:
-        if turn["content"] in text:
-            raise InputError(
-                f"the chat template moves the {turn['role']} message into a later turn, so turns "
-                "cannot be added one by one; open a new sequence with all the messages instead"
-            )
-    return template.encode(text)
-
-
-def _split(text: str, placeholder: str, role: str) -> tuple[str, str]:
-    before, found, after = text.partition(placeholder)
-    if not found:
-        raise InputError(
-            f"the chat template does not write a {role!r} turn of its own; "
-            "give the opening messages as the prompt instead"
-        )
-    return before, after
-
-
-def _checked(message: object, index: int, as_parts: bool) -> dict[str, Any]:
-    """The message with its content as one string; or as parts, of which images hold nothing."""
+def check_message(message: object, index: int, images: ImageEncoder) -> dict[str, Any]:
+    """The message as plain data. Its content is one string, or parts whose images hold nothing."""
     if not isinstance(message, Mapping) or not isinstance(message.get("role"), str):
         raise InputError(f"message {index} must be a dict with a 'role', not {message!r:.80}")
     if message.get("images") or message.get("image"):
@@ -100,17 +51,39 @@ def _checked(message: object, index: int, as_parts: bool) -> dict[str, Any]:
     if not isinstance(parts, list | tuple) or not all(
         is_image_part(part) or _is_text_part(part) for part in parts
     ):
-        raise InputError(
-            f"the 'content' of message {index} must be text, or a list of text and image parts, "
-            f"not {content!r:.80}"
-        )
-    if not as_parts:
-        return {**message, "content": "".join(part["text"] for part in parts)}
-    bare = [
-        {"type": "image"} if is_image_part(part) else {"type": "text", "text": part["text"]}
-        for part in parts
-    ]
-    return {**message, "content": bare}
+        if message["role"] != "tool" or content is None:
+            raise InputError(
+                f"the 'content' of message {index} must be text, or a list of text and image "
+                f"parts, not {content!r:.80}"
+            )
+    elif images.token is None:
+        content = "".join(part["text"] for part in parts)
+    else:
+        content = [
+            {"type": "image"} if is_image_part(part) else {"type": "text", "text": part["text"]}
+            for part in parts
+        ]
+    checked: dict[str, Any] = map_strings(_encodable, {**message, "content": content})
+    return checked
+
+
+def _encodable(text: str) -> str:
+    return to_text(to_bytes(text))
+
+
+def map_strings(function: Callable[[str], str], value: Any) -> Any:
+    """A copy with the function applied to every string that a template could reach."""
+    if isinstance(value, str):
+        return function(value)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    elif callable(getattr(value, "model_dump", None)):
+        value = value.model_dump()
+    if isinstance(value, Mapping):
+        return {map_strings(function, k): map_strings(function, v) for k, v in value.items()}
+    if isinstance(value, list | tuple):
+        return [map_strings(function, item) for item in value]
+    return value
 
 
 def text_of(content: object, label: Callable[[Part], str] = lambda _: "") -> str:
@@ -125,63 +98,109 @@ def _is_text_part(part: object) -> bool:
     return isinstance(part, Mapping) and isinstance(part.get("text"), str)
 
 
-class _Template:
-    """One rendering of a vocabulary's chat template, and the placeholders used in it."""
+@lru_cache(maxsize=16)
+def _on_date(template: str, date: str) -> str:
+    """A template's source with the date written in, since no variable may be a function."""
+    day = datetime.date.fromisoformat(date)
+    dated = _CLOCK.sub(lambda call: json.dumps(day.strftime(call[2])), template)
+    if "strftime_now(" in dated:
+        warn("the chat template reads the clock with a computed format, so its date is not pinned")
+    return dated
 
-    def __init__(self, vocab: Vocabulary) -> None:
+
+class ChatTemplate:
+    """A vocabulary's chat template with its options, and the placeholders used in rendering it.
+
+    The strings in its messages may be marked text.
+    """
+
+    def __init__(
+        self, vocab: Vocabulary, options: ChatOptions, images: ImageEncoder = NO_IMAGES
+    ) -> None:
         if vocab.tokenizer is None or not vocab.tokenizer.chat_template:
             raise InputError("this model has no chat template: give it a string, not messages")
-        self._vocab = vocab
-        self.tokenizer = vocab.tokenizer
+        self._vocab, self._tokenizer = vocab, vocab.tokenizer
+        self._options, self._images = options, images
         self._nonce = secrets.token_hex(8)  # so that no text can spell a placeholder
         self._hidden: list[str] = []
 
-    @property
-    def hid_something(self) -> bool:
-        return bool(self._hidden)
-
-    def placeholder(self, text: str) -> str:
+    def placeholder(self, text: str = "") -> str:
+        """A word that is in no other text, and that `encode` turns into this plain text."""
         self._hidden.append(text)
         return f"{self._nonce}x{len(self._hidden) - 1}x"
 
-    def hide_in(self, message: dict[str, Any]) -> dict[str, Any]:
+    def message(self, role: str, text: str) -> dict[str, Any]:
+        """A message with its text in the form that the template takes."""
+        as_parts = self._images.token is not None
+        return {"role": role, "content": [{"type": "text", "text": text}] if as_parts else text}
+
+    def _hide(self, value: Any, *, own: bool = False) -> Any:
         """A copy with placeholders for markers. The assistant keeps its own, such as `<think>`."""
-        own = message["role"] == "assistant"
 
-        def hide(value: Any) -> Any:
-            if isinstance(value, Mapping):
-                return {hide(key): hide(item) for key, item in value.items()}
-            if isinstance(value, list | tuple):
-                return [hide(item) for item in value]
-            if isinstance(value, str):
-                to_bytes(value)
-                for start, end, marker in reversed(self.tokenizer.find_markers(value)):
-                    if not own or marker in self.tokenizer.control_ids:
-                        value = value[:start] + self.placeholder(value[start:end]) + value[end:]
-            return value
+        def hide(text: str) -> str:
+            for start, end, token in reversed(self._tokenizer.find_markers(text)):
+                if token in self._tokenizer.control_ids or (
+                    not own and is_structural(text[start:end].strip(), self._vocab)
+                ):
+                    text = text[:start] + self.placeholder(text[start:end]) + text[end:]
+            return text
 
-        return dict(hide(message))
+        def hide_unmarked(text: str) -> str:
+            pieces = enumerate(text.split(marked.MARK))
+            return "".join(piece if i % 2 else hide(marked.plain(piece)) for i, piece in pieces)
+
+        return map_strings(hide_unmarked, value)
 
     @guarded
-    def render(self, messages: list[dict[str, Any]], **options: bool) -> str:
-        own = self.tokenizer.chat_template
-        # One of several named templates is for transformers to choose.
-        chosen = {"chat_template": own if isinstance(own, str) else None, "tokenize": False}
+    def render(self, messages: Sequence[Message], **flags: bool) -> str:
+        own, options = self._tokenizer.chat_template, self._options
+        given = self._hide(json.loads(options.variables)) | flags
+        given["tools"] = self._hide([tool.schema for tool in options.tools]) or None
+        hidden = [self._hide(message, own=message["role"] == "assistant") for message in messages]
+        source = self._tokenizer.source
         try:
-            return str(self.tokenizer.source.apply_chat_template(messages, **chosen, **options))
+            # One of several named templates is for transformers to choose.
+            text = source.get_chat_template(own if isinstance(own, str) else None, given["tools"])
+            given["chat_template"] = _on_date(text, options.date) if options.date else text
+            return str(source.apply_chat_template(hidden, tokenize=False, **given))
         except Exception as error:
             raise InputError(
                 f"the chat template refused the messages. {describe(error)}"
             ) from error
 
-    def encode(self, rendered: str) -> list[int]:
-        """Markers become their tokens; the text between them is restored, and stays text."""
-        tokens: list[int] = []
-        offset = 0
-        for start, end, marker in self.tokenizer.find_markers(rendered):
-            tokens += [*self._encode_restored(rendered[offset:start]), marker]
-            offset = end
-        return tokens + self._encode_restored(rendered[offset:])
+    def prompt(self, messages: Sequence[Message]) -> str:
+        """The text that asks for a reply, or that continues a final message of the assistant's."""
+        continues = messages[-1]["role"] == "assistant"
+        text = self.render(
+            messages, add_generation_prompt=not continues, continue_final_message=continues
+        )
+        source = template_text(self._vocab)
+        if unread := [name for name in json.loads(self._options.variables) if name not in source]:
+            warn(f"the chat template never reads {', '.join(unread)} of the template_options")
+        if unseen := [tool.name for tool in self._options.tools if tool.name not in text]:
+            warn(
+                f"the chat template does not show the tools to the model ({', '.join(unseen)}); "
+                "describe them in a message"
+            )
+        return text
+
+    def encode(
+        self, rendered: str, pictures: Sequence[EncodedImage] = (), *, whole: bool = True
+    ) -> list[int | ImagePiece]:
+        """The keys of a rendered text. Unless it is `whole`, it goes on from other tokens."""
+        if whole and self._nonce not in rendered:
+            tokens = self._tokenizer.encode(rendered, add_special_tokens=False)
+        else:
+            tokens, offset = [], 0
+            for start, end, marker in self._tokenizer.find_markers(rendered):
+                tokens += [*self._encode_restored(rendered[offset:start]), marker]
+                offset = end
+            tokens += self._encode_restored(rendered[offset:])
+        image = self._images.token
+        if (places := tokens.count(-1 if image is None else image)) != len(pictures):
+            raise InputError(f"the chat template wrote {places} of the {len(pictures)} images")
+        runs = map(self._images.keys, pictures)
+        return [key for token in tokens for key in (next(runs) if token == image else [token])]
 
     def _encode_restored(self, text: str) -> list[int]:
         restored = re.sub(rf"{self._nonce}x(\d+)x", lambda m: self._hidden[int(m[1])], text)

@@ -1,16 +1,35 @@
 """The three forms of a prompt: a string, token ids, or chat messages."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from workbench.errors import InputError, warn
-from workbench.text.chat import Message, encode_messages, text_of
+from workbench.text.chat import ChatTemplate, Message, check_message, text_of
+from workbench.text.chat_formats import ChatFormat, format_of, template_text
+from workbench.text.chat_options import ChatOptions
 from workbench.text.decoder import to_bytes
-from workbench.text.images import NO_IMAGES, ImageEncoder, ImageNote, ImagePiece
+from workbench.text.images import (
+    NO_IMAGES,
+    EncodedImage,
+    ImageEncoder,
+    ImageNote,
+    ImagePiece,
+    image_parts,
+)
 from workbench.text.vocabulary import Vocabulary
 
 Prompt = str | Iterable[int] | Sequence[Message]
+
+
+@dataclass(frozen=True)
+class Chat:
+    """What a prompt's replies are read by, and its later turns rendered from."""
+
+    messages: tuple[Message, ...] = ()
+    """Empty for a prompt that is a string or tokens."""
+    options: ChatOptions = ChatOptions()  # noqa: RUF009 (immutable)
+    format: ChatFormat | None = None
 
 
 @dataclass(frozen=True)
@@ -22,6 +41,8 @@ class EncodedPrompt:
     """Where the tokens do not say all about the KV: what the prefix tree knows each by."""
     images: tuple[tuple[int, ImageNote], ...] = ()
     """Each image, after the position of its first placeholder."""
+    chat: Chat | None = field(default=None, compare=False, repr=False)
+    """None if the model has no chat template, and in a run that an earlier release stored."""
 
     @classmethod
     def of(cls, keys: Sequence[Any], roles: tuple[str, ...] = ()) -> Self:
@@ -30,6 +51,10 @@ class EncodedPrompt:
         pieces = ((at, key) for at, key in enumerate(keys) if isinstance(key, ImagePiece))
         images = tuple((at, key.image.note) for at, key in pieces if key.index == 0)
         return cls(tokens, roles, () if tokens == list(keys) else tuple(keys), images)
+
+    @property
+    def pictures(self) -> list[EncodedImage]:
+        return [key.image for key in self.keys if isinstance(key, ImagePiece) and key.index == 0]
 
     def placeholders(self) -> Iterator[tuple[ImageNote, list[int]]]:
         """Each image, with the positions of its placeholders."""
@@ -50,14 +75,48 @@ class EncodedPrompt:
                 )
             for index, at in enumerate(places):
                 keys[at] = ImagePiece(keys[at], note.digest, index, given[note.digest])
-        return self.of(keys, self.roles)
+        return replace(self.of(keys, self.roles), chat=self.chat)
 
 
 def encode_prompt(
-    vocab: Vocabulary, prompt: Prompt, images: ImageEncoder = NO_IMAGES
+    vocab: Vocabulary,
+    prompt: Prompt | EncodedPrompt,
+    images: ImageEncoder = NO_IMAGES,
+    options: ChatOptions = Chat.options,
+    think: bool | int | None = None,
 ) -> EncodedPrompt:
-    """Encode a prompt as transformers would. An empty one starts from BOS."""
+    """Encode a prompt as transformers would. An empty one starts from BOS.
+
+    One that is encoded already keeps its date, and is rendered again if its options differ.
+    """
     value: Any = prompt
+    known = value.chat if isinstance(value, EncodedPrompt) else None
+    options = options.for_template(vocab, think, known.options.date if known else None)
+    chat = replace(known, options=options) if known else Chat((), options, format_of(vocab))
+    if known and known.messages and known.options != options:
+        return _encode_messages(vocab, chat, images, value.pictures)
+    if isinstance(value, list | tuple) and value and isinstance(value[0], Mapping):
+        pictures = images.encode(image_parts(value))
+        messages = tuple(check_message(one, index, images) for index, one in enumerate(value))
+        return _encode_messages(vocab, replace(chat, messages=messages), images, pictures)
+    encoded = value if isinstance(value, EncodedPrompt) else _encode_plain(vocab, value, images)
+    return replace(encoded, chat=chat) if template_text(vocab) else encoded
+
+
+def _encode_messages(
+    vocab: Vocabulary, chat: Chat, images: ImageEncoder, pictures: Sequence[EncodedImage]
+) -> EncodedPrompt:
+    template = ChatTemplate(vocab, chat.options, images)
+    keys = template.encode(template.prompt(chat.messages), pictures)
+    roles = tuple(message["role"] for message in chat.messages)
+    roles += () if roles[-1] == "assistant" else ("assistant",)
+    _warn_of_dropped_text(vocab, "".join(text_of(one["content"]) for one in chat.messages))
+    encoded = EncodedPrompt.of(keys or [first_token(vocab)], roles)
+    vocab.table.check(encoded.tokens)
+    return replace(encoded, chat=chat)
+
+
+def _encode_plain(vocab: Vocabulary, value: Any, images: ImageEncoder) -> EncodedPrompt:
     tokens: Iterable[int]
     if isinstance(value, str):
         to_bytes(value)
@@ -66,14 +125,6 @@ def encode_prompt(
             tokenizer.encode(value, add_special_tokens=True) if tokenizer else vocab.encode(value)
         )
         _warn_of_dropped_text(vocab, value)
-    elif isinstance(value, list | tuple) and value and isinstance(value[0], Mapping):
-        keys = encode_messages(vocab, value, images)
-        roles = tuple(message["role"] for message in value)
-        roles += () if roles[-1] == "assistant" else ("assistant",)
-        _warn_of_dropped_text(vocab, "".join(text_of(message.get("content")) for message in value))
-        encoded = EncodedPrompt.of(keys or [first_token(vocab)], roles)
-        vocab.table.check(encoded.tokens)
-        return encoded
     elif isinstance(value, Mapping | bytes) or not isinstance(value, Iterable):
         raise InputError(
             f"a prompt is a string, a list of token ids or a list of messages, not {value!r:.80}"

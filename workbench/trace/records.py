@@ -1,5 +1,6 @@
 """The records that a Run is made of. They hold no engine nodes and no vocabulary-sized arrays."""
 
+import copy
 import math
 import struct
 from collections.abc import Callable, Iterator, Mapping
@@ -7,9 +8,10 @@ from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from typing import Any, NamedTuple, TypeVar
 
+from workbench.chat.reply import Reply, ToolCall, assistant_message
 from workbench.constraints.constraint import Constraint
 from workbench.constraints.named_tokens import Escaped
-from workbench.errors import ConstraintError, InputError
+from workbench.errors import ConstraintError, InputError, warn
 from workbench.sampling.stopping import FinishReason
 from workbench.text.decoder import to_label
 from workbench.trace.candidates import Candidates
@@ -241,13 +243,53 @@ class Output:
     model: str = field(default="", repr=False)
     """The name of the model that it is on."""
     escaped: bytes | None = field(default=None, repr=False)
-    """If the constraint names tokens: `data`, with each of those as its name between 0xFF bytes."""
+    """What the constraint read, if that is not `data`: the answer alone, or a text in which each
+    token that it names is that name between 0xFF bytes."""
     refusal: str | None = field(default=None, repr=False)
     """In a loaded run: why a class, which the file cannot hold, refused the text."""
+    reply: Reply | None = field(default=None, repr=False)
+    """None if the whole text is the answer."""
+
+    @property
+    def thinking(self) -> str:
+        """The thought of a chat model's reply, without its markers; "" if it has none."""
+        return self._parts().thinking
+
+    @property
+    def answer(self) -> str:
+        """The reply without its thought and its tool calls."""
+        return answer_of(self, self._parts())
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        """The reply's calls, each with a `.name` and `.arguments`."""
+        return list(self._parts().tool_calls)
+
+    @property
+    def parse_error(self) -> str | None:
+        """Why some of the reply could not be read. That text is then in `answer`."""
+        return self.reply.problem if self.reply else None
+
+    @property
+    def messages(self) -> list[dict[str, Any]]:
+        """What it adds to the prompt's messages: the reply, after any turns that a script wrote."""
+        reply = self.reply or Reply()
+        own = reply.messages or [assistant_message(reply.thinking, answer_of(self, reply))]
+        return [copy.deepcopy(dict(message)) for message in own]
+
+    def _parts(self) -> Reply:
+        if self.parse_error:
+            warn(self.parse_error)
+        return self.reply or Reply()
 
     @property
     def complete(self) -> bool | None:
-        """Whether the text satisfies its constraint; None if it had none."""
+        """Whether the text satisfies its constraint; None if it had none.
+
+        A reply that ends inside its thought is not complete.
+        """
+        if self.reply and self.reply.unfinished:
+            return False
         if self.constraint is None:
             return None
         return self._judge().matches(as_read(self)) and self.refusal is None
@@ -264,6 +306,8 @@ class Output:
 
     def _parsed(self, parse: Callable[[bytes], T]) -> T:
         try:
+            if self.reply and self.reply.unfinished:
+                raise ConstraintError("its thought was not over, so it has no answer")
             if self.refusal is not None:
                 raise ConstraintError(self.refusal)
             return parse(as_read(self))
@@ -286,6 +330,10 @@ class Output:
         state = {one.name: getattr(self, one.name) for one in fields(self)} | vars(self)
         state.pop("_read", None)
         return state
+
+
+def answer_of(output: Output, reply: Reply) -> str:
+    return output.text if reply.answer is None else reply.answer
 
 
 def as_read(output: Output) -> bytes:

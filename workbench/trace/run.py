@@ -6,6 +6,7 @@ from functools import cached_property
 from inspect import signature
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
+from workbench.chat.reply import ToolCall
 from workbench.checks import check_choice, check_integer
 from workbench.errors import InputError, ReplayError
 from workbench.files import FilePath, write_atomically
@@ -96,6 +97,21 @@ class Run:
     def captures(self) -> dict[str, Any]:
         """The first output's named parts."""
         return self._first_output.captures
+
+    @property
+    def thinking(self) -> str:
+        """The first output's thought."""
+        return self._first_output.thinking
+
+    @property
+    def answer(self) -> str:
+        """The first output's answer, without its thought and its tool calls."""
+        return self._first_output.answer
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        """The first output's tool calls."""
+        return self._first_output.tool_calls
 
     @property
     def approximate(self) -> bool:

@@ -59,6 +59,7 @@ def execute_plan(
         return results
 
     def resume(store: Folder) -> Results:
+        store.pin_date(plan.date)
         choose_keys(plan, store)
         store.record_outline(plan.outline)
         return execute(store)

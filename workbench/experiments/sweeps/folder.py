@@ -10,6 +10,7 @@ import re
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from datetime import date
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -37,7 +38,7 @@ T = TypeVar("T")
 FORMAT = "controller-workbench sweep"
 VERSION = 1
 
-_MANIFEST, _MODELS = "workbench-sweep.json", "models.json"
+_MANIFEST, _MODELS, _DATE = "workbench-sweep.json", "models.json", "date.json"
 _CHECKSUM = re.compile(rb', "checksum": "[0-9a-f]{32}"}\Z')
 _SCHEMA = pa.schema(
     [*((name, pa.string()) for name in ("key", *TEXTS)), *((n, pa.float64()) for n in MEASURES)]
@@ -116,6 +117,21 @@ class Folder(Store):
             write_atomically(
                 self.path / _MODELS, _with_checksum(json.dumps(known.to_data()).encode())
             )
+
+    def pinned_date(self) -> str | None:
+        """The day that its chat templates take for today, if it has met one that reads the clock.
+
+        An earlier release kept no date, so there it is the day of the latest sweep.
+        """
+        if (self.path / _DATE).exists():
+            with _reading(self.path / _DATE, "; delete it, and pass date= to the sweep") as data:
+                return date.fromisoformat(json.loads(data)["date"]).isoformat()
+        outlines = self._numbered("sweeps", "json")
+        return date.fromtimestamp(outlines[-1].stat().st_mtime).isoformat() if outlines else None
+
+    def pin_date(self, day: str | None) -> None:
+        if day is not None and not (self.path / _DATE).exists():
+            write_atomically(self.path / _DATE, json.dumps({"date": day}).encode())
 
     def record_outline(self, outline: Outline) -> None:
         """Record the outline, unless it is the latest already."""

@@ -24,6 +24,8 @@ class Digest(NamedTuple):
     patches: str
     """The fingerprint of the user's code in those models, apart from their hooks."""
     engines: tuple[Engine, ...]
+    constrained: bool = False
+    """Whether it is of a strategy with a constraint."""
 
     @classmethod
     def of(cls, value: object) -> "Digest":
@@ -34,7 +36,7 @@ class Digest(NamedTuple):
 
     def before_sweeps(self) -> "Digest":
         """The digest that the value had before sweeps changed it by running it."""
-        return Digest(*_before_a_sweep.get(self[:2], self[:2]), self.engines)
+        return Digest(*_before_a_sweep.get(self[:2], self[:2]), *self[2:])
 
     def remember_as(self, before: "Digest") -> None:
         if self[:2] != before[:2]:

@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
 from workbench.checks import check_integer
+from workbench.constraints.constraint import Text
+from workbench.engine.engine import Engine
 from workbench.errors import InputError, ModelError, WorkbenchError, describe
 from workbench.experiments.strategy import Grid, PerPrompt, Strategy, expand_grid, options_of
 from workbench.experiments.sweeps.columns import check_column_name
@@ -16,9 +18,13 @@ from workbench.experiments.sweeps.outline import ModelEntry, Outline, StrategyEn
 from workbench.experiments.sweeps.prompts import Item, Row
 from workbench.experiments.sweeps.signatures import KnownModels
 from workbench.fingerprint import fingerprint
+from workbench.generation.options import RunOptions, Settings
+from workbench.generation.replies import started
 from workbench.lm import LM
 from workbench.programs.script import check_program
 from workbench.runtime.job import Job
+from workbench.text.chat_formats import BUILT_IN
+from workbench.text.chat_options import ChatOptions
 from workbench.text.prompt import EncodedPrompt
 from workbench.trace.storage.values import describe_value
 
@@ -37,7 +43,7 @@ class Variant:
     strategy: Strategy | PerPrompt
     defaults: Mapping[str, Any]
 
-    def job(self, prompt: EncodedPrompt, row: Row, seed: int) -> Job:
+    def job(self, row: Row, seed: int) -> Job:
         own = self.strategy
         strategy = own.make(dict(row)) if isinstance(own, PerPrompt) else own
         options = {**self.defaults, **options_of(strategy)}
@@ -45,7 +51,7 @@ class Variant:
             raise InputError(f"a sweep has no option {name}: {_RESERVED_OPTIONS[name]}")
         if (program := options.pop("program", None)) is not None:
             check_program(program)
-        return Job.of(prompt, program, options | {"seed": seed})
+        return Job.of(program, options | {"seed": seed})
 
     def digests(self, items: Sequence[Item]) -> list[Digest]:
         """The strategy's own, and then that of each row's program and options."""
@@ -56,10 +62,11 @@ class Variant:
 
     def _digest(self, row: Row) -> Digest:
         try:
-            job = self.job(EncodedPrompt([]), row, 0)
+            job = self.job(row, 0)
         except Exception as error:  # its cells will fail in the same way
             return Digest.of(describe(error))
-        return Digest.of((job.program, job.settings, job.trace, job.limits, self.parameters))
+        digest = Digest.of((job.program, job.settings, job.trace, job.limits, self.parameters))
+        return digest._replace(constrained=job.settings.constraint is not None)
 
 
 class PlannedCell(NamedTuple):
@@ -71,8 +78,8 @@ class PlannedCell(NamedTuple):
     row: Row
     seed: int
 
-    def job(self) -> Job:
-        return self.variant.job(self.prompt, self.row, self.seed)
+    def job(self, engine: Engine) -> Job:
+        return self.variant.job(self.row, self.seed).on(engine, self.prompt)
 
 
 class Plan:
@@ -86,8 +93,12 @@ class Plan:
         seeds: list[int],
         *,
         keyed: bool,
+        date: str | None,
     ) -> None:
-        """Fingerprints are taken only if `keyed`, which a folder needs to recognise cells."""
+        """Fingerprints are taken only if `keyed`, which a folder needs to recognise cells.
+
+        `date` is the day that chat templates take for today, unless the options give one.
+        """
         for lm in models.values():
             lm.engine.check_open()
             lm.engine.refresh()
@@ -95,7 +106,12 @@ class Plan:
         if any(item.is_tokens for item in items):
             for other in self.models[1:]:
                 self.models[0].vocab.check_same(other.vocab)
-        self._prompts = [_encode_all(items, lm) for lm in self.models]
+        self.date = date
+        # A strategy with options of its own renders a prompt again, and has those in its digest.
+        defaults = variants[0].defaults.items()
+        shared = Settings().updated({k: v for k, v in defaults if k != "program"}, RunOptions)
+        shared = replace(shared, chat=replace(shared.chat, date=shared.chat.date or date))
+        self._prompts = [_encode_all(items, lm, shared) for lm in self.models]
         count = len(models) * len(variants) * len(items) * len(seeds)
         self.outline = Outline(
             [ModelEntry(name, "") for name in models],
@@ -118,11 +134,11 @@ class Plan:
         names = [list(map(stored, own)) for own in digests]
         models, strategies = names[: len(self.models)], names[len(self.models) :]
         keys = [
-            fingerprint(f"{model} {digest} {text} {seed}")
-            for (model,), prompts in zip(models, self._prompts, strict=True)
-            for texts in [list(map(_prompt_digest, prompts))]
-            for _, *by_row in strategies
-            for digest, text in zip(by_row, texts, strict=True)
+            fingerprint(f"{model} {digest} {text[own.constrained]} {seed}")
+            for (model,), lm, prompts in zip(models, self.models, self._prompts, strict=True)
+            for texts in [[_prompt_digests(lm.engine, prompt) for prompt in prompts]]
+            for (_, *by_row), (_, *owns) in zip(strategies, digests[len(models) :], strict=True)
+            for digest, own, text in zip(by_row, owns, texts, strict=True)
             for seed in outline.seeds
         ]
         self.digests = digests
@@ -172,19 +188,29 @@ class Plan:
                     yield self.planned(cell)
 
 
-def _encode_all(items: Sequence[Item], lm: LM) -> list[EncodedPrompt]:
+def _encode_all(items: Sequence[Item], lm: LM, shared: Settings) -> list[EncodedPrompt]:
     prompts = []
     for index, item in enumerate(items):
         try:
-            prompts.append(item.encode(lm.engine))
+            prompts.append(item.encode(lm.engine, shared.chat, shared.think))
         except InputError as error:
             raise InputError(f"prompt {index}: {error}") from error
     return prompts
 
 
+def _prompt_digests(engine: Engine, prompt: EncodedPrompt) -> tuple[str, str]:
+    """Its digest as it is, and as it is under a constraint, which closes an open thought."""
+    digest = _prompt_digest(prompt)
+    bare = replace(prompt, chat=prompt.chat and replace(prompt.chat, options=ChatOptions()))
+    closed = started(engine, bare, Settings(constraint=Text("")))
+    return digest, digest if closed is bare else _prompt_digest(closed)
+
+
 def _prompt_digest(prompt: EncodedPrompt) -> str:
     images = (note.digest for _, note in prompt.images)
-    return fingerprint(repr((prompt.tokens, prompt.roles, *images)))
+    format = prompt.chat.format if prompt.chat else None
+    added = [] if format in (None, *BUILT_IN) else [format]
+    return fingerprint(repr((prompt.tokens, prompt.roles, *images, *added)))
 
 
 def _with_fingerprint(entry: Entry, digests: list[str]) -> Entry:
@@ -221,7 +247,7 @@ def read_variants(given: object, defaults: Mapping[str, Any]) -> list[Variant]:
             f"not {given!r:.80}"
         )
     defaults = _reusable(defaults)
-    Variant("", "", {}, None, defaults).job(EncodedPrompt([]), {}, 0)
+    Variant("", "", {}, None, defaults).job({}, 0)
     variants = []
     for family, strategy in given.items():
         try:
@@ -241,7 +267,7 @@ def _variant(
     name = f"{family} ({', '.join(pairs)})" if shown else family
     variant = Variant(name, family, shown, _reusable(strategy), defaults)
     if not isinstance(strategy, PerPrompt):
-        variant.job(EncodedPrompt([]), {}, 0)
+        variant.job({}, 0)
     return variant
 
 

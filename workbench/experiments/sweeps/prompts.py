@@ -13,8 +13,9 @@ import pandas as pd
 from workbench.engine.engine import Engine
 from workbench.errors import InputError, describe
 from workbench.text.chat import Message, text_of
+from workbench.text.chat_options import ChatOptions
 from workbench.text.image_files import label_of
-from workbench.text.prompt import EncodedPrompt, Prompt, encode_prompt, encode_with_fields
+from workbench.text.prompt import Chat, EncodedPrompt, Prompt, encode_prompt, encode_with_fields
 from workbench.text.vocabulary import Vocabulary
 
 Row = dict[str, Any]
@@ -33,10 +34,13 @@ class Item:
     fields: Spans = ()
     """The parts of a string that came from the dataset, and so stay plain text."""
 
-    def encode(self, engine: Engine) -> EncodedPrompt:
-        if isinstance(self.prompt, str):
-            return encode_with_fields(engine.vocab, self.prompt, self.fields)
-        return encode_prompt(engine.vocab, self.prompt, engine.images)
+    def encode(
+        self, engine: Engine, options: ChatOptions = Chat.options, think: bool | int | None = None
+    ) -> EncodedPrompt:
+        prompt = self.prompt
+        if isinstance(prompt, str):
+            prompt = encode_with_fields(engine.vocab, prompt, self.fields)
+        return encode_prompt(engine.vocab, prompt, engine.images, options, think)
 
     @property
     def is_tokens(self) -> bool:

@@ -39,7 +39,7 @@ def run_cells(
             budget = _SchedulingBudget(lm, batch, batch_size)
             while upcoming and budget.can_schedule(upcoming) and len(ended) < batch_size:
                 try:
-                    driver = JobReplayer(lm, upcoming.job()).driver()
+                    driver = JobReplayer(lm, upcoming.job(lm.engine)).driver()
                 except Exception as error:
                     ended.append(failure(upcoming.key, error))
                 else:
@@ -66,7 +66,7 @@ class _SchedulingBudget:
 
     def __init__(self, lm: LM, batch: RunBatch, batch_size: int) -> None:
         self._requests, self._tokens = batch_size, lm.engine.tree.capacity
-        self._prompts: set[int] = set()
+        self._prompts: set[tuple[int, ...]] = set()
         for driver in batch.drivers:
             self.add(driver)
 
@@ -74,10 +74,10 @@ class _SchedulingBudget:
         width, job = max(1, driver.width), driver.job
         self._requests -= width
         self._tokens -= width * job.settings.max_tokens + self._cost(job.prompt.tokens)
-        self._prompts.add(id(job.prompt.tokens))
+        self._prompts.add(tuple(job.prompt.tokens))
 
     def _cost(self, prompt: list[int]) -> int:
-        return 0 if id(prompt) in self._prompts else len(prompt)
+        return 0 if tuple(prompt) in self._prompts else len(prompt)
 
     def can_schedule(self, cell: PlannedCell) -> bool:
         fits = self._requests > 0 and self._tokens > self._cost(cell.prompt.tokens)

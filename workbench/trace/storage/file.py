@@ -14,7 +14,7 @@ from workbench.trace.storage.manifest import check_version
 from workbench.trace.storage.values import Encoder, array_bytes, decode, read_array
 
 FORMAT = "controller-workbench run"
-VERSION = 3
+VERSION = 4
 """The newest that is read. A file is marked with the oldest version that can hold it."""
 
 _MANIFEST = "workbench-run.json"
@@ -33,7 +33,7 @@ def to_bytes(run: Run) -> bytes:
         plain, candidates = layout.flatten(each)
         version, encode = max(version, layout.compact(plain)), Encoder()
         text = json.dumps(encode(plain), allow_nan=False, separators=(",", ":"))
-        version = max(version, encode.version, 3 if "read" in plain else 1)
+        version = max(version, encode.version, layout.version_of(each, plain))
         members[f"{_folder(depth)}run.json"] = text.encode()
         members[f"{_folder(depth)}candidates.npy"] = array_bytes(candidates)
     members = {_MANIFEST: json.dumps({"format": FORMAT, "version": version}).encode(), **members}

@@ -3,6 +3,7 @@
 Names are listed here and not taken from the classes, so that a class can change and files not.
 Version 2 is version 1 with the branch paths and the pruned outputs front-coded.
 Version 3 adds kinds of values, and a list `read` of what a constraint made of some outputs.
+Version 4 adds the options of chat models, and `replies`: the parts of the outputs that have any.
 """
 
 import itertools
@@ -13,11 +14,12 @@ from typing import Any
 
 import numpy as np
 
+from workbench.chat.reply import Reply, Section, ToolCall
 from workbench.constraints.constraint import Constraint, stored_form
 from workbench.errors import WorkbenchError
 from workbench.sampling.stopping import FinishReason
 from workbench.text.images import ImageNote
-from workbench.text.prompt import EncodedPrompt
+from workbench.text.prompt import Chat, EncodedPrompt
 from workbench.trace.candidates import ROW, Candidates
 from workbench.trace.records import (
     Effect,
@@ -75,6 +77,14 @@ _STEP: Fields = {
     "seconds": PhaseSeconds,
     "queue": lambda queue: queue and QueueRecord(*queue),
 }
+_REPLY: Fields = {
+    **_as_is("thinking answer problem unfinished messages"),
+    "tool_calls": lambda calls: tuple(ToolCall(*call) for call in calls),
+    "sections": lambda sections: tuple(
+        Section(kind, start, end, call and ToolCall(*call)) for kind, start, end, call in sections
+    ),
+}
+_CHAT_OPTIONS = {"think", "tool_choice", "tools", "template_options", "date"}
 _EVENT = _as_is("step branch text after")
 _TABLES: dict[str, tuple[Callable[..., Any], Fields]] = {
     "outputs": (Output, _OUTPUT),
@@ -118,6 +128,8 @@ def flatten(run: Run) -> tuple[Plain, np.ndarray]:
         plain["prompt"]["images"] = [
             {"position": at, **asdict(note)} for at, note in run.prompt.images
         ]
+    if run.prompt.chat:
+        plain["prompt"]["messages"] = list(run.prompt.chat.messages)
     plain["usage"] = {name: getattr(run.usage, name) for name in _USAGE}
     for table, (_, fields) in _TABLES.items():
         rows = getattr(run, table)
@@ -130,6 +142,14 @@ def flatten(run: Run) -> tuple[Plain, np.ndarray]:
     ]
     if notes:
         plain["read"] = notes
+    replies = [
+        [table, row, {name: getattr(output.reply, name) for name in _REPLY}]
+        for table in ("outputs", "pruned")
+        for row, output in enumerate(getattr(run, table))
+        if output.reply
+    ]
+    if replies:
+        plain["replies"] = replies
     groups = [record.candidates for record in run.records if record.candidates]
     spellings: dict[bytes, int] = {}
     plain["candidates"] = {
@@ -138,6 +158,18 @@ def flatten(run: Run) -> tuple[Plain, np.ndarray]:
         "distinct": list(spellings),
     }
     return plain, np.concatenate([np.zeros(0, ROW), *(group.table for group in groups)])
+
+
+def version_of(run: Run, plain: Plain) -> int:
+    """The oldest version that has a flattened run's lists and options.
+
+    Older readers pass over a prompt's messages and a reply's `problem`, and lose nothing by it.
+    """
+    replies = (output.reply for output in (*run.outputs, *run.pruned) if output.reply)
+    has_parts = any(reply._replace(problem=None) != Reply() for reply in replies)
+    if has_parts or run.settings.keys() & _CHAT_OPTIONS:
+        return 4
+    return 3 if "read" in plain else 1
 
 
 def _refusal(output: Output) -> str | None:
@@ -193,7 +225,8 @@ def _deferred_outputs(table: Plain) -> list[Output]:
 
 
 def build(plain: Plain, candidates: np.ndarray) -> Run:
-    tables, steps = {}, plain["step_records"]
+    tables: Plain = {}
+    steps = plain["step_records"]
     steps.setdefault("queue", [None] * len(steps["seconds"]))  # the column is optional
     if "branches" in plain:  # version 2
         _share_branches(plain)
@@ -203,13 +236,17 @@ def build(plain: Plain, candidates: np.ndarray) -> Run:
             tables[table] = [kind(**row) for row in _rows(plain[table], fields)]
     for table, row, escaped, refusal in plain.get("read", ()):
         vars(tables[table][row]).update(escaped=escaped, refusal=refusal)
+    for table, row, reply in plain.get("replies", ()):
+        parts = {name: own(reply[name]) if own else reply[name] for name, own in _REPLY.items()}
+        vars(tables[table][row])["reply"] = Reply(**parts)
     images = tuple(
         (one.pop("position"), ImageNote(**one)) for one in plain["prompt"].get("images", ())
     )
-    prompt = EncodedPrompt(plain["prompt"]["tokens"], plain["prompt"]["roles"], images=images)
+    given = plain["prompt"]
+    chat = Chat(tuple(given["messages"])) if "messages" in given else None
+    prompt = EncodedPrompt(given["tokens"], given["roles"], images=images, chat=chat)
     usage = Usage(**{name: plain["usage"][name] for name in _USAGE})
-    parts: Plain = {**{name: plain[name] for name in _RUN}, **tables}
-    run = Run(prompt=prompt, usage=usage, **parts)
+    run = Run(prompt=prompt, usage=usage, **{name: plain[name] for name in _RUN}, **tables)
     _deal_candidates(run.records, plain["candidates"], candidates)
     _check_tree(run)
     return run

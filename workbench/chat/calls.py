@@ -1,0 +1,82 @@
+"""`tool_choice` as a constraint: valid calls in the model's own format, with or without text."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+
+from workbench.chat.arguments import arguments_constraint
+from workbench.chat.markup import Markup
+from workbench.chat.messages import writes_python_constants
+from workbench.chat.parts import any_of, free_text, in_a_row, literal, until
+from workbench.constraints.constraint import Constraint
+from workbench.constraints.regex.regex import Regex
+from workbench.errors import ConstraintError
+from workbench.text import marked
+from workbench.text.chat_options import Tool
+
+KEYWORDS = ("auto", "required", "none", "unconstrained")
+"""The values of `tool_choice` that are not a tool's name."""
+
+
+@lru_cache(maxsize=32)
+def calls_constraint(markup: Markup, tools: tuple[Tool, ...], choice: str) -> Constraint:
+    """One or more calls; for a tool's name, exactly one of that tool.
+
+    Calls that the model opens itself, under "auto", may be in any of the format's forms.
+    """
+    chosen = [tool for tool in tools if choice in KEYWORDS or tool.name == choice]
+    arguments = {tool.name: _arguments(markup, tool) for tool in chosen}
+    call = any_of(
+        [
+            literal(before)
+            + any_of([literal(name + between) + own for name, own in arguments.items()])
+            + literal(after)
+            for before, between, after in markup.calls[: None if choice == "auto" else 1]
+        ]
+    )
+    if choice in KEYWORDS and markup.separator is not None:
+        call = call.repeat(1, separator=literal(markup.separator))
+    return in_a_row([literal(markup.around_calls[0]), call, literal(markup.around_calls[1])])
+
+
+def _arguments(markup: Markup, tool: Tool) -> Constraint:
+    python = markup.argument is not None and writes_python_constants(markup.vocab)
+    try:
+        return arguments_constraint(markup, tool.parameters, python=python)
+    except ConstraintError as error:
+        raise ConstraintError(
+            f"calls of the tool {tool.name!r} cannot be kept valid in the format of "
+            f'{markup.format.name}: {error}. Change its schema, or pass tool_choice="unconstrained"'
+        ) from error
+
+
+def answer_or_calls(
+    markup: Markup,
+    calls: Constraint | None,
+    answer: Constraint | None,
+    *,
+    begun: bool,
+    may_think: bool,
+) -> Constraint:
+    """An answer, under its constraint or free until a call opens; or the calls, if there are any.
+
+    `begun` says that the reply has some of its answer already.
+    """
+    text = answer or _free_answer(markup, markup.triggers, begun=begun)
+    text = text if begun or not markup.answer else literal(markup.answer) + text
+    if calls is None or (begun and markup.anchored):
+        whole = text
+    else:
+        whole = text | calls if answer or markup.anchored else text + calls.optional()
+    if not may_think:
+        return whole
+    thought = literal(markup.opening) + until(markup.end_of_thought)
+    return (thought + literal(markup.after_thought)).optional() + whole
+
+
+def _free_answer(markup: Markup, triggers: Sequence[str], *, begun: bool) -> Constraint:
+    if not markup.anchored:
+        return free_text(triggers)
+    texts = [re.escape(trigger) for trigger in triggers if marked.MARK not in trigger]
+    at_start = texts and not begun and not markup.answer
+    return Regex(rf"(?!\s*(?:{'|'.join(texts)}))(?s:.*)") if at_start else free_text(())
