@@ -22,7 +22,7 @@ import transformers
 import workbench as wb
 
 MARKER = re.compile(r"<\|\"\|>|</?[\w|\N{FULLWIDTH VERTICAL LINE}▁]{2,}>|\[/?[A-Z_]{3,}\]")
-TEXT_MARKER = re.compile(r"</?(think|tool_call|tool_response|arg_key|arg_value|parameter|function)>")
+TEXT_MARKER = re.compile(r"</?(think|tool_call|tool_response|arg_key|arg_value|.tool▁.*)>")
 NO_TOKEN = re.compile(r"</?(parameter|function|tools|IMPORTANT)>")
 PARAMETERS = {
     "type": "object",

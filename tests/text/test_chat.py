@@ -152,7 +152,7 @@ def test_turns_follow_a_template_whose_reply_differs_from_its_prompt_for_one():
     assert lm.run(tiny.script(main)).variables["all"] == "[a] yes</s>[b"
 
 
-def test_a_template_that_moves_an_earlier_message_cannot_be_written_turn_by_turn():
+def test_a_template_that_moves_an_earlier_message_is_followed_turn_by_turn():
     lm = with_template(
         "{% for m in messages[1:] %}[{{ messages[0].content if loop.last }}{{ m.content }}]"
         "{% endfor %}"
@@ -160,9 +160,9 @@ def test_a_template_that_moves_an_earlier_message_cannot_be_written_turn_by_turn
 
     async def main(seq):
         seq.turn("user", "again")
+        seq.variables["all"] = seq.text
 
-    with pytest.raises(wb.InputError, match="moves the system message"):
-        lm.run(tiny.script(main), MESSAGES[:2])
+    assert lm.run(tiny.script(main), MESSAGES[:2]).variables["all"] == "[Hello there][][the catagain"
 
 
 def test_a_template_sees_the_assistants_own_markers():

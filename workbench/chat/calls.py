@@ -18,12 +18,17 @@ KEYWORDS = ("auto", "required", "none", "unconstrained")
 """The values of `tool_choice` that are not a tool's name."""
 
 
-@lru_cache(maxsize=32)
-def calls_constraint(markup: Markup, tools: tuple[Tool, ...], choice: str) -> Constraint:
+def calls_constraint(markup: Markup, tools: Sequence[Tool], choice: str) -> Constraint:
     """One or more calls; for a tool's name, exactly one of that tool.
 
     Calls that the model opens itself, under "auto", may be in any of the format's forms.
     """
+    # The cache must not keep a tool's function, and all that it refers to, alive.
+    return _calls(markup, tuple(Tool(tool.name, tool.source) for tool in tools), choice)
+
+
+@lru_cache(maxsize=32)
+def _calls(markup: Markup, tools: tuple[Tool, ...], choice: str) -> Constraint:
     chosen = [tool for tool in tools if choice in KEYWORDS or tool.name == choice]
     arguments = {tool.name: _arguments(markup, tool) for tool in chosen}
     call = any_of(

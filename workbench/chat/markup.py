@@ -60,9 +60,10 @@ class Markup:
         end = f"{re.escape(self.end_of_thought)}(?:{loosely(self.after_thought.rstrip())})?"
         space = re.escape(self.opening[len(self.opening.rstrip()) :])
         start = rf"\s*{loosely(self.opening.strip())}(?:{space})?"
-        self._thought = re.compile(rf"{start}(.*?)(?:{end}|(\Z))|\s*{end}", re.DOTALL)
-        # A template may write the opening, an empty thought, or only the end of one.
-        lead = rf"(?:{loosely(self.opening.lstrip())})?(?:{end}\s*)?" if opening else ""
+        # Some templates write an empty thought as its end alone. gpt-oss's ends any message.
+        bare = "(?!)" if self.after_thought.strip() else end
+        self._thought = re.compile(rf"{start}(.*?)(?:{end}|(\Z))|\s*{bare}", re.DOTALL)
+        lead = rf"(?:{loosely(self.opening.lstrip())}(?:{end}\s*)?|{bare}\s*)?" if opening else ""
         self._lead = re.compile(rf"{lead}(?:{re.escape(self.answer)})?\Z")
 
     def _mark(self, text: str) -> str:

@@ -7,10 +7,9 @@ from typing import NamedTuple
 from workbench.chat.markup import markup_of
 from workbench.errors import InputError
 from workbench.text import marked
-from workbench.text.chat import ChatTemplate
+from workbench.text.chat import ChatTemplate, text_message
 from workbench.text.chat_formats import ChatFormat
 from workbench.text.chat_options import ChatOptions
-from workbench.text.images import ImageEncoder
 from workbench.text.prompt import common_length
 from workbench.text.vocabulary import Vocabulary
 
@@ -26,12 +25,17 @@ class Separators(NamedTuple):
     """Up to the user's next words."""
     closing: str = ""
     """What ends a user's turn."""
+    thought: str = ""
+    """What opens a thought, if `before_reply` comes again at its end, as in gpt-oss."""
 
     def split_at_reply(self, text: str) -> str | None:
         """A text up to the end of the user's last words, if a reply is its last turn."""
         if not self.before_reply.strip():
             return None
         before, found, reply = text.rpartition(self.before_reply)
+        earlier, _, last = before.rpartition(self.before_reply)
+        if self.thought and last.startswith(self.thought) and self.closing not in last:
+            before = earlier
         return before if found and not (self.after_reply and self.after_reply in reply) else None
 
     def is_chat(self, text: str) -> bool:
@@ -45,7 +49,7 @@ class Separators(NamedTuple):
         for separator in (self.closing, self.after_reply):
             names += marked.CONTROL.findall(separator)[:1]
         endings = "|".join(re.escape(marked.control(name)) for name in names) or "(?!)"
-        return re.sub(rf"(?:(?:{endings})\s*)+\Z", "", text)
+        return re.sub(rf"(?:(?:{endings})\s*)+\Z", "", text.removesuffix(self.closing))
 
 
 def common_start(one: str, other: str) -> str:
@@ -55,10 +59,11 @@ def common_start(one: str, other: str) -> str:
 
 
 @lru_cache(maxsize=16)
-def separators_of(vocab: Vocabulary, format: ChatFormat | None, images: ImageEncoder) -> Separators:
-    template = ChatTemplate(vocab, ChatOptions(), images)
+def separators_of(vocab: Vocabulary, format: ChatFormat | None, as_parts: bool) -> Separators:
+    template = ChatTemplate(vocab, ChatOptions())
     question, reply, last = texts = [template.placeholder() for _ in range(3)]
-    messages = list(map(template.message, ("user", "assistant", "user"), texts))
+    pairs = zip(("user", "assistant", "user"), texts, strict=True)
+    messages = [text_message(role, text, as_parts) for role, text in pairs]
 
     def after(text: str, count: int, **flags: bool) -> str:
         rendered = template.render(messages[:count], **flags)
@@ -69,7 +74,9 @@ def separators_of(vocab: Vocabulary, format: ChatFormat | None, images: ImageEnc
         before, _, rest = after(question, 3).partition(reply)
     except InputError:
         return Separators()
-    asking = asking.removesuffix(markup_of(vocab, format).lead_of(asking) if format else "")
+    markup = markup_of(vocab, format) if format else None
+    asking = asking.removesuffix(markup.lead_of(asking) if markup else "")
+    thought = markup.opening if markup and asking and markup.closing.endswith(asking) else ""
     space = before.removeprefix(asking)
     closing = common_start(alone, asking)
-    return Separators(asking, space * space.isspace(), rest.partition(last)[0], closing)
+    return Separators(asking, space * space.isspace(), rest.partition(last)[0], closing, thought)

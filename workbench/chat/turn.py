@@ -58,7 +58,7 @@ class Turn:
 
     @property
     def calls_before(self) -> int:
-        return sum(len(message.get("tool_calls") or ()) for message in self.history or ())
+        return sum(message["role"] == "tool" for message in self.history or ())
 
     def text(self, vocab: Vocabulary, tokens: Sequence[int], size: int) -> str:
         """Its content as marked text, in a sequence of these tokens and `size` bytes."""

@@ -18,7 +18,7 @@ from workbench.chat.separators import Separators, common_start, separators_of
 from workbench.chat.turn import Kept, Point, Turn
 from workbench.errors import InputError
 from workbench.text import marked
-from workbench.text.chat import ChatTemplate, Message
+from workbench.text.chat import ChatTemplate, Message, text_message
 from workbench.text.chat_formats import format_of
 from workbench.text.images import ImageEncoder, ImagePiece
 from workbench.text.prompt import Chat, EncodedPrompt, common_length
@@ -41,9 +41,12 @@ class Turns:
     def _template(self) -> ChatTemplate:
         return ChatTemplate(self.vocab, self.chat.options, self._images)
 
+    def _message(self, role: str, text: str) -> Message:
+        return text_message(role, text, self._images.token is not None)
+
     @property
     def _separators(self) -> Separators:
-        return separators_of(self.vocab, self.chat.format, self._images)
+        return separators_of(self.vocab, self.chat.format, self._images.token is not None)
 
     def _point(self, tokens: Sequence[int], before: str) -> Point:
         """The place after `before`, a start of the tokens' marked text."""
@@ -64,7 +67,7 @@ class Turns:
             return self.found_in(tokens)
         if messages[-1]["role"] != "assistant":
             return Turn("assistant", self._reply_start(tokens), tokens, None, messages)
-        start = self._start(None, messages[:-1], "assistant", tokens)
+        start = self._start(None, messages[:-1], messages[-1], tokens)
         return Turn("assistant", start, tokens, messages[-1], messages[:-1])
 
     def found_in(self, tokens: Sequence[int]) -> Turn:
@@ -91,9 +94,9 @@ class Turns:
             return _with_end(given, separators.without_closing(self.vocab, more))
         text = separators.without_closing(self.vocab, turn.text(self.vocab, tokens, size))
         if not turn.is_reply:
-            return {**(given or {}), **self._template().message(str(turn.role), text)}
+            return {**(given or {}), **self._message(str(turn.role), text)}
         read = self.read(turn, tokens, text.removeprefix(separators.space)).message(self.vocab)
-        return {**(given or {}), **read, **self._template().message("assistant", read["content"])}
+        return {**(given or {}), **read, **self._message("assistant", read["content"])}
 
     def add(
         self, turn: Turn | None, tokens: Sequence[int], data: bytes, message: Message
@@ -104,10 +107,10 @@ class Turns:
             turn = self._by_hand(tokens, role)
         closed = (self.message_of(turn, tokens, len(data)),) if turn.role else ()
         history = (*(turn.history or ()), *closed)
-        ask = message == self._template().message("assistant", "") and _has_past(turn.kept, history)
+        ask = message == self._message("assistant", "") and _has_past(turn.kept, history)
         keys = self._keys(turn.kept, history if ask else (*history, message), ask=ask)
         new = _tokens_of(keys)
-        start = self._reply_start(new) if ask else self._start(turn.kept, history, role, new)
+        start = self._reply_start(new) if ask else self._start(turn.kept, history, message, new)
         shared = common_length(tokens, new)
         same_text = self.vocab.table.join(new).startswith(data)
         return keys, Turn(
@@ -130,23 +133,25 @@ class Turns:
         before, last = separators.split_at_reply(text), "user"
         if list(tokens) in ([], [self.vocab.bos_id]):
             return replace(self.found_in(()), history=())
-        is_chat = before is not None or separators.is_chat(text)
+        turn, is_chat = self.found_in(tokens), before is not None or separators.is_chat(text)
         if before is None:
-            before = text.removesuffix(separators.closing) if is_chat else text
+            before = separators.without_closing(self.vocab, text) if is_chat else text
             last = "system" if role == "user" else last
+        elif role == "assistant" and turn.start == self._reply_start(tokens):
+            turn = replace(turn, role=None)  # the prompt has only asked for this reply
         count = marked.tokens_within(self.vocab, tokens, before)
         rest = marked.plain(before[len(marked.from_tokens(self.vocab, tokens[:count])) :])
         kept = Kept(tuple(tokens[:count]), rest, last if is_chat else None)
-        return replace(self.found_in(tokens), history=(), kept=kept)
+        return replace(turn, history=(), kept=kept)
 
     def _keys(self, kept: Kept | None, messages: Sequence[Message], *, ask: bool) -> list[Key]:
         """A conversation's keys: asking for a reply, or else up to the end of its last text."""
         template = self._template()
         start, end = template.placeholder(), template.placeholder()
-        listed: list[Message] = [template.message(kept.role, start)] if kept and kept.role else []
+        listed: list[Message] = [self._message(kept.role, start)] if kept and kept.role else []
         listed += messages if ask else [*messages[:-1], _with_end(messages[-1], end)]
         if all(message["role"] == "system" for message in listed):
-            listed.append(template.message("user", "."))  # some templates refuse a chat without
+            listed.append(self._message("user", "."))  # some templates refuse a chat without
         text = template.render(listed, add_generation_prompt=ask)
         text = text if ask else _split(text, end, messages[-1]["role"])[0]
         if kept is None:
@@ -155,11 +160,12 @@ class Turns:
         return [*kept.tokens, *template.encode(kept.rest + text, whole=False)]
 
     def _start(
-        self, kept: Kept | None, history: Sequence[Message], role: str, tokens: Sequence[int]
+        self, kept: Kept | None, history: Sequence[Message], message: Message, tokens: Sequence[int]
     ) -> Point:
-        """Where the content of a turn after `history` starts in its tokens."""
+        """Where the content of a message after `history` starts in its tokens."""
+        role = message["role"]
         ask = role == "assistant" and _has_past(kept, history)
-        empty = [] if ask else [self._template().message(role, "")]
+        empty = [] if ask else [{**message, **self._message(role, "")}]
         header = _tokens_of(self._keys(kept, [*history, *empty], ask=ask))
         header = header[: self._reply_start(header).position] if role == "assistant" else header
         texts = (marked.from_tokens(self.vocab, some) for some in (header, tokens))

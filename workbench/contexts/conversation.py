@@ -66,15 +66,14 @@ class Conversation:
             self._settings = self._settings.updated({"date": date}, ConversationOptions)
         self._messages = self._own(messages)
         # This finds a bad message, or a model with no template, now and not at the first turn.
-        question = [] if self._has_question() else [{"role": "user", "content": ""}]
+        last = self._messages[-1] if self._messages else None
+        asks = isinstance(last, Mapping) and last.get("role") in ("user", "tool")
+        question = [] if asks else [{"role": "user", "content": "."}]
         self._keys([*self._messages, *question])
         self._sequence = Sequence(lm.engine, [])
         """The tokens that it last used. It holds any KV that was shifted."""
         self._calls = _calls_in(self._messages)
         """Those of the last reply."""
-
-    def _has_question(self) -> bool:
-        return any(isinstance(m, Mapping) and m.get("role") == "user" for m in self._messages)
 
     def _encode(self, messages: SequenceOf[Message]) -> EncodedPrompt:
         engine, settings = self._lm.engine, self._settings

@@ -105,7 +105,7 @@ class ScriptSequence(SequenceView):
         `append` and `gen` then write inside it. For a reply, call `turn("assistant")` and `gen`.
         `fields` are the message's other keys, such as a tool result's `name`.
         """
-        branch, message = self._branch, {**fields, "role": role, "content": content}
+        branch, message = self._branch, {"role": role, **fields, "content": content}
         branch.begin_action()
         if image_parts([message]):
             raise InputError(

@@ -46,7 +46,7 @@ def check_message(message: object, index: int, images: ImageEncoder) -> dict[str
         )
     content = message.get("content", None)
     if content is None and "tool_calls" in message:
-        content = ""
+        return dict(map_strings(_encodable, {**message, "content": None}))
     parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
     if not isinstance(parts, list | tuple) or not all(
         is_image_part(part) or _is_text_part(part) for part in parts
@@ -63,8 +63,7 @@ def check_message(message: object, index: int, images: ImageEncoder) -> dict[str
             {"type": "image"} if is_image_part(part) else {"type": "text", "text": part["text"]}
             for part in parts
         ]
-    checked: dict[str, Any] = map_strings(_encodable, {**message, "content": content})
-    return checked
+    return dict(map_strings(_encodable, {**message, "content": content}))
 
 
 def _encodable(text: str) -> str:
@@ -84,6 +83,11 @@ def map_strings(function: Callable[[str], str], value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [map_strings(function, item) for item in value]
     return value
+
+
+def text_message(role: str, text: str, as_parts: bool) -> dict[str, Any]:
+    """A message of one text. The template of a model that takes images wants it as a part."""
+    return {"role": role, "content": [{"type": "text", "text": text}] if as_parts else text}
 
 
 def text_of(content: object, label: Callable[[Part], str] = lambda _: "") -> str:
@@ -129,11 +133,6 @@ class ChatTemplate:
         self._hidden.append(text)
         return f"{self._nonce}x{len(self._hidden) - 1}x"
 
-    def message(self, role: str, text: str) -> dict[str, Any]:
-        """A message with its text in the form that the template takes."""
-        as_parts = self._images.token is not None
-        return {"role": role, "content": [{"type": "text", "text": text}] if as_parts else text}
-
     def _hide(self, value: Any, *, own: bool = False) -> Any:
         """A copy with placeholders for markers. The assistant keeps its own, such as `<think>`."""
 
@@ -164,6 +163,10 @@ class ChatTemplate:
             given["chat_template"] = _on_date(text, options.date) if options.date else text
             return str(source.apply_chat_template(hidden, tokenize=False, **given))
         except Exception as error:
+            if any(message["content"] is None for message in messages):
+                # Beside tool calls, some templates want no content and others an empty one.
+                filled = [m if m["content"] else {**m, "content": ""} for m in messages]
+                return self.render(filled, **flags)
             raise InputError(
                 f"the chat template refused the messages. {describe(error)}"
             ) from error
@@ -177,10 +180,12 @@ class ChatTemplate:
         source = template_text(self._vocab)
         if unread := [name for name in json.loads(self._options.variables) if name not in source]:
             warn(f"the chat template never reads {', '.join(unread)} of the template_options")
-        if unseen := [tool.name for tool in self._options.tools if tool.name not in text]:
+        asked = "".join(text_of(one["content"]) for one in messages if one["role"] == "user")
+        names = (tool.name for tool in self._options.tools)
+        if unseen := [name for name in names if text.count(name) <= asked.count(name)]:
             warn(
                 f"the chat template does not show the tools to the model ({', '.join(unseen)}); "
-                "describe them in a message"
+                "describe them in a system message"
             )
         return text
 

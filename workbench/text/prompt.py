@@ -110,7 +110,7 @@ def _encode_messages(
     keys = template.encode(template.prompt(chat.messages), pictures)
     roles = tuple(message["role"] for message in chat.messages)
     roles += () if roles[-1] == "assistant" else ("assistant",)
-    _warn_of_dropped_text(vocab, "".join(text_of(one["content"]) for one in chat.messages))
+    _warn_of_dropped_text(vocab, "".join(text_of(one["content"] or "") for one in chat.messages))
     encoded = EncodedPrompt.of(keys or [first_token(vocab)], roles)
     vocab.table.check(encoded.tokens)
     return replace(encoded, chat=chat)

@@ -1,9 +1,11 @@
 """Serialises a `RunTree` for `static/store.js`: all of it at first, and then deltas."""
 
+import json
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from workbench.chat.reply import Section
 from workbench.trace.records import PHASES, Annotations, Output, TokenRecord
 from workbench.trace.run import Run
 from workbench.trace.summary import branch_name, preview, printable
@@ -13,6 +15,7 @@ from workbench.widgets.pieces import Piece, next_piece
 from workbench.widgets.run_tree import RunTree
 
 _VARIABLES_SHOWN = 50
+_LABEL_CHARACTERS = 300
 
 
 def _numbers(annotations: Annotations | None) -> Json | None:
@@ -128,9 +131,22 @@ def _end(output: Output, run: Run, node_of: Sequence[int]) -> Json:
     remarks += [shorten(output.pruned, 60)] if output.pruned else []
     if remarks:
         end["remark"] = " · ".join(remarks)
+    if output.reply and output.reply.sections:
+        end["sections"] = list(map(_section, output.reply.sections))
     if not run.records:
         end["text"] = printable(output.text)
     return end
+
+
+def _section(section: Section) -> Json:
+    """A thought or a call, by the positions of its tokens on the branch."""
+    count = section.end - section.start
+    label = f"{count:,} token{'s' * (count != 1)}"
+    if call := section.call:
+        values = {key: json.dumps(v, ensure_ascii=False) for key, v in call.arguments.items()}
+        label = f"{call.name}({', '.join(f'{key}={v}' for key, v in values.items())})"
+    place = {"kind": section.kind, "start": section.start, "end": section.end}
+    return place | {"label": shorten(label, _LABEL_CHARACTERS)}
 
 
 def _variables(run: Run) -> list[list[str]]:

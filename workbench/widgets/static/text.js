@@ -24,6 +24,20 @@ function thumbnail({ nodes, src, alt }) {
   return html("img", { class: "wb-piece wb-image", "data-node": nodes[0], src, alt, title });
 }
 
+/** A thought is a fold, and a tool call a box with the call above its tokens. */
+function sectionBox({ kind, start, label }, isGoingOn, opened) {
+  const body = html("div");
+  if (kind === "call") {
+    const heading = html("div", { class: "wb-section-title" }, html("b", {}, "Tool call"), label);
+    return { box: html("div", { class: "wb-section wb-call" }, heading, body), body };
+  }
+  const click = () => opened.set(start, !box.open);
+  const title = html("summary", { class: "wb-section-title", click }, html("b", {}, "Thought"), label);
+  const attributes = { class: "wb-section wb-thought", open: opened.get(start) ?? isGoingOn };
+  const box = html("details", attributes, title, body);
+  return { box, body };
+}
+
 export function textPanel(view) {
   const { store, selection } = view;
   const click = (event) => {
@@ -33,6 +47,25 @@ export function textPanel(view) {
   const box = html("div", { class: "wb-body wb-prose", click });
   const legend = html("div", { class: "wb-legend" });
   const spanOf = new Map();
+  const opened = new Map();
+  let markedNode = null;
+
+  /** The spans of the path, with those of each thought and call inside its box. */
+  function grouped() {
+    const { path } = selection;
+    const ends = store.ends.get(path.at(-1)) ?? [];
+    const sections = (ends.find((end) => end.run === selection.run) ?? ends[0])?.sections ?? [];
+    const boxes = sections.map((own) => sectionBox(own, own.end >= path.length, opened));
+    const placed = new Set();
+    return path.flatMap((node, position) => {
+      const span = spanOf.get(node);
+      if (placed.has(span)) return [];
+      placed.add(span);
+      const inside = boxes[sections.findIndex((own) => own.start <= position && position < own.end)];
+      inside?.body.append(span);
+      return inside ? (inside.body.childElementCount === 1 ? [inside.box] : []) : [span];
+    });
+  }
 
   function draw() {
     spanOf.clear();
@@ -49,7 +82,7 @@ export function textPanel(view) {
       for (const part of nodes) spanOf.set(part, span);
       nodes = [];
     }
-    refill(box, [...new Set(spanOf.values())]);
+    refill(box, grouped());
     const scale = view.colouring.legend();
     refill(legend, scale && [`${view.colouring.name}:`, " ", scale]);
   }
@@ -58,7 +91,11 @@ export function textPanel(view) {
     box.querySelector(".wb-selected")?.classList.remove("wb-selected");
     const selected = spanOf.get(selection.node);
     selected?.classList.add("wb-selected");
-    if (selected) scrollWithin(box, selected);
+    // A fold opens when the selection moves into it, but not for the one that a view starts with.
+    const fold = selected?.closest("details");
+    if (fold && markedNode !== null && markedNode !== selection.node) fold.open = true;
+    markedNode = selection.node;
+    if (selected) scrollWithin(box, fold && !fold.open ? fold : selected);
   }
 
   const redraw = (pathChanged) => {
