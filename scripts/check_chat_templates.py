@@ -24,7 +24,7 @@ import workbench as wb
 MARKER = re.compile(r"<\|\"\|>|</?[\w|\N{FULLWIDTH VERTICAL LINE}▁]{2,}>|\[/?[A-Z_]{3,}\]")
 TEXT_MARKER = re.compile(r"</?(think|tool_call|tool_response|arg_key|arg_value|.tool▁.*)>")
 NO_TOKEN = re.compile(r"</?(parameter|function|tools|IMPORTANT)>")
-PARAMETERS = {
+PARAMETERS: dict[str, Any] = {
     "type": "object",
     "properties": {
         "city": {"type": "string", "description": "Where."},
@@ -33,7 +33,7 @@ PARAMETERS = {
     },
     "required": ["city"],
 }
-TOOLS = [
+TOOLS: list[dict[str, Any]] = [
     {
         "type": "function",
         "function": {"name": "weather", "description": "Tell it.", "parameters": PARAMETERS},
@@ -72,7 +72,9 @@ PROMPTS: dict[str, tuple[list[Message], dict[str, Any]]] = {
 
 def model_with(template: str) -> tuple[wb.LM, Any]:
     alphabet = ["<s>", "</s>", *sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())]
-    backend = tokenizers.Tokenizer(tokenizers.models.BPE({c: i for i, c in enumerate(alphabet)}, []))
+    backend = tokenizers.Tokenizer(
+        tokenizers.models.BPE({c: i for i, c in enumerate(alphabet)}, [])
+    )
     backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
     backend.decoder = tokenizers.decoders.ByteLevel()
     tokenizer = transformers.PreTrainedTokenizerFast(
@@ -119,7 +121,9 @@ def checks(lm: wb.LM, tokenizer: Any) -> Iterator[tuple[str, Callable[[], Any], 
         return lm.sequence(messages, tools=tools, template_options=options).tokens
 
     def turns(start: Any, *steps: Any, **options: Any) -> Any:
-        return lm.run(Steps(*steps), start() if callable(start) else start, **options).variables["tokens"]
+        return lm.run(Steps(*steps), start() if callable(start) else start, **options).variables[
+            "tokens"
+        ]
 
     for name, (messages, options) in PROMPTS.items():
         yield name, partial(whole, messages, **options), partial(prompt, messages, **options)
@@ -141,7 +145,10 @@ def checks(lm: wb.LM, tokenizer: Any) -> Iterator[tuple[str, Callable[[], Any], 
         tokens = written(message, **options)
         variables = {k: v for k, v in options.items() if k != "tools"}
         run = lm.run(
-            Steps(tokens, ask=False), [QUESTION], tools=options.get("tools"), template_options=variables
+            Steps(tokens, ask=False),
+            [QUESTION],
+            tools=options.get("tools"),
+            template_options=variables,
         )
         calls = [(call.name, call.arguments) for call in run.tool_calls]
         return run.thinking, run.answer.strip(), calls
@@ -205,7 +212,9 @@ def main(folder: Path) -> None:
             counts[name, "equal" if found == expected else "different"] += 1
             if found != expected:
                 for value in (expected, found):
-                    text = lm.vocab.decode(value, control=True) if isinstance(value, list) else value
+                    text = (
+                        lm.vocab.decode(value, control=True) if isinstance(value, list) else value
+                    )
                     print(f"{path.stem}, {name}: {repr(text)[-240:]}")
     for (name, outcome), count in sorted(counts.items()):
         print(f"{name}: {count} {outcome}")

@@ -33,6 +33,7 @@ TOPICS = {
     "[Constraints](constraints.md)": ("constraints",),
     "[Sampling](sampling.md)": ("sampling",),
     "[Text and tokens](text.md)": ("text",),
+    "[Chat models](chat.md)": ("text.chat_formats",),
     "[Runs](trace.md)": ("trace",),
     "[Many runs at once](concurrency.md)": ("engine", "runtime", "generation.options"),
     "[Contexts](contexts.md)": ("contexts",),
@@ -68,7 +69,7 @@ ATTRIBUTES = {
     "Vocabulary": "eos_ids bos_id control_ids text_bytes",
 }
 """Those that a constructor sets."""
-INTERNAL = {"Run": "replayer"}
+INTERNAL = {"Run": "replayer", "Output": "reply"}
 """Fields that only the workbench's own modules use."""
 
 

@@ -1,8 +1,8 @@
 """Small chat templates in the formats of today's families, on tiny random models."""
 
-import functools
 import json
 import re
+from functools import cache, partial
 
 import tiny
 import torch
@@ -39,7 +39,8 @@ _XML_CALL = (
     "else v }}\n</parameter>\n{% endfor %}</function>\n</tool_call>"
 )
 _KEPT_THOUGHT = (
-    "{% if m.role == 'assistant' and loop.index0 > ns.last and (loop.last or m.reasoning_content) %}"
+    "{% if m.role == 'assistant' and loop.index0 > ns.last "
+    "and (loop.last or m.reasoning_content) %}"
     "{{ '<think>\n' + (m.reasoning_content or '') + '\n</think>\n\n' }}{% endif %}"
 )
 _OFF = "enable_thinking is defined and not enable_thinking"
@@ -51,9 +52,7 @@ _DEEPSEEK = {
 
 TEMPLATES = {
     "Qwen2.5": _chatml(_JSON_CALL),
-    "Qwen3": _chatml(
-        _JSON_CALL, _KEPT_THOUGHT, f"{{{{ '<think>\n\n</think>\n\n' if {_OFF} }}}}"
-    ),
+    "Qwen3": _chatml(_JSON_CALL, _KEPT_THOUGHT, f"{{{{ '<think>\n\n</think>\n\n' if {_OFF} }}}}"),
     "Qwen3.5": _chatml(
         _XML_CALL,
         _KEPT_THOUGHT,
@@ -77,19 +76,19 @@ TEMPLATES = {
         "{{ '<|start_header_id|>assistant<|end_header_id|>\n\n' if add_generation_prompt }}"
     ),
     "gpt-oss": (
-        f"{_LAST_USER}Date: {{{{ strftime_now(\"%Y-%m-%d\") }}}} {_TOOLS}"
+        f'{_LAST_USER}Date: {{{{ strftime_now("%Y-%m-%d") }}}} {_TOOLS}'
         "{% for m in messages %}<|start|>{{ m.role }}"
         "{% if m.role != 'assistant' %}<|message|>{{ m.content }}<|end|>{% else %}"
         "{{ raise_exception('no place for it') if m.tool_calls and m.content }}"
         "{% if m.thinking and loop.index0 > ns.last %}"
         "<|channel|>analysis<|message|>{{ m.thinking }}<|end|><|start|>assistant{% endif %}"
-        f"{_EACH_CALL}{{{{ ' ' }}}}to=functions.{{{{ f.name }}}}<|channel|>commentary json<|message|>"
-        "{{ f.arguments | tojson }}<|call|>{% else %}"
+        f"{_EACH_CALL}{{{{ ' ' }}}}to=functions.{{{{ f.name }}}}"
+        "<|channel|>commentary json<|message|>{{ f.arguments | tojson }}<|call|>{% else %}"
         "<|channel|>final<|message|>{{ m.content }}<|end|>{% endfor %}{% endif %}{% endfor %}"
         "{{ '<|start|>assistant' if add_generation_prompt }}{# <|constrain|> #}"
     ),
     "Gemma 4": (
-        "{% macro show(v) %}{% if v is string %}<|\"|>{{ v }}<|\"|>{% elif v is mapping %}"
+        '{% macro show(v) %}{% if v is string %}<|"|>{{ v }}<|"|>{% elif v is mapping %}'
         "{{ '{' }}{% for k, x in v | dictsort %}{{ k }}:{{ show(x) }}{{ ',' if not loop.last }}"
         "{% endfor %}{{ '}' }}{% elif v is sequence %}["
         "{% for x in v %}{{ show(x) }}{{ ',' if not loop.last }}{% endfor %}]"
@@ -132,7 +131,7 @@ def lm_for(tokenizer):
     return tiny.quiet_lm(model, tokenizer, kv_tokens=8192)
 
 
-@functools.cache
+@cache
 def family(name):
     return lm_for(tokenizer_for(TEMPLATES[name]))
 
@@ -146,7 +145,9 @@ QUESTION = [said("user", "Hello there")]
 
 def calling(lm, *calls, content="", **others):
     """An assistant's message with calls, each a name and arguments, as its template takes them."""
-    spell = json.dumps if lm.chat_format.name == "DeepSeek R1" else dict
+    spell = (
+        partial(json.dumps, ensure_ascii=False) if lm.chat_format.name == "DeepSeek R1" else dict
+    )
     functions = [{"name": name, "arguments": spell(arguments)} for name, arguments in calls]
     own = [{"type": "function", "function": function} for function in functions]
     return said("assistant", content, tool_calls=own, **others)

@@ -65,6 +65,14 @@ CLAIMS = {
         r"' Blue': \d of",
         "images encoded: 2",
     ],
+    "13-tools": [
+        r"auto: \[\]",
+        r"required: \[\('weather', \{'city': 'Oslo'\}\)\]",
+        r"\b[1-4] tokens were drawn",
+        "tool: snow\nassistant: There is snow in Oslo",
+        "tool: sun\n",
+        r"asked about: \['Oslo', 'Cairo'\]",
+    ],
 }
 """What each lesson's prose says of its outputs."""
 

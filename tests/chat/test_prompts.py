@@ -60,9 +60,13 @@ CALLS = {
     "generate": lambda lm, **o: lm.generate(QUESTION, max_tokens=1, **o).prompt.tokens,
     "run": lambda lm, **o: lm.run(tiny.playing(), QUESTION, **o).prompt.tokens,
     "submit": lambda lm, **o: lm.submit(QUESTION, max_tokens=1, **o).result().prompt.tokens,
-    "stream": lambda lm, **o: [*lm.stream(QUESTION, max_tokens=1, **o), lm.last_run][-1].prompt.tokens,
+    "stream": lambda lm, **o: (
+        [*lm.stream(QUESTION, max_tokens=1, **o), lm.last_run][-1].prompt.tokens
+    ),
     "sequence": lambda lm, **o: lm.sequence(QUESTION, **o).tokens,
-    "conversation": lambda lm, **o: lm.conversation(**o).say("Hello there", max_tokens=1).prompt.tokens,
+    "conversation": lambda lm, **o: (
+        lm.conversation(**o).say("Hello there", max_tokens=1).prompt.tokens
+    ),
     "say": lambda lm, **o: lm.conversation().say("Hello there", max_tokens=1, **o).prompt.tokens,
     "open": lambda lm, **o: lm.run(opening(), **o).variables["tokens"],
     "sweep": lambda lm, **o: swept(lm, None, **o).run(0).prompt.tokens,
@@ -86,9 +90,21 @@ def test_every_call_that_takes_messages_takes_the_options(call):
 def test_scores_and_selections_follow_the_options():
     lm = family("Qwen3")
     tokens, options = whole(lm, QUESTION, **OFF), ["yes", "no"]
-    assert lm.score(QUESTION, options, template_options=OFF) == pytest.approx(lm.score(tokens, options))
-    assert lm.select(QUESTION, options, think=False).scores == pytest.approx(lm.select(tokens, options).scores)
+    assert lm.score(QUESTION, options, template_options=OFF) == pytest.approx(
+        lm.score(tokens, options)
+    )
+    assert lm.select(QUESTION, options, think=False).scores == pytest.approx(
+        lm.select(tokens, options).scores
+    )
     assert lm.score(QUESTION, options) != pytest.approx(lm.score(tokens, options))
+
+
+@pytest.mark.slow
+def test_a_judge_sees_the_prompt_that_the_cell_had():
+    lm = family("Qwen3")
+    results = swept(lm, {"template_options": OFF}, metrics=[wb.metrics.logprob(lm)])
+    expected = lm.score(whole(lm, QUESTION, **OFF), [results.table["text"][0]])
+    assert results.table["judged_logprob"].tolist() == pytest.approx(expected)
 
 
 def test_a_run_records_its_options_as_plain_data(tmp_path):

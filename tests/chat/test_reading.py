@@ -34,7 +34,9 @@ TEXTS = ["", " a ", "7", "true", 'say "x"\\', "line\n\ntwo\n", "{a:1}", "é🦊"
 
 def reply_of(lm, message):
     """The text that the template writes for a last reply, from the end of its prompt for one."""
-    text, asking = (shown(lm, whole(lm, m, ask)) for m, ask in (([*QUESTION, message], 0), (QUESTION, 1)))
+    text, asking = (
+        shown(lm, whole(lm, m, ask)) for m, ask in (([*QUESTION, message], 0), (QUESTION, 1))
+    )
     if lm.chat_format.name == "DeepSeek R1":  # whose template keeps no thought
         return f"{message['reasoning_content']}\n</think>\n\n" + text.split("assistant:")[1]
     assert text.startswith(asking)
@@ -67,7 +69,10 @@ def test_what_a_template_writes_is_read_back(name):
         output = lm.run(writing(lm, reply_of(lm, message)), QUESTION, tools=[ANYTHING]).outputs[0]
         found = [(call.name, call.arguments) for call in output.tool_calls]
         assert (output.thinking, output.answer.strip(), found) == (thought, answer, calls)
-        assert whole(lm, [*QUESTION, *output.messages]) == whole(lm, [*QUESTION, message]) or name == "DeepSeek R1"
+        assert (
+            whole(lm, [*QUESTION, *output.messages]) == whole(lm, [*QUESTION, message])
+            or name == "DeepSeek R1"
+        )
 
 
 def test_a_plain_reply_is_all_answer():
@@ -109,7 +114,11 @@ def test_llamas_json_answer_is_no_call():
 @pytest.mark.parametrize(
     ("name", "broken", "cause"),
     [
-        ("Qwen2.5", '<tool_call>\n{"name": "f", "arguments": {"a": }}\n</tool_call>', "JSON is wrong"),
+        (
+            "Qwen2.5",
+            '<tool_call>\n{"name": "f", "arguments": {"a": }}\n</tool_call>',
+            "JSON is wrong",
+        ),
         ("Qwen2.5", '<tool_call>\n{"name": "f", "arguments": [1]}\n</tool_call>', "not an object"),
         ("Qwen2.5", '<tool_call>\n{"name": "f", "arguments": {"a": NaN}}\n</tool_call>', "NaN"),
         ("Qwen2.5", '<tool_call>\n{"name": "f", "arguments": ' + "[" * 1500, "too deeply"),
@@ -138,7 +147,7 @@ def added(monkeypatch):
 
 @pytest.mark.filterwarnings("ignore:the chat template does not show")
 def test_an_unknown_family_says_so_until_its_format_is_added(added):
-    lm, text = lm_for(tokenizer_for(CUSTOM)), "((Hm.)) Well. CALL switch({\"on\": true})"
+    lm, text = lm_for(tokenizer_for(CUSTOM)), '((Hm.)) Well. CALL switch({"on": true})'
     run = lm.run(writing(lm, text), QUESTION)
     with pytest.warns(wb.WorkbenchWarning, match="no known family"):
         assert (run.thinking, run.answer, run.tool_calls) == ("", text, [])
@@ -154,7 +163,7 @@ def test_an_unknown_family_says_so_until_its_format_is_added(added):
     run = lm.run(writing(lm, text.replace("CALL ", "<call>")), QUESTION)
     assert (run.thinking, run.answer, run.tool_calls[0].arguments) == ("Hm.", "Well.", {"on": True})
     run = lm.chat(QUESTION, tools=[switch], tool_choice="switch", think=4, seed=0)
-    assert run.text.endswith(("))<call>switch({\"on\": true})", "))<call>switch({\"on\": false})"))
+    assert run.text.endswith(('))<call>switch({"on": true})', '))<call>switch({"on": false})'))
 
 
 @pytest.mark.parametrize(
@@ -181,7 +190,13 @@ def test_a_tokenizers_own_parser_is_used():
         "start_anchor": "<|start|>assistant\n",
         "fields": {
             "thinking": {"open": "((", "close": "))"},
-            "tool_calls": {"open": "<<", "close": ">>", "content": "json", "repeats": True, "transform": call},
+            "tool_calls": {
+                "open": "<<",
+                "close": ">>",
+                "content": "json",
+                "repeats": True,
+                "transform": call,
+            },
             "content": {},
         },
     }
@@ -197,12 +212,18 @@ def test_a_tokenizers_own_parser_is_used():
 
 def test_the_parts_survive_a_file_and_a_pickle(tmp_path):
     lm = family("Qwen3.5")
-    text = reply_of(lm, calling(lm, ("weather", {"city": "1"}), content="So.", reasoning_content="Hm"))
+    text = reply_of(
+        lm, calling(lm, ("weather", {"city": "1"}), content="So.", reasoning_content="Hm")
+    )
     run = lm.run(writing(lm, text), QUESTION, tools=[weather])
     run.save(tmp_path / "a.run")
     for copy in (wb.Run.load(tmp_path / "a.run"), pickle.loads(pickle.dumps(run))):
         assert copy.outputs[0].reply == run.outputs[0].reply
-        assert (copy.thinking, copy.answer, copy.tool_calls[0].arguments) == ("Hm", "So.", {"city": "1"})
+        assert (copy.thinking, copy.answer, copy.tool_calls[0].arguments) == (
+            "Hm",
+            "So.",
+            {"city": "1"},
+        )
 
 
 @pytest.mark.slow

@@ -18,7 +18,10 @@ AT_ONCE = {
     "GLM 4.7": "<|assistant|><think></think>",
 }
 OPENED = {
-    "gpt-oss": ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"),
+    "gpt-oss": (
+        "<|channel|>analysis<|message|>",
+        "<|end|><|start|>assistant<|channel|>final<|message|>",
+    ),
     "Gemma 4": ("<|channel>thought\n", "\n<channel|>"),
     "GLM 4.7": ("<think>", "</think>"),
 }
@@ -94,7 +97,10 @@ def test_a_thought_keeps_to_its_budget_and_the_answer_follows(name):
             lengths.append(budget - len(drawn))
             assert shown(lm, output.tokens).endswith(closing.lstrip() + '{"a": 1}')
             assert (output.value, output.answer, output.complete) == ({"a": 1}, '{"a": 1}', True)
-            assert output.thinking == lm.vocab.decode(r.token for r in drawn).removesuffix("</think>").strip()
+            assert (
+                output.thinking
+                == lm.vocab.decode(r.token for r in drawn).removesuffix("</think>").strip()
+            )
     assert min(lengths) == 0
 
 
@@ -113,7 +119,7 @@ def test_a_thought_that_max_tokens_cuts_short_is_not_complete(constraint):
     run = lm.chat(QUESTION, constraint=constraint, think=50, max_tokens=4, sampler=sampler)
     assert (run.thinking, run.answer, run.outputs[0].complete) == ("aaaa", "", False)
     if constraint:
-        with pytest.raises(wb.ConstraintError, match="'length'.*thought was not over"):
+        with pytest.raises(wb.ConstraintError, match=r"'length'.*thought was not over"):
             _ = run.value
 
 
@@ -127,7 +133,9 @@ def test_the_default_max_tokens_leaves_room_for_the_answer():
 @pytest.mark.parametrize("name", ["Qwen3", "Qwen3.5", "Gemma 4", "GLM 4.7"])
 def test_think_uses_the_templates_own_switch(name):
     lm = family(name)
-    assert lm.chat(QUESTION, think=False, max_tokens=0).prompt.tokens == whole(lm, QUESTION, enable_thinking=False)
+    assert lm.chat(QUESTION, think=False, max_tokens=0).prompt.tokens == whole(
+        lm, QUESTION, enable_thinking=False
+    )
     on = whole(lm, QUESTION, enable_thinking=True)
     assert lm.chat(QUESTION, think=True, max_tokens=0).prompt.tokens[: len(on)] == on
 
@@ -185,7 +193,9 @@ def test_a_controller_can_go_back_into_the_thought():
     lm = family("Qwen3.5")
     steps = [wb.Splice("ab</think>\n\n1"), wb.Splice("c", backtrack=4), *[wb.Sample()] * 20]
     letters = wb.LogitBias({lm.vocab.encode("d")[0]: 100})
-    run = lm.run(tiny.playing(*steps), QUESTION, think=5, constraint=DIGITS, sampler=[letters], seed=0)
+    run = lm.run(
+        tiny.playing(*steps), QUESTION, think=5, constraint=DIGITS, sampler=[letters], seed=0
+    )
     assert (run.thinking, run.outputs[0].complete) == ("abcdd", True)
 
 

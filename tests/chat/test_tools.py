@@ -36,9 +36,17 @@ SCHEMAS = {
         "code": {"type": "string", "pattern": r"^[A-Z]{2}\d$"},
         "word": SHORT | {"minLength": 2},
     },
-    "formats": {"day": {"type": "string", "format": "date"}, "host": {"type": "string", "format": "ipv4"}},
+    "formats": {
+        "day": {"type": "string", "format": "date"},
+        "host": {"type": "string", "format": "ipv4"},
+    },
     "nested": {
-        "points": {"type": "array", "items": {"$ref": "#/$defs/point"}, "minItems": 1, "maxItems": 2},
+        "points": {
+            "type": "array",
+            "items": {"$ref": "#/$defs/point"},
+            "minItems": 1,
+            "maxItems": 2,
+        },
         "pair": {"type": "array", "prefixItems": [{"type": "boolean"}, SHORT], "items": False},
     },
     "unions": {
@@ -66,7 +74,9 @@ def test_a_named_call_is_valid_and_is_what_the_template_writes(name, schema):
         (call,) = output.tool_calls
         assert (call.name, output.answer, output.complete) == ("f", "", True)
         jsonschema.validate(call.arguments, closed, format_checker=jsonschema.FormatChecker())
-        if schema != "nested" and not re.search(r"\\|\x7f", output.text):  # an escape has two spellings
+        if schema != "nested" and not re.search(
+            r"\\|\x7f", output.text
+        ):  # an escape has two spellings
             again = shown(lm, whole(lm, [*QUESTION, *output.messages], False))
             assert shown(lm, output.tokens) in again
 
@@ -82,12 +92,16 @@ def test_every_valid_call_that_a_template_writes_is_allowed(name):
         "table": {"a": [None], "b": -1.5},
         "text": 'a "b"\n<c>',
     }
-    constraint = lm.chat(QUESTION, tools=[tool(properties)], tool_choice="f", max_tokens=1).outputs[0].constraint
+    constraint = (
+        lm.chat(QUESTION, tools=[tool(properties)], tool_choice="f", max_tokens=1)
+        .outputs[0]
+        .constraint
+    )
     message = calling(lm, ("f", arguments))
-    if name == "DeepSeek R1":
-        message["tool_calls"][0]["function"]["arguments"] = message["tool_calls"][0]["function"]["arguments"].replace("\\u00e9", "é")
     text = shown(lm, whole(lm, [*QUESTION, message], False))
-    text = re.split(r"assistant(?:<\|end_header_id\|>|\|>|:)?\n*(?:<think>\s*)?(?:</think>\n*)?", text)[-1]
+    text = re.split(
+        r"assistant(?:<\|end_header_id\|>|\|>|:)?\n*(?:<think>\s*)?(?:</think>\n*)?", text
+    )[-1]
     assert constraint.matches(text.removesuffix("\n").removesuffix("<|end|>"))
 
 
@@ -162,7 +176,9 @@ def test_none_allows_no_call_however_it_is_spelt(name):
 @pytest.mark.parametrize("name", ["Qwen3.5", "gpt-oss", "Llama 3"])
 def test_with_a_constraint_the_reply_is_its_value_or_a_call(name):
     person = wb.JsonSchema({"const": {"name": "Ann"}})
-    run = family(name).chat(QUESTION, tools=[switch], constraint=person, n=24, max_tokens=600, seed=0)
+    run = family(name).chat(
+        QUESTION, tools=[switch], constraint=person, n=24, max_tokens=600, seed=0
+    )
     called = [output for output in run.outputs if output.tool_calls]
     assert 0 < len(called) < 24
     assert all(output.complete for output in run.outputs)
@@ -175,12 +191,18 @@ def test_a_call_stays_valid_over_several_gens():
         while (await seq.gen(max_tokens=3)).finish_reason == "length":
             pass
 
-    run = family("Qwen2.5").run(tiny.script(main), QUESTION, tools=[switch], seed=0, sampler=[wb.LogitBias({2: 50})])
+    run = family("Qwen2.5").run(
+        tiny.script(main), QUESTION, tools=[switch], seed=0, sampler=[wb.LogitBias({2: 50})]
+    )
     assert [call.name for call in run.tool_calls] == ["switch"]
 
 
 def test_a_call_that_is_cut_short_is_not_complete():
-    output = family("Qwen2.5").chat(QUESTION, tools=[switch], tool_choice="switch", max_tokens=9).outputs[0]
+    output = (
+        family("Qwen2.5")
+        .chat(QUESTION, tools=[switch], tool_choice="switch", max_tokens=9)
+        .outputs[0]
+    )
     assert output.complete is False
     assert "does not parse" in output.parse_error
 
@@ -213,13 +235,17 @@ def test_tools_are_run_and_the_run_is_branched_at_the_call(name, tmp_path):
 
     light.__doc__ = switch.__doc__
     options = {"tools": [light], "tool_choice": "light", "max_tokens": 90, "seed": 0}
-    run = lm.run(controllers.RunTools(max_rounds=1), QUESTION, constraint=wb.Regex("[a-z]{3}"), **options)
+    run = lm.run(
+        controllers.RunTools(max_rounds=1), QUESTION, constraint=wb.Regex("[a-z]{3}"), **options
+    )
     call, result, answer = run.outputs[0].messages
     assert len(made) == 1
     assert result["content"] == f'{{"light": {str(made[0]).lower()}}}'
     assert answer == said("assistant", run.value)
     expected = whole(lm, [*QUESTION, call, result], tools=[light])
-    assert [record.token for record in run.path(run.outputs[0].last_record)][: len(expected)] == expected
+    assert [record.token for record in run.path(run.outputs[0].last_record)][
+        : len(expected)
+    ] == expected
 
     drawn = [record for record in run.records if record.kind == "sampled"]
     run.branch(drawn[-1], "z")
@@ -259,7 +285,11 @@ def test_a_conversation_takes_results_and_keeps_its_options_in_a_snapshot(name, 
         with pytest.raises(wb.InputError, match="each of 1 tool calls"):
             own.give_results(["a", "b"])
         runs.append(own.give_results([{"ok": 1}], tool_choice="none", max_tokens=2))
-        assert [message["role"] for message in own.messages[2:]] == ["assistant", "tool", "assistant"]
+        assert [message["role"] for message in own.messages[2:]] == [
+            "assistant",
+            "tool",
+            "assistant",
+        ]
     expected = lm.sequence(chat.messages[:-1], tools=[weather, switch], date="2031-03-04").tokens
     assert runs[0].prompt.tokens == runs[1].prompt.tokens == expected
     assert '{"ok": 1}' in shown(lm, expected)
@@ -268,7 +298,12 @@ def test_a_conversation_takes_results_and_keeps_its_options_in_a_snapshot(name, 
 def test_a_conversation_keeps_the_turns_that_a_script_adds():
     chat = family("Qwen3").conversation(tools=[switch], tool_choice="switch")
     chat.say("Hello", controllers.RunTools(1), seed=0, max_tokens=70)
-    assert [message["role"] for message in chat.messages] == ["user", "assistant", "tool", "assistant"]
+    assert [message["role"] for message in chat.messages] == [
+        "user",
+        "assistant",
+        "tool",
+        "assistant",
+    ]
     assert chat.messages[1]["tool_calls"][0]["id"] == chat.messages[2]["tool_call_id"]
 
 

@@ -77,7 +77,9 @@ def test_a_reply_in_unusual_tokens_gets_the_usual_ones():
 
 def test_a_conversation_starts_after_a_text_that_is_no_chat():
     lm = family("Qwen2.5")
-    assert tokens_after(lm, "Notes. ", *QUESTION) == lm.sequence("Notes. ").tokens + whole(lm, QUESTION)
+    assert tokens_after(lm, "Notes. ", *QUESTION) == lm.sequence("Notes. ").tokens + whole(
+        lm, QUESTION
+    )
 
 
 def test_what_a_script_appends_to_a_turn_stays_as_it_was():

@@ -176,7 +176,9 @@ def test_trying_forks_in_turn_is_no_stall_but_forking_without_the_model_is():
     hopeless, limits = wb.toy("ab", lambda _: {"b": 1}), wb.Limits(stalled_actions=30)
     search = RejectionSampling(100, batch=1)
     assert len(hopeless.run(search, constraint=wb.Regex("a"), limits=limits).pruned) == 100
-    assert hopeless.run(PowerSampling(steps=100), max_tokens=4, limits=limits).text == "bbbb"
+    assert (
+        hopeless.run(PowerSampling(steps=100), max_tokens=4, limits=limits, seed=0).text == "bbbb"
+    )
 
     async def endless(seq):
         while True:

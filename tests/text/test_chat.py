@@ -162,7 +162,9 @@ def test_a_template_that_moves_an_earlier_message_is_followed_turn_by_turn():
         seq.turn("user", "again")
         seq.variables["all"] = seq.text
 
-    assert lm.run(tiny.script(main), MESSAGES[:2]).variables["all"] == "[Hello there][][the catagain"
+    assert (
+        lm.run(tiny.script(main), MESSAGES[:2]).variables["all"] == "[Hello there][][the catagain"
+    )
 
 
 def test_a_template_sees_the_assistants_own_markers():

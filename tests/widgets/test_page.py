@@ -2,10 +2,12 @@
 
 import io
 import itertools
+import json
 import random
 import re
 from dataclasses import replace
 
+import families
 import pytest
 import tiny
 from PIL import Image
@@ -53,6 +55,30 @@ def show(chromium, tmp_path):
 
 def selected(page):
     return page.locator(".wb-text .wb-selected")
+
+
+def test_a_thought_is_a_fold_and_a_call_is_a_box(show):
+    lm = families.family("Qwen3.5")
+    call = (
+        f"<tool_call>\n<function=weather>\n<parameter=city>\n{HOSTILE}\n</parameter>\n</function>"
+    )
+    reply = f"Let me see.\n</think>\n\nOne moment.\n{call}\n</tool_call>"
+    page = show(lm.run(families.writing(lm, reply), families.QUESTION, tools=[families.weather]))
+    fold, box = page.locator(".wb-text details"), page.locator(".wb-text .wb-call")
+    expect(fold).to_have_text(re.compile(r"^Thought\d+ tokens<think>\s*Let me see.\s*</think>$"))
+    expect(fold.locator(".wb-piece").first).to_be_hidden()
+    expect(box.locator(".wb-section-title")).to_have_text(
+        f"Tool callweather(city={json.dumps(HOSTILE)})"
+    )
+    expect(box).not_to_contain_text("moment")
+    fold.locator("summary").click()
+    fold.locator(".wb-piece").last.click()
+    expect(selected(page)).to_have_text("</think>")
+    fold.locator("summary").click()
+    expect(selected(page)).to_be_hidden()
+    page.locator(".wb-inspector").press("ArrowLeft")
+    expect(selected(page)).to_be_visible()
+    assert page.evaluate("window.hacked") is None
 
 
 def test_the_page_explains_offline_and_hostile_text_stays_text(show):

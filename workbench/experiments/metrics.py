@@ -168,13 +168,23 @@ def words() -> Metric:
     return of_each("words", lambda cell: len(cell.text.split()))
 
 
+def _prompt_for(lm: LM, cell: Cell) -> tuple[Any, dict[str, Any]]:
+    """A cell's prompt for another model, with the options that its template had."""
+    item = item_of(cell)
+    if not item.is_messages:
+        return item.encode_for_another(lm.engine), {}
+    names = {"tools", "template_options", "date"}
+    names |= {"think"} if lm.chat_format and lm.chat_format.thought else set()
+    return item.prompt, {k: v for k, v in cell.run.settings.items() if k in names}
+
+
 def _judged(lm: LM, name: str, value: Callable[[float, int], float]) -> Metric:
     check_model(lm)
 
     def together(cells: Sequence[Cell]) -> list[float]:
-        prompt: Any = item_of(cells[0]).encode_for_another(lm.engine)
+        prompt, options = _prompt_for(lm, cells[0])
         texts = [lm.vocab.to_tokens(cell.text) for cell in cells]
-        scores = iter(lm.score(prompt, [t for t in texts if t]) if any(texts) else [])
+        scores = iter(lm.score(prompt, [t for t in texts if t], **options) if any(texts) else [])
         return [value(next(scores) if text else 0.0, len(text)) for text in texts]
 
     def measure(cells: Sequence[Cell]) -> list[Any]:

@@ -43,8 +43,12 @@ class Item:
         return encode_prompt(engine.vocab, prompt, engine.images, options, think)
 
     @property
+    def is_messages(self) -> bool:
+        return _is_messages(self.prompt)
+
+    @property
     def is_tokens(self) -> bool:
-        return not isinstance(self.prompt, str) and not _is_messages(self.prompt)
+        return not isinstance(self.prompt, str) and not self.is_messages
 
     def encode_for_another(self, engine: Engine) -> EncodedPrompt:
         """Encode for another model. Token ids go as text, since they may mean something else."""

@@ -32,7 +32,12 @@ function sectionBox({ kind, start, label }, isGoingOn, opened) {
     return { box: html("div", { class: "wb-section wb-call" }, heading, body), body };
   }
   const click = () => opened.set(start, !box.open);
-  const title = html("summary", { class: "wb-section-title", click }, html("b", {}, "Thought"), label);
+  const title = html(
+    "summary",
+    { class: "wb-section-title", click },
+    html("b", {}, "Thought"),
+    label,
+  );
   const attributes = { class: "wb-section wb-thought", open: opened.get(start) ?? isGoingOn };
   const box = html("details", attributes, title, body);
   return { box, body };
@@ -61,7 +66,8 @@ export function textPanel(view) {
       const span = spanOf.get(node);
       if (placed.has(span)) return [];
       placed.add(span);
-      const inside = boxes[sections.findIndex((own) => own.start <= position && position < own.end)];
+      const inside =
+        boxes[sections.findIndex((own) => own.start <= position && position < own.end)];
       inside?.body.append(span);
       return inside ? (inside.body.childElementCount === 1 ? [inside.box] : []) : [span];
     });
