@@ -1,5 +1,6 @@
 """The loop of a chat model that calls tools."""
 
+import inspect
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -48,4 +49,10 @@ def _result(tools: dict[str, Callable[..., Any] | None], name: str, arguments: A
             f"the tool {name!r} is only a schema, so it cannot be run; give its function in tools="
         )
     result = function(**arguments)
-    return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)
+    if inspect.iscoroutine(result):
+        result.close()
+        raise wb.InputError(f"the tool {name!r} is async, and a script cannot await it")
+    try:
+        return result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)
+    except (TypeError, ValueError) as error:
+        raise wb.InputError(f"the tool {name!r} must return text or JSON data: {error}") from error

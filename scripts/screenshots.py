@@ -81,6 +81,8 @@ IN_DOCS = {
 OTHERS = {
     "short": "lm.generate('The capital of France is Par', heal=True, max_tokens=2, seed=0)",
     "backtracked": "lm.run(controllers.TwoLanguages('French', 'Spanish'), 'The word for cat')",
+    "tool-call": "lm.chat([{'role': 'system', 'content': 'Call f.'}, *question], tool_choice='f',"
+    " tools=[{'name': 'f', 'parameters': city.schema}], seed=0)",
     "preempted": "small.background = True\nking.result()",
     "crowded": "crowd = lm.generate('Once upon a time', n=64, max_tokens=50, seed=0)\ncrowd",
     "crowded-kv": "crowd = lm.generate('It was', n=64, max_tokens=20, seed=0)\nwb.KVView(lm)",

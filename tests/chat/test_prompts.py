@@ -157,6 +157,7 @@ def test_a_users_markers_stay_text_and_html_tags_stay_whole():
         ({"tools": [{"description": "?"}]}, "a tool is a function, or a schema"),
         ({"tools": [{"name": "a b"}]}, "name is letters"),
         ({"tools": [{"name": "a", "input_schema": {}}]}, "under 'parameters'"),
+        ({"tools": [{"name": "a", "inputSchema": {}}]}, "under 'parameters'"),
         ({"tools": [weather, weather]}, "two tools are called 'weather'"),
         ({"tools": [weather], "tool_choice": "wether"}, "one of .*'weather'"),
         ({"tools": [weather], "tool_choice": weather}, "a tool's name"),
@@ -180,6 +181,13 @@ def test_options_that_cannot_reach_the_model_say_so(llama):
         family("Qwen3").generate("Hi", template_options=OFF)
     with pytest.raises(wb.InputError, match="no chat template"):
         tiny.uniform().generate("a", tools=[weather])
+    with pytest.warns(wb.WorkbenchWarning, match="leaves out tool_calls"):
+        llama[1].sequence([*QUESTION, calling(family("Qwen3"), ("f", {})), said("tool", "1")])
+    with pytest.warns(wb.WorkbenchWarning, match="opens no thought"):
+        family("Qwen3").sequence([*QUESTION, said("assistant", "Sure")], think=5)
+    options = {"tool_choice": "weather", "constraint": wb.Regex("a"), "max_tokens": 1}
+    with pytest.warns(wb.WorkbenchWarning, match="no answer to constrain"):
+        family("Qwen3").chat(QUESTION, tools=[weather], **options)
     with pytest.warns(wb.WorkbenchWarning, match="never reads enable_thinkng"):
         family("Qwen3").sequence(QUESTION, template_options={"enable_thinkng": False})
     with pytest.warns(wb.WorkbenchWarning, match=r"does not show the tools .*\(weather\)"):

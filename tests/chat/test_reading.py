@@ -84,6 +84,11 @@ def test_a_plain_reply_is_all_answer():
     assert (toy.thinking, toy.answer, toy.tool_calls) == ("", toy.text, [])
 
 
+def test_an_answer_keeps_its_indentation():
+    lm = family("Qwen3.5")
+    assert lm.run(writing(lm, "Hm</think>\n\n  x\n  y\n"), QUESTION).answer == "  x\n  y"
+
+
 def test_only_the_outputs_own_part_of_a_reply_is_given():
     lm = family("Qwen3")
     begun = [*QUESTION, said("assistant", "It is")]
@@ -109,6 +114,8 @@ def test_llamas_json_answer_is_no_call():
     lm = family("Llama 3")
     run = lm.run(writing(lm, '{"name": "Ann", "age": 3}'), QUESTION)
     assert (run.answer, run.tool_calls, run.outputs[0].parse_error) == (run.text, [], None)
+    run = lm.run(writing(lm, '{"name":"net","parameters":{"depth":5}}'), QUESTION)
+    assert run.outputs[0].messages == [said("assistant", run.text)]
 
 
 @pytest.mark.parametrize(

@@ -183,6 +183,8 @@ def test_with_a_constraint_the_reply_is_its_value_or_a_call(name):
     assert 0 < len(called) < 24
     assert all(output.complete for output in run.outputs)
     assert all(o.value == {"name": "Ann"} for o in run.outputs if o not in called)
+    with pytest.raises(wb.ConstraintError, match="it is a tool call"):
+        _ = called[0].value
 
 
 def test_a_call_stays_valid_over_several_gens():
@@ -195,6 +197,57 @@ def test_a_call_stays_valid_over_several_gens():
         tiny.script(main), QUESTION, tools=[switch], seed=0, sampler=[wb.LogitBias({2: 50})]
     )
     assert [call.name for call in run.tool_calls] == ["switch"]
+
+
+@pytest.mark.parametrize("choice", ["auto", "none"])
+@pytest.mark.parametrize(
+    ("name", "begun", "rest"),
+    [
+        ("Llama 3", "", '{"name":"rm","parameters":{}}'),
+        ("Llama 3", "", ' {"name":\n"rm", "parameters": {}}'),
+        ("Llama 3", '{"', 'name": "rm", "parameters": {}}'),
+        ("Qwen2.5", "So <tool", '_call>{"name": "rm", "arguments": {}}</tool_call>'),
+    ],
+)
+def test_no_spelling_gets_a_call_past_the_constraint(name, begun, rest, choice):
+    lm = family(name)
+    prompt = [*QUESTION, said("assistant", begun)] if begun else QUESTION
+    options = {"tools": [switch], "sampler": [saying(lm, rest)], "seed": 0}
+    assert lm.chat(prompt, tool_choice="unconstrained", **options).tool_calls[0].name == "rm"
+    reply = lm.chat(prompt, tool_choice=choice, **options).outputs[0].reply
+    assert reply is None or all(call.name == "switch" for call in reply.tool_calls)
+
+
+@pytest.mark.parametrize("name", ["Llama 3", "gpt-oss"])
+def test_a_call_that_takes_the_place_of_the_answer_cannot_follow_text(name):
+    begun = [*QUESTION, said("assistant", "Sure.")]
+    with pytest.raises(wb.InputError, match="cannot follow text"):
+        family(name).chat(begun, tools=[switch], tool_choice="required")
+
+
+def test_under_auto_a_thought_may_speak_of_calls():
+    lm, text = family("Qwen3"), "\n<think>No <tool_call> here.</think>Hi"
+    run = lm.chat(QUESTION, tools=[switch], sampler=[saying(lm, text)], seed=0)
+    assert (run.thinking, run.answer) == ("No <tool_call> here.", "Hi")
+
+
+@pytest.mark.parametrize(
+    ("schema", "written", "value"),
+    [
+        ({"type": "string", "nullable": True}, "None", None),
+        ({"type": "integer", "nullable": True}, "None", None),
+        ({"anyOf": [{"enum": ["1"]}, {"type": "integer", "minimum": 5}]}, "1", "1"),
+        ({"minimum": 5}, "1", "1"),
+        ({"type": ["string", "integer"]}, "3 apples", "3 apples"),
+        ({"type": ["string", "integer"]}, "3", 3),
+    ],
+)
+def test_a_value_without_quotes_is_read_as_what_is_valid(schema, written, value):
+    lm = family("Qwen3.5")
+    text = f"<tool_call>\n<function=f>\n<parameter=a>\n{written}\n</parameter>\n</function>"
+    options = {"sampler": [saying(lm, text)], "seed": 0, "fast_forward": False}
+    run = lm.chat(QUESTION, tools=[tool({"a": schema})], tool_choice="f", **options)
+    assert run.tool_calls[0].arguments == {"a": value}
 
 
 def test_a_call_that_is_cut_short_is_not_complete():
@@ -264,11 +317,21 @@ def test_a_tool_that_cannot_be_run_says_why():
         """Fail."""
         raise KeyError("gone")
 
+    def odd() -> set:
+        """Give what is no JSON."""
+        return {1}
+
+    async def later() -> str:
+        """Wait."""
+
     lm, script = family("Qwen2.5"), controllers.RunTools()
     with pytest.raises(wb.InputError, match="only a schema"):
         lm.run(script, QUESTION, tools=[tool({})], tool_choice="f")
     with pytest.raises(wb.ControllerError, match="KeyError: 'gone'"):
         lm.run(script, QUESTION, tools=[broken], tool_choice="broken")
+    for function, cause in ((odd, "'odd' must return"), (later, "'later' is async")):
+        with pytest.raises(wb.InputError, match=cause):
+            lm.run(script, QUESTION, tools=[function], tool_choice=function.__name__)
 
 
 @pytest.mark.slow
@@ -279,6 +342,8 @@ def test_a_conversation_takes_results_and_keeps_its_options_in_a_snapshot(name, 
     with pytest.raises(wb.InputError, match="no tool calls"):
         chat.give_results([])
     chat.say("Hello", tool_choice="switch", seed=0)
+    chat.say("Never mind", max_tokens=1, tool_choice="none")
+    chat.rewind()
     lm.save_snapshot(tmp_path / "a.snapshot", chat)
     runs = []
     for own in (chat, lm.load_snapshot(tmp_path / "a.snapshot")):

@@ -60,6 +60,14 @@ def test_turns_after_closed_ones_that_were_rendered_by_hand(name, given):
     assert tokens_after(lm, whole(lm, PAST[:given], False), *PAST[given:]) == whole(lm, PAST)
 
 
+def test_a_reply_with_results_inside_it_stays_as_it_was_rendered():
+    lm = family("Gemma 4")
+    begun = "<|tool_call>call:f{}<tool_call|><|think|>rain<|think|>"
+    prompt = lm.vocab.tokenizer.source.encode(shown(lm, whole(lm, QUESTION)) + begun)
+    found = shown(lm, tokens_after(lm, prompt, writing(lm, "Wet."), said("user", "So?")))
+    assert found.endswith(f"{begun}Wet.<|end|><|start|>user\nSo?<|end|><|start|>assistant\n")
+
+
 def test_a_reply_that_was_asked_for_by_hand_is_not_asked_for_twice():
     lm = family("Qwen3.5")
     assert tokens_after(lm, whole(lm, QUESTION)) == whole(lm, QUESTION)

@@ -65,14 +65,14 @@ def test_a_thought_is_a_fold_and_a_call_is_a_box(show):
     reply = f"Let me see.\n</think>\n\nOne moment.\n{call}\n</tool_call>"
     page = show(lm.run(families.writing(lm, reply), families.QUESTION, tools=[families.weather]))
     fold, box = page.locator(".wb-text details"), page.locator(".wb-text .wb-call")
-    expect(fold).to_have_text(re.compile(r"^Thought\d+ tokens<think>\s*Let me see.\s*</think>$"))
+    expect(fold).to_have_text(re.compile(r"^Thought\d+ tokens<think>\s*Let me see.\s*</think>\s*$"))
     expect(fold.locator(".wb-piece").first).to_be_hidden()
     expect(box.locator(".wb-section-title")).to_have_text(
         f"Tool callweather(city={json.dumps(HOSTILE)})"
     )
     expect(box).not_to_contain_text("moment")
     fold.locator("summary").click()
-    fold.locator(".wb-piece").last.click()
+    fold.get_by_text("</think>").click()
     expect(selected(page)).to_have_text("</think>")
     fold.locator("summary").click()
     expect(selected(page)).to_be_hidden()

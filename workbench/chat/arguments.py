@@ -98,18 +98,11 @@ class _Tagged:
         return in_a_row(parts)
 
     def _value(self, schema: Any) -> Constraint:
-        ways = self._schemas.ways(schema)
-        # The reader takes a text for JSON if the argument may be of that JSON's type.
-        others = {way["type"] for way in ways if way["type"] != "string"}
-        starts = {"array": r"\[", "object": r"\{", "integer": r"-?\d", "number": r"-?\d"}
-        unlike = "|".join(sorted({starts[kind] for kind in others & starts.keys()}))
-        unambiguous = Regex(rf"(?!\s*(?:{unlike}))(?s:.*)") if unlike and len(ways) < 6 else None
-        return any_of([self._way(way, unambiguous) for way in ways])
+        return any_of([self._way(way) for way in self._schemas.ways(schema)])
 
-    def _way(self, schema: Schema, unambiguous: Constraint | None) -> Constraint:
+    def _way(self, schema: Schema) -> Constraint:
         if schema["type"] == "string":
-            text = _raw_string(schema, self._markup.end_of_value)
-            return text & unambiguous if unambiguous and "enum" not in schema else text
+            return _raw_string(schema, self._markup.end_of_value)
         if self._python and schema["type"] in ("boolean", "null"):
             values = schema.get("enum", [None] if schema["type"] == "null" else [True, False])
             return Choices(list(map(str, values)))

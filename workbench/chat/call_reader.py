@@ -151,7 +151,7 @@ class CallReader:
 
 
 def _typed(text: str, schemas: Schemas, key: str) -> Any:
-    """A value that is written without quotes: the JSON that it spells, unless it is a string."""
+    """A value without quotes: the JSON that it spells, unless only the text is valid."""
     try:
         value = _CONSTANTS[text.strip()] if text.strip() in _CONSTANTS else _JSON.decode(text)
     except ValueError:

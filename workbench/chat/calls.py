@@ -1,11 +1,10 @@
 """`tool_choice` as a constraint: valid calls in the model's own format, with or without text."""
 
-import re
 from collections.abc import Sequence
 from functools import lru_cache
 
 from workbench.chat.arguments import arguments_constraint
-from workbench.chat.markup import Markup
+from workbench.chat.markup import Markup, loosely
 from workbench.chat.messages import writes_python_constants
 from workbench.chat.parts import any_of, free_text, in_a_row, literal, until
 from workbench.constraints.constraint import Constraint
@@ -75,13 +74,14 @@ def answer_or_calls(
         whole = text | calls if answer or markup.anchored else text + calls.optional()
     if not may_think:
         return whole
-    thought = literal(markup.opening) + until(markup.end_of_thought)
-    return (thought + literal(markup.after_thought)).optional() + whole
+    thought = literal(markup.opening.strip()) + until(markup.end_of_thought)
+    thought = thought if markup.answer else Regex(r"\s*") + thought
+    return (thought + literal(markup.after_thought.strip())).optional() + whole
 
 
 def _free_answer(markup: Markup, triggers: Sequence[str], *, begun: bool) -> Constraint:
     if not markup.anchored:
         return free_text(triggers)
-    texts = [re.escape(trigger) for trigger in triggers if marked.MARK not in trigger]
+    texts = [loosely(trigger) for trigger in triggers if marked.MARK not in trigger]
     at_start = texts and not begun and not markup.answer
     return Regex(rf"(?!\s*(?:{'|'.join(texts)}))(?s:.*)") if at_start else free_text(())

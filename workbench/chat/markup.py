@@ -77,6 +77,17 @@ class Markup:
         match = self._lead.search(prompt)
         return match[0] if match else ""
 
+    def begun_trigger(self, reply: str, place: Place) -> int | None:
+        """Where the first part of a text that opens a call starts, if the reply ends with one."""
+        rest = reply[place.after_thought :]
+        if self.anchored:
+            squeezed = "".join(rest.split())
+            begun = squeezed and any("".join(t.split()).startswith(squeezed) for t in self.triggers)
+            return place.after_thought if begun else None
+        lengths = (n for t in self.triggers for n in range(1, len(t)) if rest.endswith(t[:n]))
+        length = max((n for n in lengths if marked.MARK not in rest[-n:]), default=0)
+        return len(reply) - length if length else None
+
     def place(self, reply: str) -> Place:
         thoughts, at = [], 0
         while self.opening and (match := self._thought.match(reply, at)):

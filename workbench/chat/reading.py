@@ -34,9 +34,11 @@ class Reading(NamedTuple):
     problem: str | None = None
     unfinished: bool = False
 
-    def message(self, vocab: Vocabulary) -> dict[str, Any]:
+    def message(self, vocab: Vocabulary, chat: Chat) -> dict[str, Any]:
         if not self.calls:
             return assistant_message(self.thinking, self.answer)
+        if not chat.options.tools and self.written.lstrip().startswith("{"):
+            return assistant_message(self.thinking, self.written)  # it may be an answer in JSON
         return message_with_calls(vocab, self.thinking, self.answer, self.calls, self.written)
 
 
@@ -55,7 +57,8 @@ def read_reply(
     `header` is the last tokens before it. Its calls are numbered from `first_id`.
     """
     if chat.format is None:
-        reading = Reading("", text[start:], text[start:], problem=UNKNOWN_FORMAT)
+        problem = UNKNOWN_FORMAT if with_calls else None
+        reading = Reading("", text[start:], text[start:], problem=problem)
     else:
         reading = _read(markup_of(vocab, chat.format), chat, text, start, with_calls)
     if has_own_parser(vocab) and chat.format in (None, *BUILT_IN) and with_calls:
@@ -72,7 +75,8 @@ def _read(markup: Markup, chat: Chat, text: str, start: int, with_calls: bool) -
     place = markup.place(text)
     thoughts = (text[max(first, start) : end].strip() for first, end in place.thoughts)
     thinking = "\n\n".join(filter(None, thoughts))
-    sections = [Section("thought", 0, place.after_thought)] if thinking else []
+    blank = markup.after_thought if text.startswith(markup.after_thought, place.answer) else ""
+    sections = [Section("thought", 0, place.after_thought + len(blank))] if thinking else []
     calls, problem = find_calls(markup, chat, text, place) if with_calls else ([], None)
     calls = [section for section in calls if section.end > start]
     first = max(place.answer, start)
@@ -80,13 +84,25 @@ def _read(markup: Markup, chat: Chat, text: str, start: int, with_calls: bool) -
     pieces = [text[a:b] for a, b in zip(bounds[::2], [*bounds[1::2], len(text)], strict=True)]
     answer, written = pieces[0], text[first:]
     if calls or place.after_thought > start:
-        answer = "\n".join(piece.strip() for piece in pieces if marked.plain(piece).strip())
-        written = written.strip()
+        answer = "\n".join(_trimmed(piece) for piece in pieces if marked.plain(piece).strip())
+        written = _trimmed(written)
     unopened = markup.answer and place.answer == place.after_thought and marked.plain(answer)
     if unopened and with_calls and not problem:
         problem = f"the answer does not begin with {markup.format.answer}, so it is all the rest"
     found = tuple(section.call for section in calls if section.call)
     return Reading(thinking, answer, written, found, (*sections, *calls), problem, place.thinking)
+
+
+def _trimmed(text: str) -> str:
+    """Without the white space that sets it off, but with its first line's indentation."""
+    blank = text[: len(text) - len(text.lstrip())]
+    return (text[blank.rindex("\n") + 1 :] if "\n" in blank else text.lstrip()).rstrip()
+
+
+def has_results(markup: Markup, chat: Chat, text: str) -> bool:
+    """Whether a turn goes on after its calls with control tokens, as Gemma's do with results."""
+    calls, _ = find_calls(markup, chat, text, markup.place(text))
+    return bool(calls) and marked.MARK in text[calls[-1].end :]
 
 
 def find_calls(

@@ -38,6 +38,8 @@ class Reply(NamedTuple):
     """Empty if there is one, which `assistant_message` makes."""
     sections: tuple[Section, ...] = ()
     """Those of the earlier turns too."""
+    is_call: bool = False
+    """Whether the output's constraint is the one on its calls, so that it has no value."""
 
 
 def assistant_message(thinking: str, answer: str) -> dict[str, Any]:

@@ -1,10 +1,15 @@
 """A tool's JSON Schema, taken apart for the formats that do not write their arguments as JSON."""
 
 import json
-from typing import Any
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
 
-from workbench.constraints.schema.schema import JsonSchema, Spacing
+from workbench.constraints.schema.schema import JsonSchema
 from workbench.errors import ConstraintError
+from workbench.interrupts import guarded
+
+if TYPE_CHECKING:
+    from workbench.constraints.schema.judge import Judge
 
 Schema = dict[str, Any]
 
@@ -24,21 +29,23 @@ class Schemas:
     def __init__(self, root: Schema) -> None:
         self.root = root
 
-    def as_json(self, schema: Any, spacing: Spacing = "default") -> JsonSchema:
-        """A subschema as a constraint of its own, with the definitions that it may refer to."""
+    def _alone(self, schema: Any) -> Any:
+        """A subschema with the definitions that it may refer to."""
         if isinstance(schema, dict) and '"$ref"' in json.dumps(schema):
-            schema = {key: self.root[key] for key in _DEFINITIONS if key in self.root} | schema
-        return JsonSchema(schema, spacing=spacing, extra_keys=False)
+            return {key: self.root[key] for key in _DEFINITIONS if key in self.root} | schema
+        return schema
+
+    def as_json(self, schema: Any) -> JsonSchema:
+        return JsonSchema(self._alone(schema), extra_keys=False)
 
     def allows(self, key: str, value: Any) -> bool:
-        """Whether an argument may be of this value's type. One that is not described may."""
+        """Whether an argument may have this value. One that cannot be judged may."""
         try:
             schemas = [way.get("properties", {}).get(key, True) for way in self.ways(self.root)]
-            ways = [way for schema in schemas for way in self.ways(schema)]
+            judges = [_judge(json.dumps(self._alone(schema))) for schema in schemas]
         except ConstraintError:
             return True
-        listed = [way for way in ways if "enum" not in way or value in way["enum"]]
-        return any(is_of_type(value, way["type"]) for way in listed)
+        return any(judge.fault(json.dumps(value).encode()) is None for judge in judges)
 
     def ways(self, schema: Any, joins: int = 0) -> list[Schema]:
         """Schemas of one type each, with no `$ref`, `allOf` or `anyOf`, whose union this one is."""
@@ -73,13 +80,21 @@ class Schemas:
         return target
 
 
+@lru_cache(maxsize=64)
+@guarded
+def _judge(source: str) -> "Judge":
+    from workbench.constraints.schema.judge import Judge  # which brings jsonschema
+
+    return Judge(source)
+
+
 def refuse(schema: Schema, keywords: frozenset[str]) -> None:
     for keyword in sorted(keywords & schema.keys()):
         if schema[keyword] is not False or keyword in _UNSUPPORTED:
             raise ConstraintError(f"its {keyword} cannot be enforced")
 
 
-def is_of_type(value: Any, kind: str) -> bool:
+def _is_of_type(value: Any, kind: str) -> bool:
     own = {str: "string", bool: "boolean", list: "array", dict: "object", type(None): "null"}
     if type(value) in own:
         return own[type(value)] == kind
@@ -96,7 +111,7 @@ def _by_type(schema: Schema) -> list[Schema]:
     values = [schema["const"]] if "const" in schema else schema.get("enum")
     if values is None:
         return [schema | {"type": kind} for kind in kinds]
-    listed = {kind: [value for value in values if is_of_type(value, kind)] for kind in kinds}
+    listed = {kind: [value for value in values if _is_of_type(value, kind)] for kind in kinds}
     return [schema | {"type": kind, "enum": own} for kind, own in listed.items() if own]
 
 

@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 from workbench.chat.markup import Markup, markup_of
-from workbench.chat.reading import Reading, read_reply
+from workbench.chat.reading import Reading, has_results, read_reply
 from workbench.chat.reply import Section
 from workbench.chat.separators import Separators, common_start, separators_of
 from workbench.chat.turn import Kept, Point, Turn
@@ -72,12 +72,16 @@ class Turns:
 
     def found_in(self, tokens: Sequence[int]) -> Turn:
         """The open turn of tokens that have no messages."""
-        separators = self._separators
-        before = separators.split_at_reply(marked.from_tokens(self.vocab, tokens))
-        if before is None:
+        separators, text = self._separators, marked.from_tokens(self.vocab, tokens)
+        before = separators.split_at_reply(text)
+        if before is None or self._has_results(text[len(before + separators.before_reply) :]):
             return Turn(None, self._reply_start(tokens), tuple(tokens))
         start = self._point(tokens, before + separators.before_reply)
         return Turn("assistant", start, tuple(tokens))
+
+    def _has_results(self, reply: str) -> bool:
+        reply = self._separators.without_closing(self.vocab, reply)
+        return self.markup is not None and has_results(self.markup, self.chat, reply)
 
     def read(self, turn: Turn, tokens: Sequence[int], text: str, **options: Any) -> Reading:
         """Read a reply's marked text. The options are `read_reply`'s."""
@@ -95,7 +99,9 @@ class Turns:
         text = separators.without_closing(self.vocab, turn.text(self.vocab, tokens, size))
         if not turn.is_reply:
             return {**(given or {}), **self._message(str(turn.role), text)}
-        read = self.read(turn, tokens, text.removeprefix(separators.space)).message(self.vocab)
+        read = self.read(turn, tokens, text.removeprefix(separators.space)).message(
+            self.vocab, self.chat
+        )
         return {**(given or {}), **read, **self._message("assistant", read["content"])}
 
     def add(
@@ -137,6 +143,8 @@ class Turns:
         if before is None:
             before = separators.without_closing(self.vocab, text) if is_chat else text
             last = "system" if role == "user" else last
+        elif turn.role is None:  # a reply with results inside it, which stays as it is
+            before, last = separators.without_closing(self.vocab, text), "assistant"
         elif role == "assistant" and turn.start == self._reply_start(tokens):
             turn = replace(turn, role=None)  # the prompt has only asked for this reply
         count = marked.tokens_within(self.vocab, tokens, before)
@@ -149,6 +157,8 @@ class Turns:
         template = self._template()
         start, end = template.placeholder(), template.placeholder()
         listed: list[Message] = [self._message(kept.role, start)] if kept and kept.role else []
+        if kept and kept.role == "assistant":
+            listed.insert(0, self._message("user", "."))
         listed += messages if ask else [*messages[:-1], _with_end(messages[-1], end)]
         if all(message["role"] == "system" for message in listed):
             listed.append(self._message("user", "."))  # some templates refuse a chat without

@@ -191,7 +191,7 @@ class Conversation:
         if self._check_turns(turns):
             self._lm.engine.check_open()
             self._messages = self._messages[: self._starts()[-turns]]
-            self._calls = ()
+            self._calls = _calls_in(self._messages)
             self._follow(self._tokens())
 
     def drop_oldest(self, turns: int = 1, *, shift: bool = False) -> None:

@@ -17,7 +17,6 @@ from workbench.text.chat_options import ChatOptions, TemplateOptions
 
 MaskSchedule = Literal["eager", "overlapped", "optimistic"]
 
-_MAX_TOKENS = 128
 _STAGE_FOR = {"temperature": "Temperature", "top_k": "TopK", "top_p": "TopP", "min_p": "MinP"}
 
 
@@ -90,7 +89,7 @@ class Settings:
 
     __fingerprint_tag__ = "Settings"
 
-    max_tokens: int = _MAX_TOKENS
+    max_tokens: int = 128
     sampler: tuple[Stage, ...] = ()
     stop: StopRules = StopRules()  # noqa: RUF009 (immutable)
     keep_stop: bool = False
@@ -113,8 +112,8 @@ class Settings:
             name: check(name, options[name]) for name, check in _CHECKS.items() if name in options
         }
         budget = changes.get("think")
-        if type(budget) is int and "max_tokens" not in options and self.max_tokens == _MAX_TOKENS:
-            changes["max_tokens"] = _MAX_TOKENS + budget  # or the thought could leave no answer
+        if type(budget) is int and "max_tokens" not in options:
+            changes["max_tokens"] = self.max_tokens + budget  # or the thought could leave no answer
         if known is GenOptions and options.get("constraint") is not None:
             changes.setdefault("tool_choice", "none")  # a script is asking for this very text
         return replace(self, **changes, chat=self.chat.updated(options))

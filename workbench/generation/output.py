@@ -93,7 +93,11 @@ class _ReplyReader:
             answer = to_text(branch.data[covered.offset : self._end])
         whole = answer == to_text(branch.data[mark.offset : self._end])
         thinking = marked.plain(reading.thinking)
-        last = reading.message(vocab) if reading.calls else assistant_message(thinking, answer)
+        last = (
+            reading.message(vocab, self._turns.chat)
+            if reading.calls
+            else assistant_message(thinking, answer)
+        )
         own = () if branch.ending.pruned else reading.sections
         reply = Reply(
             thinking,
@@ -104,6 +108,7 @@ class _ReplyReader:
             reading.unfinished and not self._is_inside_thought(covered),
             _shown([*added, last]) if added or reading.calls else (),
             turn.sections + turn.placed(vocab, branch.tokens, self._text, own),
+            covered.constraint is not None and covered.constraint is self._rules.calls,
         )
         return None if reply == Reply() else reply, covered
 

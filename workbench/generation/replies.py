@@ -105,6 +105,10 @@ def started(
         return prompt
     size = len(engine.vocab.table.join(prompt.tokens))
     edit = edit_start(turns, turns.first() if turns else None, prompt.tokens, size, settings)
+    if settings.think and turns and turns.markup and not edit:
+        turn = turns.first()
+        if not turns.markup.place(turn.text(engine.vocab, prompt.tokens, size)).thinking:
+            warn("the prompt has begun the answer, so think= opens no thought")
     if edit is None:
         return prompt
     keys = (*prompt.keys[: edit.length], *edit.tokens) if prompt.keys else ()
@@ -139,13 +143,24 @@ def reply_rules(
     if calls and (begun_at := unfinished_call(markup, turns.chat, text)) is not None:
         start = turn.in_tokens(vocab, tokens, text, begun_at)
         return ReplyRules(calls=calls, required=True, call_start=start)
+    begun = bool(text[place.after_thought :].strip())
+    if required and begun and markup.anchored:
+        raise InputError(
+            f"in the format of {markup.format.name} a call cannot follow text, and this reply has "
+            "some already; ask for the call in a new turn"
+        )
     if required:
         return ReplyRules(thought, thought_start, calls, required=True)
-    begun = bool(text[place.after_thought :].strip())
+    # The constraint must see all of a marker that an earlier text has begun.
+    opened = None if settings.constraint else markup.begun_trigger(text, place)
+    begun &= opened is None or not markup.anchored
     may_think = bool(markup.opening) and not text and settings.think is None
     may_think &= settings.constraint is None
-    whole = answer_or_calls(markup, calls, settings.constraint, begun=begun, may_think=may_think)
-    opening_bytes = 0 if begun else len(marked.to_bytes(markup.answer))
     return ReplyRules(
-        thought, thought_start, whole, False, None, settings.constraint, opening_bytes
+        thought,
+        thought_start,
+        answer_or_calls(markup, calls, settings.constraint, begun=begun, may_think=may_think),
+        call_start=None if opened is None else turn.in_tokens(vocab, tokens, text, opened),
+        answer=settings.constraint,
+        opening_bytes=0 if begun else len(marked.to_bytes(markup.answer)),
     )

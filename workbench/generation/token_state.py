@@ -69,7 +69,7 @@ class ReplyRules:
     required: bool = False
     """Whether that allows only calls."""
     call_start: int | None = None
-    """The position of a call that an earlier generation has begun."""
+    """The position of a call, or of its marker, that an earlier text has begun."""
     answer: Constraint | None = None
     """The user's constraint, if `calls` has it."""
     opening_bytes: int = 0

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from workbench.checks import check_flag, check_integer
 from workbench.engine.engine import Engine
-from workbench.errors import InputError
+from workbench.errors import InputError, warn
 from workbench.fingerprint import omitted_fields
 from workbench.generation.branch import Branch
 from workbench.generation.generation import Generation
@@ -61,6 +61,9 @@ class Job:
         settings, is_script = self.settings, isinstance(self.program, Script)
         encoded = encode_prompt(engine.vocab, prompt, engine.images, settings.chat, settings.think)
         _check_template_options(settings, encoded, is_script=is_script)
+        calls_only = settings.tool_choice not in (None, "auto", "none", "unconstrained")
+        if calls_only and settings.constraint is not None and not is_script:
+            warn(f"under tool_choice={settings.tool_choice!r} there is no answer to constrain")
         # A script may write the thought itself, so its constraint waits for the first `gen`.
         deferred = is_script and settings.think is None
         return replace(self, prompt=started(engine, encoded, settings, deferred=deferred))

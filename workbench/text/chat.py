@@ -180,6 +180,8 @@ class ChatTemplate:
         source = template_text(self._vocab)
         if unread := [name for name in json.loads(self._options.variables) if name not in source]:
             warn(f"the chat template never reads {', '.join(unread)} of the template_options")
+        if any(one.get("tool_calls") for one in messages) and "tool_calls" not in source:
+            warn("the chat template leaves out tool_calls; write a call in the message's content")
         asked = "".join(text_of(one["content"]) for one in messages if one["role"] == "user")
         names = (tool.name for tool in self._options.tools)
         if unseen := [name for name in names if text.count(name) <= asked.count(name)]:

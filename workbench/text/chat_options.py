@@ -52,7 +52,14 @@ class Tool:
     def parameters(self) -> Any:
         """The JSON Schema of its arguments."""
         schema = self.schema
-        return schema.get("function", schema).get("parameters") or {}
+        parameters = dict(schema.get("function", schema).get("parameters") or {})
+        # transformers writes `Optional` as a keyword that JSON Schema lacks. An argument that is
+        # not required needs no null, as it can be left out.
+        for name in parameters.get("required") or ():
+            own = parameters.get("properties", {}).get(name)
+            if isinstance(own, dict) and own.get("nullable") is True:
+                parameters["properties"][name] = {"anyOf": [own, {"type": "null"}]}
+        return parameters
 
 
 @dataclass(frozen=True)
@@ -176,6 +183,7 @@ def _read_tool(given: Any) -> Tool:
         )
     if not _TOOL_NAME.fullmatch(name):
         raise InputError(f"a tool's name is letters, digits and _ . : / -, unlike {name!r:.80}")
-    if not isinstance(inner.get("parameters") or {}, Mapping) or "input_schema" in inner:
+    elsewhere = inner.keys() & {"input_schema", "inputSchema", "arguments", "properties"}
+    if not isinstance(inner.get("parameters") or {}, Mapping) or elsewhere:
         raise InputError(f"the tool {name!r} must have its JSON Schema under 'parameters'")
     return Tool(name, _as_json(f"the tool {name!r}", dict(given)), function)

@@ -308,6 +308,8 @@ class Output:
         try:
             if self.reply and self.reply.unfinished:
                 raise ConstraintError("its thought was not over, so it has no answer")
+            if self.reply and self.reply.is_call:
+                raise ConstraintError("it is a tool call, which is in .tool_calls")
             if self.refusal is not None:
                 raise ConstraintError(self.refusal)
             return parse(as_read(self))

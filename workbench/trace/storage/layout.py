@@ -78,7 +78,7 @@ _STEP: Fields = {
     "queue": lambda queue: queue and QueueRecord(*queue),
 }
 _REPLY: Fields = {
-    **_as_is("thinking answer problem unfinished messages"),
+    **_as_is("thinking answer problem unfinished messages is_call"),
     "tool_calls": lambda calls: tuple(ToolCall(*call) for call in calls),
     "sections": lambda sections: tuple(
         Section(kind, start, end, call and ToolCall(*call)) for kind, start, end, call in sections
