@@ -199,6 +199,11 @@ def test_a_call_stays_valid_over_several_gens():
     assert [call.name for call in run.tool_calls] == ["switch"]
 
 
+def test_an_earlier_marker_that_opens_no_call_does_not_stop_the_reply():
+    lm, begun = family("Qwen2.5"), [*QUESTION, said("assistant", "A <tool_call> is")]
+    assert lm.chat(begun, tools=[switch], sampler=[saying(lm, " a tag")]).text == " a tag"
+
+
 @pytest.mark.parametrize("choice", ["auto", "none"])
 @pytest.mark.parametrize(
     ("name", "begun", "rest"),

@@ -16,6 +16,7 @@ from workbench.chat.reading import UNKNOWN_FORMAT, has_own_parser, unfinished_ca
 from workbench.chat.turn import Turn
 from workbench.chat.turns import Turns
 from workbench.checks import check_choice
+from workbench.constraints.state import refusal_of
 from workbench.engine.engine import Engine
 from workbench.errors import InputError, warn
 from workbench.generation.options import Settings
@@ -83,13 +84,14 @@ def edit_start(
     # Whether the template alone has written the reply so far.
     fresh = turn.message is None and length == len(turn.tokens) and markup.lead_of(text) == text
     if think and not place.thinking and (fresh or not text):
-        length, added = turn.start.position if text else length, markup.opening
+        length = turn.start.position if text else length  # any empty thought goes
+        text, added = "", markup.opening
     elif place.thinking and not think and (think is False or fresh):
         added = markup.closing
     elif think is False and not text and not markup.answer and not _is_switched_off(turns):
         added = markup.opening + markup.closing
-    place = markup.place(text := text * (length == len(tokens)) + added)
-    if choice in (None, "none") and not place.thinking and place.after_thought == len(text):
+    place = markup.place(text + added)
+    if choice in (None, "none") and not place.thinking and place.after_thought == len(text + added):
         added += markup.answer
     return Edit(length, marked.to_tokens(turns.vocab, added)) if added else None
 
@@ -142,7 +144,10 @@ def reply_rules(
     calls = None if choice == "none" else calls_constraint(markup, tools, choice)
     if calls and (begun_at := unfinished_call(markup, turns.chat, text)) is not None:
         start = turn.in_tokens(vocab, tokens, text, begun_at)
-        return ReplyRules(calls=calls, required=True, call_start=start)
+        resumed = answer_or_calls(markup, calls, None, begun=False, may_think=False)
+        written = vocab.decode(tokens[start:], control=True)
+        if refusal_of(resumed.start(vocab), written) is None:  # or else it is past mending
+            return ReplyRules(calls=resumed, required=True, call_start=start)
     begun = bool(text[place.after_thought :].strip())
     if required and begun and markup.anchored:
         raise InputError(

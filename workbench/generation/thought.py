@@ -12,6 +12,7 @@ from workbench.trace.recorder import NamedMask
 from workbench.trace.records import MaskRecord, MaskSource
 
 _MAX_CONTINUATION_BYTES = 3
+_CLOSING = MaskRecord(MaskSource.CONTROLLER, "the end of the thought")
 _WHOLE_CHARACTERS = MaskRecord(MaskSource.CONTROLLER, "whole characters, as the thought must end")
 
 
@@ -41,11 +42,10 @@ class Thought:
         branch, cursor = self._branch, self._branch.cursor
         if cursor and cursor.constraint is self._constraint and cursor.state.complete:
             self._closed = len(branch.states), branch.states[-1]
-        if self._closed and branch.states[self._closed[0] - 1 : self._closed[0]] == [
-            self._closed[1]
-        ]:
-            return self._closed[0]
-        return None
+        if self._closed is None:
+            return None
+        length, last = self._closed
+        return length if branch.states[length - 1 : length] == [last] else None
 
     @property
     def is_open(self) -> bool:
@@ -56,9 +56,8 @@ class Thought:
         if (closed := self._closed_at()) is None or self.due() is not None:
             return None
         branch = self._branch
-        index = closed + common_length(
-            branch.tokens[closed : closed + len(self._after)], self._after
-        )
+        written = branch.tokens[closed : closed + len(self._after)]
+        index = closed + common_length(written, self._after)
         return Mark(index, branch.states[index - 1].end)
 
     def due(self) -> int | None:
@@ -71,17 +70,14 @@ class Thought:
         if self._limit is None or len(tokens) < self._limit:
             return None
         counts = range(min(len(self._closing) - 1, len(tokens) - self._limit), -1, -1)
-        return self._closing[
-            next(n for n in counts if tokens[len(tokens) - n :] == self._closing[:n])
-        ]
+        done = next(n for n in counts if tokens[len(tokens) - n :] == self._closing[:n])
+        return self._closing[done]
 
     def mask(self) -> NamedMask | None:
         """Near the end of its budget: the tokens that let it close in time."""
         vocab = self._branch.vocab
         if (token := self.due()) is not None:
-            return MaskRecord(MaskSource.CONTROLLER, "the end of the thought"), vocab.only(
-                [token]
-            ).mask
+            return _CLOSING, vocab.only([token]).mask
         room = None if self._limit is None else self._limit - len(self._branch.tokens)
         if room is not None and room <= _MAX_CONTINUATION_BYTES and self.is_open:
             return _WHOLE_CHARACTERS, ~vocab.where(_begins_a_character).mask
