@@ -217,6 +217,17 @@ def test_a_tokenizers_own_parser_is_used():
         assert run.answer == "Well.<<{oops>>"
 
 
+def test_a_tokenizers_parser_gets_the_eos_that_it_needs_and_no_unfinished_thought():
+    tokenizer = tokenizer_for(TEMPLATES["Qwen3.5"])
+    calls = {"open": "[[", "close": "]]<|end|>", "content": "json", "repeats": True}
+    fields = {"tool_calls": calls, "content": {}}
+    tokenizer.response_template = {"start_anchor": "<|start|>assistant\n", "fields": fields}
+    lm = lm_for(tokenizer)
+    assert lm.run(writing(lm, '[[{"name": "f"}]]'), QUESTION, think=False).tool_calls[0].name == "f"
+    run = lm.run(writing(lm, "Hm"), QUESTION)
+    assert (run.thinking, run.answer) == ("Hm", "")
+
+
 def test_the_parts_survive_a_file_and_a_pickle(tmp_path):
     lm = family("Qwen3.5")
     text = reply_of(

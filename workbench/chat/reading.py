@@ -48,21 +48,28 @@ def read_reply(
     text: str,
     *,
     header: Sequence[int],
+    closing: str,
     start: int = 0,
     with_calls: bool = True,
     first_id: int = 0,
 ) -> Reading:
     """Read a reply's marked text, of which only what follows the offset `start` is wanted.
 
-    `header` is the last tokens before it. Its calls are numbered from `first_id`.
+    `header` is the last tokens before it, and `closing` what would end its turn. Its calls are numbered from `first_id`.
     """
     if chat.format is None:
         problem = UNKNOWN_FORMAT if with_calls else None
         reading = Reading("", text[start:], text[start:], problem=problem)
     else:
         reading = _read(markup_of(vocab, chat.format), chat, text, start, with_calls)
-    if has_own_parser(vocab) and chat.format in (None, *BUILT_IN) and with_calls:
-        reading = _parsed_by_tokenizer(vocab, chat, header, text, start, reading)
+    # Some tokenizers' parsers take a thought that has no end for the answer.
+    usable = with_calls and not reading.unfinished and chat.format in (None, *BUILT_IN)
+    if usable and has_own_parser(vocab):
+        parsed = _parsed_by_tokenizer(vocab, chat, header, text, start, reading)
+        if parsed.problem and closing:  # others need the EOS, which an output lacks
+            closed = _parsed_by_tokenizer(vocab, chat, header, text + closing, start, reading)
+            parsed = closed if closed.calls and not closed.problem else parsed
+        reading = parsed
     numbered = enumerate(reading.calls, first_id)
     return reading._replace(calls=tuple(call._replace(id=f"call{i:05}") for i, call in numbered))
 

@@ -86,7 +86,8 @@ class Turns:
     def read(self, turn: Turn, tokens: Sequence[int], text: str, **options: Any) -> Reading:
         """Read a reply's marked text. The options are `read_reply`'s."""
         header = tokens[max(0, turn.start.position - _HEADER_TOKENS) : turn.start.position]
-        options |= {"header": header, "first_id": turn.calls_before}
+        closing = self._separators.closing
+        options |= {"header": header, "closing": closing, "first_id": turn.calls_before}
         return read_reply(self.vocab, self.chat, text, **options)
 
     def message_of(self, turn: Turn, tokens: Sequence[int], size: int) -> Message:
