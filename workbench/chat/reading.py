@@ -55,7 +55,8 @@ def read_reply(
 ) -> Reading:
     """Read a reply's marked text, of which only what follows the offset `start` is wanted.
 
-    `header` is the last tokens before it, and `closing` what would end its turn. Its calls are numbered from `first_id`.
+    `header` is the last tokens before it, and `closing` what would end its turn. Its calls are
+    numbered from `first_id`.
     """
     if chat.format is None:
         problem = UNKNOWN_FORMAT if with_calls else None
