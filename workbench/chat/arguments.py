@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from workbench.chat.markup import Markup
+from workbench.chat.markup import GEMMA_KEY, Markup
 from workbench.chat.parts import any_of, free_text, in_a_row, literal
 from workbench.chat.schemas import Schema, Schemas, refuse
 from workbench.constraints.constraint import Constraint
@@ -14,7 +14,6 @@ from workbench.constraints.schema.patterns import Pattern
 from workbench.constraints.schema.schema import JsonSchema
 from workbench.constraints.spans import Choices
 from workbench.errors import ConstraintError
-from workbench.text import marked
 
 MAX_NESTING = 5
 """Without JSON's syntax a value is built from parts, so it cannot nest without end."""
@@ -166,7 +165,7 @@ class _Gemma:
             return member.repeat(separator=",") if member else literal("")
         parts: list[tuple[Constraint, bool]] = []
         for key, own, required in members:
-            if not re.fullmatch(rf"[^\s:,{{}}\[\]{marked.MARK}]+", key):
+            if not GEMMA_KEY.fullmatch(key):
                 raise ConstraintError(f"the key {key!r} cannot be written without quotes")
             if value := self._value(own, depth):
                 parts.append((f"{key}:" + value, required))

@@ -5,14 +5,12 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from workbench.chat.markup import Markup, loosely
+from workbench.chat.markup import GEMMA_KEY, Markup, loosely
 from workbench.chat.reply import ToolCall
 from workbench.chat.schemas import Schemas
 from workbench.text import marked
-from workbench.text.chat_options import Tool
+from workbench.text.chat_options import TOOL_NAME, Tool
 
-_NAME = re.compile(r"[\w.:/-]+")
-_BARE_KEY = re.compile(rf"[^\s:,{{}}\[\]{marked.MARK}]+")
 _SPACE = re.compile(r"\s*")
 _CONSTANTS = {"True": True, "False": False, "None": None}
 _CONSTANT = re.compile("|".join(_CONSTANTS))
@@ -58,7 +56,7 @@ class CallReader:
             self.at = start
             try:
                 self._expect(before)
-                name = self._match(_NAME, "a tool's name")
+                name = self._match(TOOL_NAME, "a tool's name")
                 self._expect(between)
                 arguments = self._arguments(name)
                 # A model's last token may be an EOS, which is not kept.
@@ -128,7 +126,7 @@ class CallReader:
     def _gemma_member(self) -> tuple[str, Any]:
         self._match(_SPACE, "")
         quoted = self._skip(self._markup.end_of_value)
-        key = self._raw() if quoted else marked.plain(self._match(_BARE_KEY, "a key"))
+        key = self._raw() if quoted else marked.plain(self._match(GEMMA_KEY, "a key"))
         self._expect(":")
         return key, self._gemma()
 

@@ -17,6 +17,10 @@ KEYWORDS = ("auto", "required", "none", "unconstrained")
 """The values of `tool_choice` that are not a tool's name."""
 
 
+def allows_only_calls(choice: str | None) -> bool:
+    return choice not in (None, "auto", "none", "unconstrained")
+
+
 def calls_constraint(markup: Markup, tools: Sequence[Tool], choice: str) -> Constraint:
     """One or more calls; for a tool's name, exactly one of that tool.
 

@@ -9,6 +9,7 @@ from workbench.text.chat_formats import MARKER, ChatFormat, first_marker, litera
 from workbench.text.vocabulary import Vocabulary
 
 GEMMA_QUOTE = '<|"|>'
+GEMMA_KEY = re.compile(rf"[^\s:,{{}}\[\]{marked.MARK}]+")
 
 
 class Place(NamedTuple):

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from workbench.constraints.constraint import Constraint, Text
+from workbench.constraints.constraint import Constraint, Text, in_halves
 from workbench.constraints.delimiters import Token, Until
 from workbench.constraints.regex.regex import Regex
 from workbench.errors import ConstraintError
@@ -30,8 +30,7 @@ def free_text(without: Sequence[str], least: int = 0, most: int | None = None) -
 
 
 def in_a_row(parts: Sequence[Constraint]) -> Constraint:
-    half = len(parts) // 2
-    return in_a_row(parts[:half]) + in_a_row(parts[half:]) if half else (*parts, Text(""))[0]
+    return in_halves(parts or [Text("")])
 
 
 def any_of(parts: Sequence[Constraint]) -> Constraint:

@@ -11,7 +11,7 @@ from workbench.chat.reply import Section, ToolCall, assistant_message
 from workbench.errors import describe
 from workbench.interrupts import guarded
 from workbench.text import marked
-from workbench.text.chat_formats import BUILT_IN
+from workbench.text.chat_formats import is_added
 from workbench.text.prompt import Chat
 from workbench.text.vocabulary import Vocabulary
 
@@ -64,7 +64,7 @@ def read_reply(
     else:
         reading = _read(markup_of(vocab, chat.format), chat, text, start, with_calls)
     # Some tokenizers' parsers take a thought that has no end for the answer.
-    usable = with_calls and not reading.unfinished and chat.format in (None, *BUILT_IN)
+    usable = with_calls and not reading.unfinished and not is_added(chat.format)
     if usable and has_own_parser(vocab):
         parsed = _parsed_by_tokenizer(vocab, chat, header, text, start, reading)
         if parsed.problem and closing:  # others need the EOS, which an output lacks

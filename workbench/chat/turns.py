@@ -21,7 +21,7 @@ from workbench.text import marked
 from workbench.text.chat import ChatTemplate, Message, text_message
 from workbench.text.chat_formats import format_of
 from workbench.text.images import ImageEncoder, ImagePiece
-from workbench.text.prompt import Chat, EncodedPrompt, common_length
+from workbench.text.prompt import Chat, EncodedPrompt, common_length, tokens_of
 from workbench.text.vocabulary import Vocabulary
 
 _HEADER_TOKENS = 128
@@ -116,7 +116,7 @@ class Turns:
         history = (*(turn.history or ()), *closed)
         ask = message == self._message("assistant", "") and _has_past(turn.kept, history)
         keys = self._keys(turn.kept, history if ask else (*history, message), ask=ask)
-        new = _tokens_of(keys)
+        new = tokens_of(keys)
         start = self._reply_start(new) if ask else self._start(turn.kept, history, message, new)
         shared = common_length(tokens, new)
         same_text = self.vocab.table.join(new).startswith(data)
@@ -177,7 +177,7 @@ class Turns:
         role = message["role"]
         ask = role == "assistant" and _has_past(kept, history)
         empty = [] if ask else [{**message, **self._message(role, "")}]
-        header = _tokens_of(self._keys(kept, [*history, *empty], ask=ask))
+        header = tokens_of(self._keys(kept, [*history, *empty], ask=ask))
         header = header[: self._reply_start(header).position] if role == "assistant" else header
         texts = (marked.from_tokens(self.vocab, some) for some in (header, tokens))
         return self._point(tokens, common_start(*texts))
@@ -194,10 +194,6 @@ class Turns:
 
 def _has_past(kept: Kept | None, history: Sequence[Message]) -> bool:
     return bool(history or (kept and kept.role))
-
-
-def _tokens_of(keys: Sequence[Key]) -> list[int]:
-    return [key if isinstance(key, int) else key.token for key in keys]
 
 
 def _with_end(message: Message, end: str) -> Message:

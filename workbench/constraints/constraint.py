@@ -285,7 +285,7 @@ def _in_a_row(constraint: Constraint) -> list[Constraint]:
 def _balanced(constraint: Constraint) -> Constraint:
     """The same, with each run of `+` bracketed in halves, so that it is shallow."""
     if len(row := _in_a_row(constraint)) > 1:
-        return _in_halves(list(map(_balanced, row)))
+        return in_halves(list(map(_balanced, row)))
     if not isinstance(constraint, _Composite):
         return constraint
     composite: Any = constraint
@@ -293,9 +293,10 @@ def _balanced(constraint: Constraint) -> Constraint:
     return check_constraint(replace(composite, **parts))
 
 
-def _in_halves(row: Sequence[Constraint]) -> Constraint:
+def in_halves(row: Sequence[Constraint]) -> Constraint:
+    """The parts one after the other, bracketed so that the whole is shallow."""
     half = len(row) // 2
-    return _in_halves(row[:half]) + _in_halves(row[half:]) if half else row[0]
+    return in_halves(row[:half]) + in_halves(row[half:]) if half else row[0]
 
 
 def _literals(constraint: Constraint) -> list[str]:

@@ -247,11 +247,20 @@ class Branch:
     ) -> None:
         """Append as many of the tokens as fit. If some do not, `ending` says why."""
         self.engine.images.check_bare(tokens)
-        for token in tokens:
+        self._force_keys(tokens, tokens, kind, cursor)
+
+    def _force_keys(
+        self,
+        tokens: Sequence[int],
+        keys: Sequence[Key],
+        kind: TokenKind,
+        cursor: ConstraintCursor | None = None,
+    ) -> None:
+        for token, key in zip(tokens, keys, strict=True):
             if self.is_full:
                 self.ending = Ending(FinishReason.CONTEXT_FULL)
                 return
-            self.append(token, kind, cursor=cursor)
+            self.append(token, kind, key=key, cursor=cursor)
             self.run.usage.forced_tokens += 1
             cursor = self.cursor
 
@@ -324,12 +333,7 @@ class Branch:
         same_text = self.vocab.table.join(turn.tokens).startswith(self.data)
         (self.truncate if same_text and shared else self.rewind)(shared)
         self.turn = turn
-        for token, key in zip(turn.tokens[shared:], keys[shared:], strict=True):
-            if self.is_full:
-                self.ending = Ending(FinishReason.CONTEXT_FULL)
-                return
-            self.append(token, TokenKind.FORCED, key=key)
-            self.run.usage.forced_tokens += 1
+        self._force_keys(turn.tokens[shared:], keys[shared:], TokenKind.FORCED)
 
     def length_within(self, offset: int) -> int:
         """How many tokens end at or before a byte offset."""

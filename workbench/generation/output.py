@@ -10,7 +10,8 @@ from workbench.chat.turns import Turns
 from workbench.constraints.constraint import Constraint
 from workbench.constraints.named_tokens import Escaped
 from workbench.generation.branch import Branch
-from workbench.generation.token_state import Mark, ReplyRules
+from workbench.generation.replies import NO_RULES
+from workbench.generation.token_state import Mark
 from workbench.sampling.stopping import FinishReason
 from workbench.text import marked
 from workbench.text.chat import map_strings, text_of
@@ -60,8 +61,7 @@ class _ReplyReader:
         self._branch, self._turns, self._turn, self._mark = branch, turns, turn, mark
         self._end = len(branch.data) if end is None else end
         self._text = self._text_to(len(branch.tokens), self._end)
-        owner = branch.cursor.owner if branch.cursor else None
-        self._rules = mark.rules or (owner if isinstance(owner, ReplyRules) else ReplyRules())
+        self._rules = mark.rules or (branch.cursor.owner if branch.cursor else NO_RULES)
 
     def _text_to(self, length: int, end: int) -> str:
         """The turn's marked text in so many tokens, and up to a byte offset."""

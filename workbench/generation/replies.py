@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from workbench.chat.calls import KEYWORDS, answer_or_calls, calls_constraint
+from workbench.chat.calls import KEYWORDS, allows_only_calls, answer_or_calls, calls_constraint
 from workbench.chat.markup import Markup
 from workbench.chat.parts import mentions, until
 from workbench.chat.reading import UNKNOWN_FORMAT, has_own_parser, unfinished_call
@@ -38,7 +38,7 @@ NO_RULES = ReplyRules()
 def tool_choice_of(turns: Turns | None, settings: Settings) -> str | None:
     """The checked `tool_choice`; None if it leaves the text alone."""
     tools, choice = turns.chat.options.tools if turns else (), settings.tool_choice or "auto"
-    if not tools and choice not in ("auto", "none", "unconstrained"):
+    if not tools and allows_only_calls(choice):
         raise InputError(f"tool_choice={choice!r} needs tools, and a model with a chat template")
     check_choice("tool_choice", choice, [*KEYWORDS, *(tool.name for tool in tools)])
     if turns is None or not tools or choice == "unconstrained":
@@ -48,7 +48,7 @@ def tool_choice_of(turns: Turns | None, settings: Settings) -> str | None:
     problem = UNKNOWN_FORMAT
     if turns.chat.format or has_own_parser(turns.vocab):
         problem = "no format of tool calls is known for this model; add one with wb.add_chat_format"
-    if choice not in ("auto", "none"):
+    if allows_only_calls(choice):
         raise InputError(f"tool_choice={choice!r} cannot be enforced: {problem}")
     warn(f"tool calls are not constrained: {problem}")
     return None
@@ -74,7 +74,7 @@ def edit_start(
         return None
     # A constraint that spells a marker writes the reply's parts itself.
     own = (markup.end_of_thought, *marked.CONTROL.findall(markup.answer))
-    at_once = choice not in (None, "auto", "none") or (
+    at_once = allows_only_calls(choice) or (
         settings.constraint is not None and not any(mentions(settings.constraint, m) for m in own)
     )
     if think is None and not (at_once and turn.role):
@@ -106,10 +106,11 @@ def started(
     if deferred or (settings.think is None and settings.constraint is None and choice is None):
         return prompt
     size = len(engine.vocab.table.join(prompt.tokens))
-    edit = edit_start(turns, turns.first() if turns else None, prompt.tokens, size, settings)
-    if settings.think and turns and turns.markup and not edit:
-        turn = turns.first()
-        if not turns.markup.place(turn.text(engine.vocab, prompt.tokens, size)).thinking:
+    turn = turns.first() if turns else None
+    edit = edit_start(turns, turn, prompt.tokens, size, settings)
+    if settings.think and turn and not edit:
+        text = turn.text(engine.vocab, prompt.tokens, size)
+        if not markup_with_thoughts(turns).place(text).thinking:
             warn("the prompt has begun the answer, so think= opens no thought")
     if edit is None:
         return prompt
@@ -140,7 +141,7 @@ def reply_rules(
         thought_start = turn.in_tokens(vocab, tokens, text, place.thoughts[-1][0])
     if choice is None:
         return ReplyRules(thought, thought_start)
-    tools, required = turns.chat.options.tools, choice not in ("auto", "none")
+    tools, required = turns.chat.options.tools, allows_only_calls(choice)
     calls = None if choice == "none" else calls_constraint(markup, tools, choice)
     if calls and (begun_at := unfinished_call(markup, turns.chat, text)) is not None:
         start = turn.in_tokens(vocab, tokens, text, begun_at)

@@ -16,8 +16,8 @@ from workbench.trace.records import TokenRecord
 class ConstraintCursor:
     """A constraint, and how far the text has come in it."""
 
-    owner: object
-    """Tells one generation's cursors from those of an earlier one on the same branch."""
+    owner: "ReplyRules"
+    """The generation's own copy of its rules. Tells its cursors from those of an earlier one."""
     constraint: Constraint
     offset: int
     """Where its text starts in the branch's bytes."""

@@ -27,7 +27,7 @@ from workbench.programs.writer import MemorySource, Writer, close_writer, open_w
 from workbench.sampling.stopping import FinishReason
 from workbench.text import marked
 from workbench.text.chat import check_message
-from workbench.text.chat_options import TemplateOptions, read_template_options
+from workbench.text.chat_options import TemplateOptions
 from workbench.text.images import image_parts
 from workbench.text.prompt import Chat, Prompt, encode_prompt
 from workbench.text.vocabulary import Tokens
@@ -179,7 +179,7 @@ class ScriptSequence(SequenceView):
             raise InputError(f"lm must be a model from wb.load or wb.toy, not {lm!r:.80}")
         if engine is not branch.engine:
             engine.refresh()
-        settings = replace(self._settings, chat=read_template_options(options, self._settings.chat))
+        settings = self._settings.updated(options, TemplateOptions)
         own = branch.turns.chat if branch.turns else Chat()
         dated = replace(settings.chat, date=settings.chat.date or own.options.date)
         encoded = encode_prompt(engine.vocab, prompt, engine.images, dated, settings.think)

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, fields, replace
 from numbers import Real
 from typing import Any, Self
 
+from workbench.chat.calls import allows_only_calls
 from workbench.checks import check_flag, check_integer
 from workbench.engine.engine import Engine
 from workbench.errors import InputError, warn
@@ -61,7 +62,7 @@ class Job:
         settings, is_script = self.settings, isinstance(self.program, Script)
         encoded = encode_prompt(engine.vocab, prompt, engine.images, settings.chat, settings.think)
         _check_template_options(settings, encoded, is_script=is_script)
-        calls_only = settings.tool_choice not in (None, "auto", "none", "unconstrained")
+        calls_only = allows_only_calls(settings.tool_choice)
         if calls_only and settings.constraint is not None and not is_script:
             warn(f"under tool_choice={settings.tool_choice!r} there is no answer to constrain")
         # A script may write the thought itself, so its constraint waits for the first `gen`.

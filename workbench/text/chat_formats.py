@@ -205,6 +205,11 @@ def add_chat_format(format: ChatFormat) -> None:
     _added[format.name] = format
 
 
+def is_added(format: ChatFormat | None) -> bool:
+    """Whether a format is the user's."""
+    return format not in (None, *BUILT_IN)
+
+
 def template_text(vocab: Vocabulary) -> str:
     """The source of a vocabulary's chat template, or of all its named ones; "" if it has none."""
     own = vocab.tokenizer.chat_template if vocab.tokenizer else None

@@ -13,7 +13,7 @@ from workbench.interrupts import guarded
 from workbench.text.chat_formats import template_text
 from workbench.text.vocabulary import Vocabulary
 
-_TOOL_NAME = re.compile(r"[\w.:/-]+")
+TOOL_NAME = re.compile(r"[\w.:/-]+")
 _NOT_VARIABLES = {
     "tools": "pass tools= beside it",
     "strftime_now": "pass date= beside it",
@@ -108,14 +108,6 @@ class ChatOptions:
         return replace(self, variables=json.dumps(variables), date=date)
 
 
-def read_template_options(options: Mapping[str, Any], base: ChatOptions) -> ChatOptions:
-    """For a call that has no other options."""
-    for name in options.keys() - TemplateOptions.__optional_keys__:
-        names = ", ".join(sorted(TemplateOptions.__optional_keys__))
-        raise InputError(f"there is no option {name!r}; this call takes {names}")
-    return base.updated(options)
-
-
 @guarded
 def today(vocab: Vocabulary) -> str | None:
     """The date that the chat template would see now; None if it never reads the clock."""
@@ -181,7 +173,7 @@ def _read_tool(given: Any) -> Tool:
             'a tool is a function, or a schema such as {"type": "function", "function": {"name": '
             f'..., "description": ..., "parameters": ...}}}}, not {given!r:.80}'
         )
-    if not _TOOL_NAME.fullmatch(name):
+    if not TOOL_NAME.fullmatch(name):
         raise InputError(f"a tool's name is letters, digits and _ . : / -, unlike {name!r:.80}")
     elsewhere = inner.keys() & {"input_schema", "inputSchema", "arguments", "properties"}
     if not isinstance(inner.get("parameters") or {}, Mapping) or elsewhere:

@@ -47,7 +47,7 @@ class EncodedPrompt:
     @classmethod
     def of(cls, keys: Sequence[Any], roles: tuple[str, ...] = ()) -> Self:
         """From the prefix tree's keys, each a token id or something that has a `token`."""
-        tokens = [key if isinstance(key, int) else key.token for key in keys]
+        tokens = tokens_of(keys)
         pieces = ((at, key) for at, key in enumerate(keys) if isinstance(key, ImagePiece))
         images = tuple((at, key.image.note) for at, key in pieces if key.index == 0)
         return cls(tokens, roles, () if tokens == list(keys) else tuple(keys), images)
@@ -153,6 +153,10 @@ def encode_with_fields(
         tokens += [*vocab.encode(text[offset:start]), marker]
         offset = end
     return EncodedPrompt(tokens + vocab.encode(text[offset:]))
+
+
+def tokens_of(keys: Sequence[Any]) -> list[int]:
+    return [key if isinstance(key, int) else key.token for key in keys]
 
 
 def common_length(one: Sequence[object], other: Sequence[object]) -> int:

@@ -23,7 +23,7 @@ from workbench.generation.replies import started
 from workbench.lm import LM
 from workbench.programs.script import check_program
 from workbench.runtime.job import Job
-from workbench.text.chat_formats import BUILT_IN
+from workbench.text.chat_formats import is_added
 from workbench.text.chat_options import ChatOptions
 from workbench.text.prompt import EncodedPrompt
 from workbench.trace.storage.values import describe_value
@@ -133,12 +133,13 @@ class Plan:
         stored, outline = stored_digests(known), self.outline
         names = [list(map(stored, own)) for own in digests]
         models, strategies = names[: len(self.models)], names[len(self.models) :]
+        kinds = {own.constrained for row in digests[len(models) :] for own in row[1:]}
         keys = [
-            fingerprint(f"{model} {digest} {text[own.constrained]} {seed}")
+            fingerprint(f"{model} {digest} {texts[own.constrained][row]} {seed}")
             for (model,), lm, prompts in zip(models, self.models, self._prompts, strict=True)
-            for texts in [[_prompt_digests(lm.engine, prompt) for prompt in prompts]]
+            for texts in [{kind: _prompt_digests(lm.engine, prompts, kind) for kind in kinds}]
             for (_, *by_row), (_, *owns) in zip(strategies, digests[len(models) :], strict=True)
-            for digest, own, text in zip(by_row, owns, texts, strict=True)
+            for row, (digest, own) in enumerate(zip(by_row, owns, strict=True))
             for seed in outline.seeds
         ]
         self.digests = digests
@@ -198,18 +199,18 @@ def _encode_all(items: Sequence[Item], lm: LM, shared: Settings) -> list[Encoded
     return prompts
 
 
-def _prompt_digests(engine: Engine, prompt: EncodedPrompt) -> tuple[str, str]:
-    """Its digest as it is, and as it is under a constraint, which closes an open thought."""
-    digest = _prompt_digest(prompt)
-    bare = replace(prompt, chat=prompt.chat and replace(prompt.chat, options=ChatOptions()))
-    closed = started(engine, bare, Settings(constraint=Text("")))
-    return digest, digest if closed is bare else _prompt_digest(closed)
+def _prompt_digests(engine: Engine, prompts: list[EncodedPrompt], constrained: bool) -> list[str]:
+    """Their digests as they are, or as they are under a constraint, which closes a thought."""
+    if constrained:
+        bare = (replace(p, chat=p.chat and replace(p.chat, options=ChatOptions())) for p in prompts)
+        prompts = [started(engine, prompt, Settings(constraint=Text(""))) for prompt in bare]
+    return list(map(_prompt_digest, prompts))
 
 
 def _prompt_digest(prompt: EncodedPrompt) -> str:
     images = (note.digest for _, note in prompt.images)
     format = prompt.chat.format if prompt.chat else None
-    added = [] if format in (None, *BUILT_IN) else [format]
+    added = [format] if is_added(format) else []
     return fingerprint(repr((prompt.tokens, prompt.roles, *images, *added)))
 
 
