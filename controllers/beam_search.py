@@ -98,6 +98,7 @@ class BeamSearch(wb.Script):
         for parent in parents:
             own = [move for move in moves if move.beam is parent]
             if not own:
+                parent.writer.annotate(why=_shortfall(parent, odds[parent], moves, scale))
                 parent.writer.prune("fell out of the beam")
             for writer in parent.writer.spread(move.token for move in own):
                 assert writer.last_token is not None
@@ -119,5 +120,20 @@ class BeamSearch(wb.Script):
         hope = max((beam.logprob / scale for beam in group.running), default=-math.inf)
         if len(group.finished) == width and hope <= group.finished[-1][0]:
             while group.running:
-                group.running.pop().writer.prune("cannot catch up")
+                writer = group.running.pop().writer
+                writer.annotate(why=f"all finished texts score {group.finished[-1][0]:.4g} or more")
+                writer.prune("cannot catch up")
         return taken
+
+
+def _shortfall(beam: Beam, odds: wb.Odds, moves: list[Move], scale: float) -> str:
+    """Why none of a beam's tokens is among the moves."""
+    best = beam.logprob + float(odds.allowed.max())
+    if best == -math.inf:
+        return "no token can follow"
+    weakest = min((move.merit for move in moves), default=best)
+    if best > weakest:
+        return "its best next tokens end the text too low, or were taken by an earlier group"
+    return (
+        f"its best next token would score {best / scale:.4g}, and {weakest / scale:.4g} was needed"
+    )

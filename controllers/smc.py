@@ -103,8 +103,11 @@ class SMC(wb.Script):
         teeth = (rng.random() + np.arange(self.particles)) / self.particles
         parents = np.searchsorted(weights.cumsum()[:-1], teeth, side="right")
         resampled = []
-        for particle, count in zip(swarm, np.bincount(parents, minlength=len(swarm)), strict=True):
+        counts = np.bincount(parents, minlength=len(swarm))
+        for particle, weight, count in zip(swarm, weights, counts, strict=True):
             if not count:
+                shares = f"{weight:.2%} of the weight, and {1 / self.particles:.2%} is sure to stay"
+                particle.writer.annotate(why=f"it had {shares}")
                 particle.writer.prune("resampled away")
                 continue
             for writer in [particle.writer, *particle.writer.fork(int(count) - 1)]:

@@ -84,6 +84,7 @@ def _go_on(
 ) -> list[Beam]:
     own = [beam for beam in chosen if beam.writer is writer]
     if not own:
+        writer.annotate(why=f"nothing that follows from it reaches a score of {chosen[-1].key:.4g}")
         writer.prune("fell out of the beam")
     if not own or own[0].token is None:
         return own

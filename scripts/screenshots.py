@@ -59,6 +59,18 @@ ImageDraw.Draw(picture).circle((200, 150), 100, fill="red")
 parts = [{"type": "image", "image": picture}, {"type": "text", "text": "What do you see?"}]
 vlm.chat([{"role": "user", "content": parts}], n=3, max_tokens=12, sampler=sampler, seed=0)
 """
+FAILING = """
+class Counting(wb.Controller):
+    def __init__(self, limit):
+        self.limit, self.words = limit, []
+
+    def step(self, seq):
+        self.words = seq.generated_text.split()
+        room = self.limit - len(self.words)
+        return wb.Sample(sampler=[wb.Temperature(1 / room)])
+
+lm.debug(Counting(4), "The sea is", seed=0)
+"""
 IN_DOCS = {
     "inspector": "lm.chat(question, constraint=city, n=3, sampler=sampler, seed=2)",
     "kv": "lm.generate('The sea at night is', n=2, max_tokens=12, sampler=sampler, seed=0)\n"
@@ -73,6 +85,7 @@ IN_DOCS = {
     " [wb.Temperature(1.2), wb.TopK(40), wb.TopP(0.9), wb.MinP(0.1)])",
     "diff-lab": "wb.DiffLab(*(lm.generate('The best thing about winter is', max_tokens=24, seed=0,"
     " sampler=[stage]) for stage in (wb.TopP(0.9), wb.MinP(0.1))))",
+    "search": "lm.run(controllers.BeamSearch(4), 'def add(a, b):', max_tokens=20, seed=0)",
     "explorer": "wb.sweep(lm, ['The sea at night is', 'My first job was', 'In the year 2100,'],"
     " {'greedy': [wb.Greedy()], 'top-k': wb.Grid(lambda k: [wb.TopK(k)], k=[5, 40]),"
     " 'min-p': wb.Grid(lambda p: [wb.MinP(p)], p=[0.02, 0.2])}, seeds=range(6), max_tokens=20,"
@@ -83,21 +96,31 @@ OTHERS = {
     "backtracked": "lm.run(controllers.TwoLanguages('French', 'Spanish'), 'The word for cat')",
     "tool-call": "lm.chat([{'role': 'system', 'content': 'Call f.'}, *question], tool_choice='f',"
     " tools=[{'name': 'f', 'parameters': city.schema}], seed=0)",
+    "smc": "lm.run(controllers.SMC(8), 'The sea is', constraint=wb.Regex(r'( [a-z]{1,4}){5}\\.'), seed=0)",
+    "best-of-n": "lm.run(controllers.BestOfN(4), 'The sea is', max_tokens=12, seed=0)",
+    "chinese": "lm.generate('中国的首都是', n=2, max_tokens=24, seed=0)",
+    "emoji": "lm.generate('I love you 😀😀', max_tokens=12, seed=0)",
+    "failed": FAILING,
+    "coin": "wb.SamplerLab(lm, 'The capital of France is', [wb.XTC(0.5, 0.1)])",
+    "typo": "wb.ConstraintLab(lm, wb.JsonSchema({'type': 'integer', 'maximun': 10}))",
+    "grid": "wb.sweep(lm, ['The sea is'], {'temperature then min-p': wb.Grid(lambda t, p:"
+    " [wb.Temperature(t), wb.MinP(p)], t=[0.7, 1.5], p=[0.02, 0.2])}, max_tokens=8).explore()",
     "preempted": "small.background = True\nking.result()",
     "crowded": "crowd = lm.generate('Once upon a time', n=64, max_tokens=50, seed=0)\ncrowd",
     "crowded-kv": "crowd = lm.generate('It was', n=64, max_tokens=20, seed=0)\nwb.KVView(lm)",
     "crowded-diff": "wb.DiffLab(crowd, crowd)",
 }
 LIVE = "lm.generate('Once upon a time', n=4, max_tokens=400, ignore_eos=True, sampler=sampler);"
-WIDTHS = {"wide": 1280, "narrow": 872}
-"""Of the window. The second leaves a view 700 px."""
+WIDTHS = {"wide": 1280, "narrow": 390}
+"""Of the window. The second, a phone's, leaves a view about 280 px."""
 
 
 def branch_and_ask_why(view: Locator) -> None:
     view.press("ArrowRight")
     view.locator(".wb-branches td:first-child button").first.click()
     expect(view).to_contain_text("run 2 of 2")
-    view.press("m")
+    expect(view.get_by_text("Writing the branch")).to_be_hidden()
+    view.locator(".wb-text .wb-sampled", has_text="large").click()
     view.get_by_text("masked: why?").first.click()
     expect(view.locator(".wb-answer")).to_contain_text("refuses")
 
@@ -105,6 +128,11 @@ def branch_and_ask_why(view: Locator) -> None:
 def run_to_breakpoint(view: Locator) -> None:
     view.get_by_role("button", name="Run", exact=True).click()
     expect(view).to_contain_text("At the breakpoint")
+
+
+def run_to_error(view: Locator) -> None:
+    view.get_by_role("button", name="Run", exact=True).click()
+    expect(view).to_contain_text("ZeroDivisionError")
 
 
 def open_a_row(view: Locator) -> None:
@@ -116,6 +144,7 @@ def open_a_row(view: Locator) -> None:
 POSES: dict[str, Callable[[Locator], None]] = {
     "inspector": branch_and_ask_why,
     "debugger": run_to_breakpoint,
+    "failed": run_to_error,
     "explorer": open_a_row,
 }
 
@@ -132,7 +161,7 @@ def picture_all(notebook: Notebook, views: dict[str, Locator], folder: Path) -> 
     for theme in ("light", "dark"):
         notebook.set_theme(dark=theme == "dark")
         for size, width in WIDTHS.items():
-            notebook.page.set_viewport_size({"width": width, "height": 2000})
+            notebook.page.set_viewport_size({"width": width, "height": 3200})
             for name, view in views.items():
                 picture(notebook, view, folder / f"{name}-{theme}-{size}.png")
             notebook.start_cell(len(views) + 1)
@@ -156,9 +185,9 @@ def main() -> None:
         notebook = lab.create("a.ipynb", sources, viewport=viewport, device_scale_factor=1.25)
         notebook.run_all()
         views = {name: notebook.cell(i + 1).locator(".wb-frame") for i, name in enumerate(cells)}
-        views["explorer"] = notebook.page.locator(".widget-vbox:has(.wb-explorer)")
-        for name, pose in POSES.items():
-            pose(views[name])
+        views["explorer"] = notebook.page.locator(".widget-vbox:has(.wb-explorer)").first
+        for name in POSES.keys() & views.keys():
+            POSES[name](views[name])
         if folder:
             picture_all(notebook, views, folder)
         else:

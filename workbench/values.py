@@ -1,5 +1,6 @@
-"""Equality by value, for the users' classes whose state the run keeps for them."""
+"""Reading the users' objects as values: their equality, and the arguments that made them."""
 
+import inspect
 from typing import Any
 
 import numpy as np
@@ -30,3 +31,21 @@ def _same(one: Any, other: Any) -> bool:
     if isinstance(one, list | tuple) and type(one) is type(other):
         return len(one) == len(other) and all(map(_same, one, other))
     return bool(one == other)
+
+
+def constructor_arguments(value: object) -> dict[str, Any] | None:
+    """An object's arguments, read from attributes of their names; None if any is missing."""
+    try:
+        parameters = inspect.signature(type(value)).parameters.values()
+    except (TypeError, ValueError):
+        return None
+    found = {}
+    for parameter in parameters:
+        kept = [name for name in (parameter.name, f"_{parameter.name}") if hasattr(value, name)]
+        if not kept or parameter.kind not in (
+            parameter.POSITIONAL_OR_KEYWORD,
+            parameter.KEYWORD_ONLY,
+        ):
+            return None
+        found[parameter.name] = getattr(value, kept[0])
+    return found

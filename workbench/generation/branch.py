@@ -87,6 +87,8 @@ class Branch:
         """Replaced and never changed, since forks and outputs share it."""
         self.rank: tuple[int, ...] = _UNRANKED
         """Orders the outputs that come from one of the run's first branches."""
+        self.program: object = None
+        """The controller or script that is writing it, for the debugger to show."""
         self.draws = 0
         """How many choices it has made. Backtracking does not lower it, so a retry differs."""
         self._prompt_key = address(run.seed, prompt.tokens)

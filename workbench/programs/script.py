@@ -66,6 +66,7 @@ async def run_script(script: Script, branch: Branch, settings: Settings) -> Bran
     """Run a copy of the script on the branch. Gives the branch that its sequence ends up on."""
     twin, seq = copy_of(script), ScriptSequence(branch, settings)
     branch.begin_action()
+    branch.program = twin
     with blaming(script, "main"):
         body = twin.main(seq)
         if not inspect.isawaitable(body):
@@ -187,6 +188,7 @@ class ScriptSequence(SequenceView):
             # A worker does not know the formats that the user has added.
             encoded = replace(encoded, chat=replace(encoded.chat, format=own.format))
         opened = Branch(branch.run, branch.branches, engine, encoded, branch.new_path())
+        opened.program = branch.program
         return ScriptSequence(opened, settings)
 
     def prune(self, reason: str) -> None:
@@ -291,12 +293,15 @@ class ScriptSequence(SequenceView):
         Gives the sequences that a controller's forks ended in. The first is always this one.
         """
         check_program(program)
-        settings = self._settings.updated(options)
+        settings, outer = self._settings.updated(options), self._branch.program
         if isinstance(program, Script):
             self._branch = await run_script(program, self._branch, settings)
-            return [self]
-        settings = settings.updated({"heal": options.get("heal", False)})  # not the run's default
-        ends = await run_controller(program, self._branch, settings, final=False)
+            ends = [self._branch]
+        else:
+            own = settings.updated({"heal": options.get("heal", False)})  # not the run's default
+            ends = await run_controller(program, self._branch, own, final=False)
+        for end in ends:
+            end.program = outer
         return [self, *map(self._sibling, ends[1:])]
 
     async def wait(self, *names: str) -> None:

@@ -29,7 +29,7 @@ class JobReplayer:
     """Starts a job, live or from a tape. It holds the model weakly, so old runs keep no weights."""
 
     def __init__(self, lm: Facade, job: Job) -> None:
-        self._lm, self._job = weakref.ref(lm), job
+        self._lm, self.job = weakref.ref(lm), job
 
     @classmethod
     def of_loaded(cls, lm: Facade, run: Run, program: Any, options: Mapping[str, Any]) -> Self:
@@ -72,7 +72,7 @@ class JobReplayer:
             engine.refresh_in_a_run()
         else:
             engine.refresh()
-        return Driver(engine, self._job, chooser=chooser, replayer=self)
+        return Driver(engine, self.job, chooser=chooser, replayer=self)
 
     def chooser(
         self,
@@ -84,12 +84,11 @@ class JobReplayer:
         """A chooser that follows `run`, with `token` at the record `at`."""
         if at is not None and not at.is_choice and (at.option is None or token is None):
             raise InputError(f"record {at.id} is not a draw: {not_drawn(at)}")
-        tape = Tape(
-            run, scripted=isinstance(self._job.program, Script), later_effects=later_effects
-        )
+        tape = Tape(run, scripted=isinstance(self.job.program, Script), later_effects=later_effects)
         return TapeChooser(tape, at, token)
 
-    def branch(self, run: Run, at: TokenRecord, content: int | str) -> Run:
+    def branch_driver(self, run: Run, at: TokenRecord, content: int | str) -> Driver:
+        """The driver of `branch`, before its first round."""
         if content is None:
             raise InputError("branch needs the token to go on with: an id, or a text")
         if not isinstance(content, str):
@@ -97,7 +96,10 @@ class JobReplayer:
         known = at.candidates.find(content) if at.candidates and at.option is None else None
         driver = self.driver(self.chooser(run, at, known.token if known else content))
         driver.origin = run
-        return run_to_end(self.lm, driver)
+        return driver
+
+    def branch(self, run: Run, at: TokenRecord, content: int | str) -> Run:
+        return run_to_end(self.lm, self.branch_driver(run, at, content))
 
     def revisit(self, run: Run, at: TokenRecord) -> Draw:
         driver = self.driver(chooser := self.chooser(run, at))

@@ -60,7 +60,7 @@ class TapeChooser(Chooser):
             text, own = self._text_on(pending.path), pending.taken
             if text is None or (own is not None and text.goes_on_with(pending.vocab[own])):
                 return super().choose(pending)
-            return _made(self._refusing(text.choose, pending), TokenKind.CHOSEN, pending)
+            return choice_of(self._refusing(text.choose, pending), TokenKind.CHOSEN, pending)
         if old.taken and old.kind == TokenKind.FORCED and old is not self._target:
             return super().choose(pending)  # `observe` checks that the search took it again
         self._require_same(old, checks.compare_masks_and_names(old, pending))
@@ -68,13 +68,15 @@ class TapeChooser(Chooser):
             scores = self._scores_before(old)
             return Choice(old.token, old.kind, old.logprob, partial(copy_draw, old), None, scores)
 
-        choice = _made(old.token, old.kind, pending)
+        choice = choice_of(old.token, old.kind, pending)
         self._require_same(old, checks.compare_logits(old, pending.model, choice.chain))
         if old is self._target:
             if self._replacement is None:
                 self.draw = pending.frozen().resolve()
             else:
-                choice = _made(self._refusing(self._replace, pending), TokenKind.CHOSEN, pending)
+                choice = choice_of(
+                    self._refusing(self._replace, pending), TokenKind.CHOSEN, pending
+                )
             self.tape.change(pending.path)
         return choice
 
@@ -173,7 +175,7 @@ class TapeChooser(Chooser):
         raise error
 
 
-def _made(token: int, kind: TokenKind, pending: PendingDraw) -> Choice:
+def choice_of(token: int, kind: TokenKind, pending: PendingDraw) -> Choice:
     """The choice of a given token, with the figures that it has in this draw."""
     if pending.taken is not None:
         return taken(token, kind, pending)

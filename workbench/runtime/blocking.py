@@ -26,7 +26,7 @@ class Facade(Protocol):
 def run_to_end(lm: Facade, driver: Driver) -> Run:
     shown = lm.show_progress and "ipykernel" in sys.modules
     progress = display.views().progress(driver) if shown else nullcontext(lambda: None)
-    with _as_last_run(lm, driver), progress as update:
+    with progress as update, _as_last_run(lm, driver):
         for _ in rounds(driver):
             update()
     assert driver.run is not None

@@ -37,6 +37,8 @@ class SamplerChain:
         self.mask = mask
         self.masked = model if mask is None else Prediction(self._apply_mask(model.logits))
         self.stages: list[tuple[Stage, Prediction]] = []
+        self.random_stages: list[Stage] = []
+        """Those that asked for `context.rng`."""
 
     @property
     def final(self) -> Prediction:
@@ -68,6 +70,8 @@ class SamplerChain:
                 stage_key = address(key, len(self.stages))
                 context = StageContext(tokens, start, vocab, stage_key, _state_of(stage, memory))
                 result = stage(torch.from_numpy(self.final.logits.copy()), context)
+            if "rng" in vars(context):
+                self.random_stages.append(stage)
             # The mask is applied again because no stage may bring back a masked token.
             shaped = Prediction(self._apply_mask(self._as_logits(result, stage)))
             if not shaped.peak < math.inf:

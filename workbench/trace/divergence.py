@@ -11,7 +11,17 @@ from workbench.trace.summary import branch_name, percent
 from workbench.trace.verdict import Verdict
 
 Cause = Literal[
-    "prompt", "ending", "chosen", "forced", "mask", "model", "stage", "noise", "weights", "unknown"
+    "prompt",
+    "healing",
+    "ending",
+    "chosen",
+    "forced",
+    "mask",
+    "model",
+    "stage",
+    "noise",
+    "weights",
+    "unknown",
 ]
 
 _SAME_NATS = 2e-3
@@ -62,6 +72,8 @@ def first_divergence(a: Side, b: Side) -> Divergence | None:
 
 
 def _explain(a: Side, x: TokenRecord | None, b: Side, y: TokenRecord | None) -> tuple[Cause, str]:
+    if rewritten := _rewritten(a, x, b, y) or _rewritten(b, y, a, x):
+        return rewritten
     if any(record and record.kind == TokenKind.PROMPT for record in (x, y)):
         if a.run.model != b.run.model:
             return "prompt", "The prompts differ, or the two models tokenize them differently."
@@ -77,6 +89,23 @@ def _explain(a: Side, x: TokenRecord | None, b: Side, y: TokenRecord | None) -> 
     if x.draw is None or y.draw is None:
         return "forced", f"{_deed(a, x)}, and {_deed(b, y)}."
     return _explain_draws(a, x, b, y)
+
+
+def _rewritten(
+    side: Side, own: TokenRecord | None, other: Side, kept: TokenRecord | None
+) -> tuple[Cause, str] | None:
+    """The explanation, if one side had the other's token too, and took it back."""
+    if own is None or kept is None or own.kind in (TokenKind.PROMPT, kept.kind):
+        return None
+    dropped = (one for one in side.run.records[: own.id] if one.parent == own.parent)
+    if not any(one.data == kept.data and one.kind == kept.kind for one in dropped):
+        return None
+    change = f"took back {kept.text!r}, and wrote {own.text!r} in its place. {other.name} kept it."
+    if own.kind == TokenKind.HEALED:
+        return "healing", f"Healing in {side.name} {change}"
+    if kept.kind == TokenKind.PROMPT:
+        return "forced", f"{side.name} went back into the prompt: it {change}"
+    return None
 
 
 def _branched(side: Side, text: str) -> str:

@@ -134,6 +134,11 @@ class Run:
         """A row for each step: the batch, the tokens computed and reused, and seconds by phase."""
         return tables.step_table(self.step_records)
 
+    @cached_property
+    def branched(self) -> "list[Run]":
+        """The runs that were made by branching in its inspector, oldest first."""
+        return []
+
     def record(self, at: int | TokenRecord) -> TokenRecord:
         """One of `records`, given as itself or by its id."""
         if not self.traced:
@@ -196,31 +201,17 @@ class Run:
         That is a token id, or a text of any length; where a `select` began, one of its options.
         """
         record = self.record(at)
-        return self._working_replayer().branch(self, record, content)
+        return working_replayer(self).branch(self, record, content)
 
     def revisit(self, at: int | TokenRecord) -> Draw:
         """The whole distribution, the mask and the stages of a record's draw, from a replay."""
         record = self.record(at)
-        return self._working_replayer().revisit(self, record)
+        return working_replayer(self).revisit(self, record)
 
     @property
     def can_replay(self) -> bool:
         """Whether the run has a trace, and its model and program are at hand."""
         return self.replayer is not None and self.replayer.lm is not None
-
-    def _refuse_approximate(self) -> None:
-        if self.approximate:
-            raise ReplayError("this takes a replay, and the run does not keep its shifted KV")
-
-    def _working_replayer(self) -> Replayer:
-        self._refuse_approximate()
-        if self.replayer is None or not self.can_replay:
-            program = f", {self.program}(...)" if self.program else ""
-            raise ReplayError(
-                f"this takes a replay, and the run is without its model, {self.model}: "
-                f"give it one with run.attach(lm{program})"
-            )
-        return self.replayer
 
     def attach(self, lm: Any, program: Any = None, **options: Any) -> Self:
         """Give a loaded run what a replay needs, and return it.
@@ -228,9 +219,9 @@ class Run:
         That is its model, its controller or script, and any option that holds code of your own.
         If the prompt had images, pass them as `images=[...]`. Options hold for all later replays.
         """
-        self._refuse_approximate()
+        _refuse_approximate(self)
         replayer = hooks.replayer(lm, self, program, options)
-        for run in lineage(self):
+        for run in (*lineage(self), *self.branched):
             run.replayer = replayer
         return self
 
@@ -271,6 +262,23 @@ class Run:
 
     def _ipython_display_(self) -> None:
         display.views().show(self)
+
+
+def _refuse_approximate(run: Run) -> None:
+    if run.approximate:
+        raise ReplayError("this takes a replay, and the run does not keep its shifted KV")
+
+
+def working_replayer(run: Run) -> Replayer:
+    """The run's replayer, or an error that says why it has none."""
+    _refuse_approximate(run)
+    if run.replayer is None or not run.can_replay:
+        program = f", {run.program}(...)" if run.program else ""
+        raise ReplayError(
+            f"this takes a replay, and the run is without its model, {run.model}: "
+            f"give it one with run.attach(lm{program})"
+        )
+    return run.replayer
 
 
 def lineage(run: Run) -> list[Run]:

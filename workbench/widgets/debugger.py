@@ -1,8 +1,7 @@
 """The debugger: an inspector that steps, rewinds and resumes a run on a background thread."""
 
 import math
-import threading
-from collections import deque
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -16,13 +15,15 @@ from workbench.trace.summary import printable
 from workbench.widgets.formats import Json, shorten
 from workbench.widgets.inspector import Inspector
 from workbench.widgets.live import Throttle
+from workbench.widgets.notebook import on_event
 from workbench.widgets.queries import QueryHandler
 from workbench.widgets.run_tree import RunTree
-from workbench.widgets.watchdog import Watchdog
+from workbench.widgets.tracebacks import describe_traceback
+from workbench.widgets.worker import Command
 
 Predicate = Callable[[TokenRecord], object]
 
-_POLL_SECONDS = 0.1
+_debuggers: "weakref.WeakValueDictionary[int, Debugger]" = weakref.WeakValueDictionary()
 
 
 class Debugger(Inspector):
@@ -30,29 +31,40 @@ class Debugger(Inspector):
 
     `run` is the run so far, and `state` is "paused", "running" or "ended".
 
-    The browser's messages wait while a cell runs, so the run has a thread of its own, which lives
-    only while there is something to do. `resume` returns at once, and the other commands wait.
+    The run has a thread of its own. `resume` returns at once, and the other commands wait. Once
+    its class has been defined again, both `step` and `resume` go on with the new one.
     """
 
     state = traitlets.Unicode("paused", read_only=True).tag(sync=True)
     _status = traitlets.Dict().tag(sync=True)
     _condition = traitlets.Dict().tag(sync=True)
+    _edited = traitlets.List(traitlets.Unicode()).tag(sync=True)
+    """The names that have been defined again, and are still to be taken up."""
 
     _ipython_display_ = None  # type: ignore[assignment]  # a snapshot would be of the prompt alone
     _holds_model = True
 
     def __init__(self, stepper: Stepper, lm: object, breakpoint: Predicate | str | None) -> None:
         self._stepper, self._lm = stepper, lm  # a run holds its model weakly
-        self._commands: deque[Callable[[], None]] = deque()
-        self._worker: threading.Thread | None = None
-        self._queueing = threading.Lock()
-        self._watchdog = Watchdog()
         self._predicate = _as_predicate(breakpoint)
-        self.error: Exception | None = None
-        """What the last command raised."""
+        self.divergence: str | None = None
+        """Where the latest edit made the run differ, if that was before the selected token."""
+        self._edit_notice = ""
         super().__init__(stepper.snapshot())
         self.breakpoint = breakpoint
         self._report("Press Step or Run.")
+        _debuggers[id(self)] = self
+        on_event("post_execute", _announce_edits)
+
+    @property
+    def error(self) -> Exception | None:
+        """What the last command raised."""
+        return self._worker.error
+
+    @property
+    def attributes(self) -> dict[str, str]:
+        """The program's attributes at the end of the selected token's step, each as its repr."""
+        return dict(self._stepper.attributes.get(self.selected, {}))
 
     @property
     def breakpoint(self) -> Predicate | None:
@@ -78,7 +90,7 @@ class Debugger(Inspector):
 
     def resume(self) -> None:
         """Run in the background, to the breakpoint or the end."""
-        self._submit(self._run_to_breakpoint)
+        self._worker.submit(self._run_to_breakpoint)
 
     def pause(self) -> None:
         """Hold the run once the round under way has ended."""
@@ -86,22 +98,23 @@ class Debugger(Inspector):
 
     def stop(self) -> None:
         """End the run with what it has. A round that takes over a second is interrupted."""
-        self._submit_interrupting(self._stop)
+        self._worker.submit_interrupting(self._stop)
         self.wait()
 
     def wait(self) -> Run:
         """Wait until the run pauses or ends, and give it. If the command failed, raise that."""
-        if self._worker is threading.current_thread():
-            raise InputError("a breakpoint or an observer cannot wait for its own debugger")
-        while worker := self._worker:
-            worker.join(_POLL_SECONDS)  # on Windows, no interrupt ends a wait
-        if self.error:
-            raise self.error
+        return super().wait()
+
+    def branch(self, content: int | str) -> Run:
+        """Go back to the selected token's step, and take it with this content."""
+        if (record := self.record) is None:
+            raise InputError("select a token first")
+        self._click(self.run, record, content)
         return self.run
 
     def close(self) -> None:
-        if self._worker:
-            self._submit_interrupting(lambda: self._watchdog.finish(self._stepper.close))
+        if (worker := self._worker).thread:
+            worker.submit_interrupting(lambda: worker.watchdog.finish(self._stepper.close))
         else:
             self._stepper.close()
         super().close()
@@ -109,59 +122,42 @@ class Debugger(Inspector):
     def _on_collected(self) -> None:
         self._stepper.close()
 
-    def _submit_interrupting(self, command: Callable[[], None]) -> None:
-        """Queue a command, and have the watchdog interrupt whatever holds it up."""
-        done = threading.Event()
-
-        def urgent() -> None:
-            try:
-                command()
-            finally:
-                done.set()
-
-        self._watchdog.watch_until(done)
-        self._submit(urgent)
-
-    def _do_and_wait(self, command: Callable[[], None]) -> None:
-        self._submit(command)
+    def _do_and_wait(self, command: Command) -> None:
+        self._worker.submit(command)
         self.wait()
 
-    def _submit(self, command: Callable[[], None]) -> None:
-        with self._queueing:
-            self._commands.append(command)
-            if self._worker is None:
-                self._worker = threading.Thread(target=self._work, name="debugger", daemon=True)
-                self._worker.start()
-
-    def _work(self) -> None:
-        """The worker thread's loop: run the queued commands, and exit when there are none."""
-        while True:
-            with self._queueing:
-                if not self._commands:
-                    self._worker = None
-                    return
-                command = self._commands.popleft()
-            try:
-                self.error = None
-                command()
-            except BaseException as error:  # even SystemExit must not end the thread unseen
-                self._fail(error)
-
     def _fail(self, error: BaseException) -> None:
-        self._show(None)
-        if isinstance(error, KeyboardInterrupt) and self._watchdog.has_interrupted:
-            self._report("Interrupted.")
-            return
-        self.error = error if isinstance(error, Exception) else RuntimeError(repr(error))
-        self._report(problem_of(error), failed=True)
+        if self._stepper.position != self._status["position"] or not self._edited_names():
+            self._show(None)  # but an edit that failed is tried again at the same selection
+        self._report("" if self.error else "Interrupted.", error=self.error and error)
 
     def _step(self) -> None:
-        self._show(self._watchdog.call(self._stepper.step))
+        self._show(self._take_up_edits() or self._next_round())
         self._report()
+
+    def _next_round(self) -> list[TokenRecord]:
+        return self._worker.watchdog.call(self._stepper.step)
+
+    def _take_up_edits(self) -> list[TokenRecord]:
+        """If code was edited, replay it to the selection. Gives a diverging round's tokens."""
+        if not (names := self._edited_names()):
+            return []
+        self._report("Replaying with the new code…", running=True)
+        last = self.record or self.run.records[-1]
+        written, self.divergence = self._worker.watchdog.call(
+            lambda: self._stepper.take_up_edits(last)
+        )
+        outcome = f"The replay diverged at {self.divergence}." if self.divergence else None
+        outcome = outcome or f"It wrote the same up to step {last.step}, and goes on from there."
+        self._edit_notice = f"Now running the new {', '.join(names)}. {outcome}"
+        return written if self.divergence else []
+
+    def _edited_names(self) -> list[str]:
+        return sorted({shorten(old.__qualname__, 80) for old in self._stepper.edits.found()})
 
     def _back(self) -> None:
         self._report("Going back…", running=True)
-        self._watchdog.call(self._stepper.back)
+        self._worker.watchdog.call(self._stepper.back)
         self._show(None)
         self._report()
 
@@ -169,32 +165,30 @@ class Debugger(Inspector):
         self._report()
 
     def _stop(self) -> None:
-        self._watchdog.finish(self._stepper.stop)
+        self._worker.watchdog.finish(self._stepper.stop)
         self._show(None)
         self._report("Stopped.")
 
     def _run_to_breakpoint(self) -> None:
         """Step until the breakpoint or the end. Any further command pauses the run."""
-        throttle, written = Throttle(), None
+        throttle, written = Throttle(), self._take_up_edits()
         self._report(running=True)
-        while not self._stepper.ended and not self._commands:
-            written = self._watchdog.call(self._stepper.step)
-            if hit := next(filter(self._hits_breakpoint, written), None):
-                self._show([hit])
-                self._report(f"At the breakpoint, on {hit.text!r}.")
-                return
-            if throttle.due():
+        while not (hit := next(filter(self._hits_breakpoint, written), None)):
+            if self._stepper.ended or self._worker.waiting:
+                break
+            if written and throttle.due():
                 with throttle.timing():
                     self._show(written)
                     self._report(running=True)
-        self._show(written)
-        self._report()
+            written = self._next_round()
+        self._show([hit] if hit else written)
+        self._report(f"At the breakpoint, on {hit.text!r}." if hit else "")
 
     def _hits_breakpoint(self, record: TokenRecord) -> bool:
         if (predicate := self._predicate) is None or record.kind == TokenKind.PROMPT:
             return False
         try:
-            return bool(self._watchdog.call(lambda: predicate(record)))
+            return bool(self._worker.watchdog.call(lambda: predicate(record)))
         except Exception as error:
             if isinstance(error, TypeError) and record.mask_size is None:
                 return False  # it compared a field that only a token under a mask has
@@ -208,47 +202,62 @@ class Debugger(Inspector):
             if self._run_tree.continues(run):
                 self._run_tree.grow(run)
             else:
-                self._run_tree = RunTree(run)
-                self._queries = QueryHandler(self._run_tree)
+                self._replace_tree(RunTree(run))
             self._publish()
             newest = written or [r for r in run.records if r.step == run.records[-1].step]
             own = [r for r in newest if r.branch[: len(branch)] == branch] or newest
             self._go_to(0, [r for r in own if r.branch == own[0].branch][-1].id)
 
-    def _report(self, text: str = "", *, running: bool = False, failed: bool = False) -> None:
+    def _replace_tree(self, run_tree: RunTree) -> None:
+        self._run_tree, self._queries = run_tree, QueryHandler(run_tree, self._stepper.attributes)
+
+    def _report(
+        self, text: str = "", *, running: bool = False, error: BaseException | None = None
+    ) -> None:
         """Send the state and a status line to the browser."""
         stepper = self._stepper
         state = "running" if running else "ended" if stepper.ended else "paused"
+        failure = error and describe_traceback(error) | {"text": shorten(problem_of(error), 2000)}
         with self._lock, self.hold_sync():
             self._status = {
-                "text": "" if failed and self.run.error else shorten(text, 500),
-                "failed": failed,
+                "text": shorten(text, 500),
+                "notice": shorten(self._edit_notice, 500),
+                "failure": failure,
                 "position": stepper.position,
             }
+            self._edited = [] if running else self._edited_names()
             self.set_trait("state", state)
+        if not running:
+            self._edit_notice = ""
 
-    def _branch(self, run: Run, record: TokenRecord, token: int | str) -> Run:
+    def _click(self, run: Run, record: TokenRecord, content: int | str) -> None:
         def choose() -> None:
-            self._watchdog.call(lambda: self._stepper.choose(record, token))
+            self._worker.watchdog.call(lambda: self._stepper.choose(record, content))
             self._show(None)
             with self._lock:
                 self._go_to(0, record.id)
             self._report()
 
         self._do_and_wait(choose)
-        return self.run
 
     def _respond(self, query: Json) -> Json:
         if query["kind"] == "breakpoint":
             self.breakpoint = query["text"]
         elif query["kind"] == "command" and query["name"] == "stop":
-            self._submit_interrupting(self._stop)
+            self._worker.submit_interrupting(self._stop)
         elif query["kind"] == "command":
             names = {"step": self._step, "back": self._back, "pause": self._pause}
-            self._submit({**names, "run": self._run_to_breakpoint}[query["name"]])
+            self._worker.submit({**names, "run": self._run_to_breakpoint}[query["name"]])
         else:
             return super()._respond(query)
         return {}
+
+
+def _announce_edits() -> None:
+    """After each cell, tell every debugger's page which of its definitions were replaced."""
+    for reference in _debuggers.valuerefs():
+        if (debugger := reference()) is not None and debugger.state != "running":
+            debugger._edited = debugger._edited_names()
 
 
 def _as_predicate(given: Any) -> Predicate | None:

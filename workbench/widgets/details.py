@@ -5,10 +5,11 @@ import math
 from workbench.trace.candidates import Candidate
 from workbench.trace.records import MaskSource, QueueRecord, TokenKind, TokenRecord
 from workbench.trace.run import Run
-from workbench.trace.summary import branch_name, printable
+from workbench.trace.summary import branch_name, percent, printable
 from workbench.trace.tables import events_by_token
 from workbench.trace.verdict import Verdicts
-from workbench.widgets.formats import Json, annotation, duration, share, shorten
+from workbench.widgets.characters import split_label, unfinished
+from workbench.widgets.formats import Json, annotation, duration, kept_share, kind, share, shorten
 
 _PRINTED_CHARACTERS = 4000
 _ACTIONS_SHOWN = 8
@@ -49,7 +50,7 @@ class Details:
             "drawn": record.is_choice,
             "facts": _token_facts(record),
             "note": _note(record),
-            "candidates": candidate_rows(record, self._verdicts),
+            "candidates": candidate_rows(self.run, record, self._verdicts),
             "options": _options(record),
             "funnel": funnel_levels(record),
             "actions": [shorten(action, 300) for action in actions[:_ACTIONS_SHOWN]] + hidden,
@@ -106,6 +107,8 @@ def _note(record: TokenRecord) -> str | None:
         return printable(record.note)
     if record.taken:
         return _TAKEN[record.kind]
+    if record.kind == TokenKind.FORCED and not record.options and not math.isnan(record.logprob):
+        return f"{_WITHOUT_DRAW[record.kind]} The model gave it {percent(kept_share(record))}."
     if record.draw is None:
         return None if record.options else _WITHOUT_DRAW[record.kind]
     if record.mask_size is None:
@@ -114,7 +117,7 @@ def _note(record: TokenRecord) -> str | None:
 
 
 def _token_facts(record: TokenRecord) -> list[str]:
-    facts = [f"{record.kind}, then backtracked" if record.backtracked else record.kind.value]
+    facts = [kind(record) + ", then backtracked" * record.backtracked]
     facts.append(f"branch {branch_name(record.branch)}")
     figures = {"logprob": record.logprob, "entropy": record.entropy}
     facts += [f"{name} {x:z.2f}" for name, x in figures.items() if not math.isnan(x)]
@@ -137,13 +140,13 @@ def _options(record: TokenRecord) -> list[Json]:
     ]
 
 
-def candidate_rows(record: TokenRecord, verdicts: Verdicts | None = None) -> list[Json]:
+def candidate_rows(run: Run, record: TokenRecord, verdicts: Verdicts | None = None) -> list[Json]:
     """The table of the chosen token and the possible ones, the model's likeliest first.
 
     A forced token met no mask and no draw, so its candidates have the model's probability alone.
     """
     drawn = record.mask_size is not None
-    rows = []
+    rows, pending = [], pending_before(run, record)
     for candidate in record.candidates or ():
         chosen, logprobs = candidate.token == record.token, [candidate.logprob]
         if drawn:
@@ -156,10 +159,21 @@ def candidate_rows(record: TokenRecord, verdicts: Verdicts | None = None) -> lis
                 "probabilities": [share(math.exp(logprob)) for logprob in logprobs],
                 "fate": _removal_reason(candidate) if drawn else None,
             }
+            if split := split_label(pending, candidate.data):
+                row["split"] = split
             if verdicts:
                 row["why"] = printable(verdicts.of(record, candidate).sentence)
             rows.append(row)
     return rows
+
+
+def pending_before(run: Run, record: TokenRecord) -> bytes:
+    """The start of a character that the text before a record ends in, if it does."""
+    before = b""
+    while record.parent is not None and len(before) < 3:
+        record = run.records[record.parent]
+        before = record.data + before
+    return unfinished(before)
 
 
 def _removal_reason(candidate: Candidate) -> str | None:

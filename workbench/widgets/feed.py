@@ -2,20 +2,24 @@
 
 import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from workbench.chat.reply import Section
-from workbench.trace.records import PHASES, Annotations, Output, TokenRecord
+from workbench.trace.records import PHASES, Annotations, TokenRecord
 from workbench.trace.run import Run
 from workbench.trace.summary import branch_name, preview, printable
 from workbench.widgets import formats
+from workbench.widgets.characters import split_label
+from workbench.widgets.clicks import clicks
 from workbench.widgets.formats import Json, number, shorten
 from workbench.widgets.pieces import Piece, next_piece
 from workbench.widgets.run_tree import RunTree
+from workbench.widgets.standings import pruning_steps, standings
 
 _VARIABLES_SHOWN = 50
 _LABEL_CHARACTERS = 300
+_FIGURES = ("score", "weight")
 
 
 def _numbers(annotations: Annotations | None) -> Json | None:
@@ -27,12 +31,10 @@ def _numbers(annotations: Annotations | None) -> Json | None:
 
 _COLUMNS: dict[str, Callable[[TokenRecord], Any]] = {
     "record": lambda record: record.id,
-    "step": lambda record: record.step,
-    "label": lambda record: printable(record.text),
     "entropy": lambda record: number(record.entropy),
     "vocabSize": lambda record: record.vocab_size,
     "maskSize": lambda record: record.mask_size,
-    "maskKept": lambda record: formats.share(record.mask_kept),
+    "maskKept": lambda record: formats.share(formats.kept_share(record)),
     "annotations": lambda record: _numbers(record.annotations),
 }
 
@@ -40,7 +42,7 @@ _COLUMNS: dict[str, Callable[[TokenRecord], Any]] = {
 class DeltaFeed:
     """Produces the deltas for one widget, tracking what that widget has been sent.
 
-    A `brief` feed has the text alone.
+    A `brief` feed has only what the tree needs.
     """
 
     def __init__(self, run_tree: RunTree, *, brief: bool = False) -> None:
@@ -69,10 +71,14 @@ class DeltaFeed:
 
     def _tokens(self, ids: Sequence[int]) -> Json:
         nodes = [self.run_tree.nodes[i] for i in ids]
+        pending = (b"" if one.parent is None else self._pieces[one.parent].pending for one in nodes)
         columns = {
             "parent": [node.parent for node in nodes],
             "run": [node.run for node in nodes],
-            "kind": [node.record.kind.value for node in nodes],
+            "kind": [formats.kind(node.record) for node in nodes],
+            "step": [node.record.step for node in nodes],
+            "label": [printable(node.record.text) for node in nodes],
+            "split": list(map(split_label, pending, (node.record.data for node in nodes))),
             "logprob": [number(node.record.logprob) for node in nodes],
             "piece": [printable(self._pieces[i].text) for i in ids],
             "backtracked": [self._states[i][0] for i in ids],
@@ -89,7 +95,7 @@ class DeltaFeed:
             "index": index,
             "model": printable(run.model),
             "facts": formats.header_facts(run),
-            "ends": [_end(output, run, node_of) for output in (*run.outputs, *run.pruned)],
+            "ends": list(_ends(run, node_of)),
         }
         if first == 0 and run.prompt.images:
             found["images"] = [
@@ -103,6 +109,7 @@ class DeltaFeed:
             "error": printable(run.error) if run.error else None,
             "approximate": formats.APPROXIMATE if run.approximate else None,
             "replayable": run.can_replay,
+            "python": (click := clicks.get(run)) and [click.kept_as, click.repeated_by],
             "variables": _variables(run),
             "phases": PHASES,
             "firstStep": first,
@@ -120,22 +127,28 @@ def _mutable_fields(record: TokenRecord) -> tuple[object, ...]:
     return record.backtracked, math.isnan(record.logprob), record.kind, record.annotations
 
 
-def _end(output: Output, run: Run, node_of: Sequence[int]) -> Json:
-    end: Json = {
-        "node": None if output.last_record is None else node_of[output.last_record],
-        "branch": branch_name(output.branch),
-        "reason": formats.ending(run, output),
-    }
-    score = output.annotations.get("score")
-    remarks = [] if score is None else [f"score {formats.annotation(score)}"]
-    remarks += [shorten(output.pruned, 60)] if output.pruned else []
-    if remarks:
-        end["remark"] = " · ".join(remarks)
-    if output.reply and output.reply.sections:
-        end["sections"] = list(map(_section, output.reply.sections))
-    if not run.records:
-        end["text"] = printable(output.text)
-    return end
+def _ends(run: Run, node_of: Sequence[int]) -> Iterator[Json]:
+    """How each branch ended: the outputs in their order, and then the pruned."""
+    ranks, steps = standings(run), pruning_steps(run)
+    for output in (*run.outputs, *run.pruned):
+        end: Json = {
+            "node": None if output.last_record is None else node_of[output.last_record],
+            "branch": branch_name(output.branch),
+            "reason": formats.ending(run, output),
+        }
+        notes = output.annotations
+        end |= {name: formats.annotation(notes[name]) for name in _FIGURES if name in notes}
+        if standing := ranks.get(output.branch):
+            end |= standing._asdict() | {"search": output.branch[0]}
+        if output.pruned:
+            end |= {"pruned": shorten(output.pruned, 60), "step": steps.get(output.branch)}
+            if "why" in notes:
+                end["why"] = shorten(str(notes["why"]), _LABEL_CHARACTERS)
+        if output.reply and output.reply.sections:
+            end["sections"] = list(map(_section, output.reply.sections))
+        if not run.records:
+            end["text"] = printable(output.text)
+        yield end
 
 
 def _section(section: Section) -> Json:

@@ -7,7 +7,7 @@ from typing import Any
 
 from workbench.sampling.stopping import FinishReason
 from workbench.text.images import ImageNote
-from workbench.trace.records import Output
+from workbench.trace.records import Output, TokenKind, TokenRecord
 from workbench.trace.run import Run
 from workbench.trace.summary import printable
 
@@ -71,14 +71,29 @@ def ending(run: Run, output: Output) -> str:
     return "open" if unfinished else output.finish_reason.value
 
 
+def kind(record: TokenRecord) -> str:
+    """A token's kind, in which one that a search took is told from other forced ones."""
+    return "taken" if record.kind == TokenKind.FORCED and record.taken else record.kind.value
+
+
+def kept_share(record: TokenRecord) -> float:
+    """The model's probability of what could come. Forcing a token is a mask that allows one."""
+    forced = not record.is_choice and record.kind in (TokenKind.FORCED, TokenKind.CHOSEN)
+    return math.exp(record.logprob) if forced else record.mask_kept
+
+
 def header_facts(run: Run) -> list[str]:
     usage = run.usage
     branches = "1 branch" if len(run.outputs) == 1 else f"{len(run.outputs):,} branches"
+    taken = sum(record.taken for record in run.records) if usage.forced_tokens else 0
+    counts = {"sampled": usage.sampled_tokens, "forced": max(0, usage.forced_tokens - taken)}
+    if taken:
+        counts = {name: n for name, n in {"taken by a search": taken, **counts}.items() if n}
     return [
         *([f"{bits} weights"] if (bits := run.environment.get("quantize")) else []),
         *(["with an adapter"] if "adapter" in run.environment else []),
         f"{branches}, {len(run.pruned):,} pruned" if run.pruned else branches,
-        f"{usage.sampled_tokens:,} sampled, {usage.forced_tokens:,} forced",
+        ", ".join(f"{count:,} {name}" for name, count in counts.items()),
         f"{math.floor(100 * usage.kv_reused)}% of KV reused",
         duration(usage.seconds),
         f"seed {run.seed}",

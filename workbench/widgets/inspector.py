@@ -2,22 +2,30 @@
 
 import secrets
 import threading
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import traitlets
 
 from workbench.checks import check_choice
-from workbench.errors import InputError
+from workbench.errors import InputError, problem_of
 from workbench.files import FilePath, write_atomically
+from workbench.replay.replayer import JobReplayer
+from workbench.replay.tape_chooser import TapeChooser
+from workbench.runtime.driver import Driver
+from workbench.runtime.loop import rounds
+from workbench.sampling.stopping import FinishReason
 from workbench.trace.records import TokenRecord
-from workbench.trace.run import Run
-from workbench.widgets.formats import Json
-from workbench.widgets.notebook import show_snapshot
+from workbench.trace.run import Run, working_replayer
+from workbench.widgets.clicks import Click, clicks, describe_click
+from workbench.widgets.formats import Json, shorten
+from workbench.widgets.live import Throttle
 from workbench.widgets.page import run_tree_html
 from workbench.widgets.queries import QueryHandler
 from workbench.widgets.run_tree import RunTree, first_selection
 from workbench.widgets.run_widget import RunWidget, send_delta
+from workbench.widgets.snapshot import show_snapshot
+from workbench.widgets.worker import Worker
 
 DETAILS_SENT_AHEAD = 500
 """How many tokens' details are sent with the run, since a busy kernel cannot answer a click."""
@@ -39,9 +47,10 @@ class Inspector(RunWidget):
     def __init__(self, run: Run, *, colour_by: str = "logprob") -> None:
         if not isinstance(run, Run):
             raise InputError(f"an Inspector shows a Run, not {run!r:.80}")
-        self._run_tree = RunTree(run)
-        self._queries = QueryHandler(self._run_tree)
-        self._shown = len(self._run_tree.runs) - 1
+        self._opened, self._has_snapshot = run, False
+        self._replace_tree(RunTree(run))
+        self._shown = self._run_tree.runs.index(run)
+        self._worker = Worker(self._fail, self._pause)
         self._panels: list[RunWidget] = []
         self._lock = threading.RLock()
         self._check_colouring(colour_by)
@@ -56,7 +65,8 @@ class Inspector(RunWidget):
     def _ipython_display_(self) -> None:
         from IPython.display import display
 
-        show_snapshot(self.run, self._snapshot_class)
+        show_snapshot(self._opened, self._snapshot_class)
+        self._has_snapshot = True
         if self.comm is not None:  # or it has been closed
             data, metadata = self._repr_mimebundle_()
             display(data, metadata=metadata, raw=True)
@@ -79,23 +89,95 @@ class Inspector(RunWidget):
 
     def branch(self, content: int | str) -> Run:
         """Branch the run at the selected record, and add the new run to the tree."""
-        if (record := self.record) is None:
-            raise InputError("select a token first")
-        return self._branch(self.run, record, content)
-
-    def _branch(self, run: Run, record: TokenRecord, token: int | str) -> Run:
-        branched = run.branch(record, token)
         with self._lock:
-            self._run_tree.add(branched)
-            self._publish()
-            self._go_to(len(self._run_tree.runs) - 1, first_selection(branched))
+            run, record = self.run, self.record
+        if record is None:
+            raise InputError("select a token first")
+        self._worker.join()
+        branched = run.branch(record, content)
+        click = describe_click(self._opened, self, run, record, content)
+        self._show_branch(branched, click)
+        self._keep(branched)
         return branched
+
+    def wait(self) -> Run:
+        """Wait for a clicked branch to end, and give `run`. If it failed, raise that."""
+        self._worker.wait()
+        return self.run
+
+    def _click(self, run: Run, record: TokenRecord, content: int | str) -> None:
+        """Start to write a branch in the background, unless the tree has it already."""
+        if self._branching.get("running"):
+            raise InputError("a branch is still being written: wait for it, or stop it")
+        for index, other in enumerate(self._run_tree.runs):
+            same = other.origin is run and clicks.get(other, ())[:2] == (record.id, content)
+            whole = all(one.finish_reason != FinishReason.CANCELLED for one in other.outputs)
+            if same and whole and not other.error:
+                self._go_to(index, first_selection(other))
+                return
+        replayer = working_replayer(run)
+        assert isinstance(replayer, JobReplayer)
+        driver = replayer.branch_driver(run, record, content)
+        click = describe_click(self._opened, self, run, record, content)
+        self._branching = {"running": True}
+        self._worker.submit(partial(self._write_branch, driver, click, replayer.lm))
+
+    def _write_branch(self, driver: Driver, click: Click, _lm: object) -> None:
+        """Grow a branch in the tree until it ends or is stopped. A run holds its model weakly."""
+        chooser, throttle, steps = driver.state.chooser, Throttle(), rounds(driver)
+        assert isinstance(chooser, TapeChooser)
+        driver.state.quiet = True  # prints from this thread would land in any cell
+        try:
+            with driver.aborting():
+                while driver.run is None and not self._worker.waiting:
+                    self._worker.watchdog.call(partial(next, steps))
+                    if chooser.replaced and driver.run is None and throttle.due():
+                        with throttle.timing():
+                            self._show_branch(driver.snapshot(), click)
+        finally:
+            self._worker.watchdog.finish(driver.cancel)
+            if chooser.replaced and driver.run:
+                self._show_branch(driver.run, click)
+                self._keep(driver.run)
+        self._branching = {}
+
+    def _show_branch(self, run: Run, click: Click) -> None:
+        clicks[run] = click
+        with self._lock:
+            is_new = not self._run_tree.continues(run)
+            (self._run_tree.add if is_new else self._run_tree.grow)(run)
+            self._publish()
+            if is_new:
+                self._go_to(len(self._run_tree.runs) - 1, first_selection(run))
+
+    def _keep(self, branched: Run) -> None:
+        """Store an ended branch with the run, and in the notebook."""
+        self._opened.branched.append(branched)
+        with self._lock:
+            if (settled := self._run_tree.settled()) is not self._run_tree:
+                selected = self.selected
+                self._replace_tree(settled)
+                self._publish()
+                self._go_to(self._shown, selected)
+        if self._has_snapshot:
+            show_snapshot(self._opened, self._snapshot_class, update=True)
+
+    def _pause(self) -> None:
+        """The command that ends a clicked branch, which gives way to any command."""
+
+    def _fail(self, error: BaseException) -> None:
+        self._branching = {"error": shorten(problem_of(error), 2000)} if self._worker.error else {}
+
+    def _replace_tree(self, run_tree: RunTree) -> None:
+        self._run_tree, self._queries = run_tree, QueryHandler(run_tree)
 
     def to_html(self, path: FilePath) -> None:
         """`Run.to_html`, with every run in the tree, and the selection and colours as they are."""
+        write_atomically(path, self._page().encode())
+
+    def _page(self) -> str:
         with self._lock:
-            page = run_tree_html(self._run_tree, self._place, self.colour_by)
-        write_atomically(path, page.encode())
+            return run_tree_html(self._run_tree, self._place, self.colour_by)
 
     @cached_property
     def tree(self) -> RunWidget:
@@ -121,7 +203,7 @@ class Inspector(RunWidget):
         with self._lock:
             details = self._queries.details(DETAILS_SENT_AHEAD if name == "step" else 0)
             panel = RunWidget(self._run_tree, name, details, self._respond)
-            for trait in ("_place", "colour_by"):
+            for trait in ("_place", "_branching", "colour_by"):
                 traitlets.link((self, trait), (panel, trait))
             self._panels.append(panel)
         return panel
@@ -129,6 +211,8 @@ class Inspector(RunWidget):
     def close(self) -> None:
         for panel in vars(self).get("_panels", ()):
             panel.close()
+        if (worker := vars(self).get("_worker")) and worker.thread:
+            worker.submit_interrupting(self._pause)
         super().close()
 
     def _publish(self) -> None:
@@ -144,10 +228,15 @@ class Inspector(RunWidget):
                 return queries.kv(query["run"])
             if kind == "why":
                 return queries.why(query["run"], query["node"], query["token"])
+            if kind == "export":
+                return {"page": self._page()}
+            if kind == "stop":
+                self._worker.submit_interrupting(self._pause)
+                return {}
             index, record = run_tree.locate(query["run"], query["node"])
         option = query.get("option")
         token = query["token"] if option is None else record.options[option][0]
-        self._branch(run_tree.runs[index], record, token)
+        self._click(run_tree.runs[index], record, token)
         return {}
 
     def _go_to(self, run: int, record: int | None) -> None:

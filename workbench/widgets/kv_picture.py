@@ -58,6 +58,12 @@ def kv_picture(engine: Engine, run: Run | None) -> Json:
     ranked = sorted(range(len(holders)), key=lambda i: (not holders[i].name, -holders[i].last_used))
     shown = set(ranked[:SEQUENCES_SHOWN])
     row_of = list(itertools.accumulate((i in shown for i in range(len(holders))), initial=0))
+    # A row with no name is called by its first words that no named row shares.
+    words: dict[int, str] = {}
+    for stretch in reversed(sharing.stretches):
+        if not any(holder.name for holder in holders[stretch.first : stretch.end]):
+            own = shown.intersection(range(stretch.first, stretch.end))
+            words |= dict.fromkeys(own, text(stretch.keys)) if own else {}
     return {
         "capacity": sharing.capacity,
         "used": sharing.used,
@@ -77,7 +83,12 @@ def kv_picture(engine: Engine, run: Run | None) -> Json:
         ],
         "hidden": len(holders) - len(shown),
         "rows": [
-            {"name": holder.name, "cached": holder.cached, "length": holder.length}
+            {
+                "name": holder.name,
+                "words": words.get(index),
+                "cached": holder.cached,
+                "length": holder.length,
+            }
             for index, holder in enumerate(holders)
             if index in shown
         ],

@@ -1,17 +1,20 @@
-"""Progress display in a notebook cell: the text of a long run, or a sweep's bar."""
+"""Progress display in a notebook cell: the tree of a long run, or a sweep's bar."""
 
 import html
 import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from time import monotonic
 from typing import Any
 
 import torch
 
 from workbench.runtime.driver import Driver
-from workbench.widgets.notebook import kernel_shell
+from workbench.trace.run import Run
+from workbench.widgets.notebook import kernel_shell, on_event, show
+from workbench.widgets.tracebacks import describe_traceback
 
 QUIET_SECONDS = 0.5
 """A run that ends sooner than this shows nothing."""
@@ -21,6 +24,7 @@ SECONDS_BETWEEN_BUSY_UPDATES = 0.5
 MAX_SHARE_OF_TIME = 0.02
 """The share of a run's time that updates may take. Slow ones are spaced further apart."""
 
+_PARTIAL_RUN = "_workbench_run"
 _in_use = threading.Lock()
 
 
@@ -107,10 +111,33 @@ def progress(driver: Driver) -> Iterator[Callable[[], None]]:
     with _in_use:
         try:
             yield update
+        except BaseException as error:
+            if driver.run and (widget is not None or isinstance(error, KeyboardInterrupt)):
+                _show_if_uncaught(error, driver.run)
+            raise
         finally:
             if widget is not None:
                 _output.clear()
                 widget.close()
+
+
+def _show_if_uncaught(error: BaseException, run: Run) -> None:
+    """If the error ends the cell, show what the run had written under it."""
+    if isinstance(error, KeyboardInterrupt):
+        vars(error)["_render_traceback_"] = partial(_brief_traceback, error)  # IPython's hook
+    vars(error)[_PARTIAL_RUN] = run
+    on_event("post_run_cell", _show_partial_run)
+
+
+def _brief_traceback(error: BaseException) -> list[str]:
+    frames = describe_traceback(error)["frames"]
+    lines = [f"{place}\n    {source}" for place, source in frames]
+    return [*lines, "KeyboardInterrupt: the run was cut short. What it wrote is in lm.last_run."]
+
+
+def _show_partial_run(result: Any) -> None:
+    if run := getattr(result and result.error_in_exec, _PARTIAL_RUN, None):
+        show(run)
 
 
 @contextmanager

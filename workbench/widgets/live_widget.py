@@ -14,13 +14,13 @@ from workbench.widgets.run_tree import RunTree
 
 
 class Live(Widget):
-    """Shows a run's text while it is generated.
+    """Shows a run's tree while it grows.
 
-    It takes no input, since the kernel handles no message from the browser while the cell runs.
+    It asks nothing, since the kernel handles no message from the browser while the cell runs.
     """
 
     _esm = assets.script("live.js")
-    _css = assets.styles("wb-live", "live.css")
+    _css = assets.styles("wb-live", "inspector.css", "tree.css", "live.css")
 
     _first = traitlets.Unicode().tag(sync=True)
 

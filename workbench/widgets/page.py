@@ -16,10 +16,9 @@ from workbench.widgets.snapshot import snapshot_html
 
 def page_html(run: Run) -> str:
     run_tree, record = RunTree(run), first_selection(run)
-    node = None if record is None else run_tree.node_of[-1][record]
-    return run_tree_html(
-        run_tree, {"run": len(run_tree.runs) - 1, "node": node, "end": None}, "logprob"
-    )
+    index = run_tree.runs.index(run)
+    node = None if record is None else run_tree.node_of[index][record]
+    return run_tree_html(run_tree, {"run": index, "node": node, "end": None}, "logprob")
 
 
 def run_tree_html(run_tree: RunTree, place: Json, colour_by: str) -> str:

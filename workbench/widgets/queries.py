@@ -1,11 +1,14 @@
 """Answers to the browser's queries about a run tree, as JSON."""
 
+from collections.abc import Mapping
+
 from workbench.errors import InputError
+from workbench.replay.stepper import Attributes
 from workbench.trace.records import MaskSource, TokenKind, TokenRecord
 from workbench.trace.summary import printable
 from workbench.trace.verdict import Verdict
 from workbench.widgets.details import Details
-from workbench.widgets.formats import Json
+from workbench.widgets.formats import Json, shorten
 from workbench.widgets.kv_picture import kv_picture, named_ends
 from workbench.widgets.labs.lookup import named_tokens
 from workbench.widgets.run_tree import RunTree
@@ -16,8 +19,16 @@ _WHITESPACE_SYMBOLS = str.maketrans("·↵→", " \n\t")
 class QueryHandler:
     """Serves an inspector's queries: a token's details, why not another token, and the KV pool."""
 
-    def __init__(self, run_tree: RunTree, *, explained: bool = False) -> None:
+    def __init__(
+        self,
+        run_tree: RunTree,
+        attributes: Mapping[int, Attributes] | None = None,
+        *,
+        explained: bool = False,
+    ) -> None:
+        """`attributes` are the debugger's: its program's, by record."""
         self._run_tree, self._explained = run_tree, explained
+        self._attributes = {} if attributes is None else attributes
         self._details: dict[int, Details] = {}
 
     def detail(self, node: int) -> Json:
@@ -25,7 +36,14 @@ class QueryHandler:
         run = self._run_tree.runs[index]
         if index not in self._details or self._details[index].run is not run:
             self._details[index] = Details(run, explained=self._explained)
-        return self._details[index].of(record)
+        detail = self._details[index].of(record)
+        if own := self._attributes.get(record.id):
+            before = self._attributes.get(record.parent or 0, own)
+            detail["attributes"] = [
+                [shorten(name, 60), printable(value), before.get(name) != value]
+                for name, value in own.items()
+            ]
+        return detail
 
     def details(self, limit: int | None = None) -> Json:
         """The details of up to `limit` nodes, by node.

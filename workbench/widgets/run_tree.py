@@ -1,5 +1,6 @@
 """A run and the runs branched from it, merged into one tree."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from workbench.trace.records import TokenKind, TokenRecord
@@ -18,37 +19,30 @@ class Node(NamedTuple):
 class RunTree:
     """The token records of related runs as one tree, in which a token they share is one node."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, runs: Run | Sequence[Run]) -> None:
+        """One run stands for those that it came from, itself, and its `branched`."""
         self.runs: list[Run] = []
         self.nodes: list[Node] = []
         self.node_of: list[list[int]] = []
         """For each run, the node of each of its records."""
         self.kept_by_later_run: set[int] = set()
         """The nodes that their first run backtracked over and a later one kept."""
-        for each in reversed(lineage(run)):
-            self.add(each)
+        self._unmatched: dict[tuple[object, ...], int] = {}
+        """The earlier runs' nodes that the last run has not come to, by `_identity`."""
+        for run in [*lineage(runs)[::-1], *runs.branched] if isinstance(runs, Run) else runs:
+            self.add(run)
 
     def add(self, run: Run) -> None:
         """Merge in a run that was branched from one of the others."""
-        known = {_identity(node.parent, node.record): i for i, node in enumerate(self.nodes)}
+        self._unmatched = {_identity(one.parent, one.record): i for i, one in enumerate(self.nodes)}
         self.runs.append(run)
         self.node_of.append([])
-        self._merge_last_run(known)
+        self.grow(run)
 
     def grow(self, run: Run) -> None:
-        """Replace the last run by a later snapshot of it."""
-        self.runs[-1] = run
-        self._merge_last_run({})
-
-    def continues(self, run: Run) -> bool:
-        """Whether a run is a later snapshot of the last."""
-        records = self.runs[-1].records
-        return bool(records) and bool(run.records) and run.records[0] is records[0]
-
-    def _merge_last_run(self, known: dict[tuple[object, ...], int]) -> None:
-        """Give the last run's new records their nodes, reusing those in `known`."""
-        node_of = self.node_of[-1]
-        for record in self.runs[-1].records[len(node_of) :]:
+        """Replace the last run by a later snapshot of it, and give its new records their nodes."""
+        self.runs[-1], node_of, known = run, self.node_of[-1], self._unmatched
+        for record in run.records[len(node_of) :]:
             parent = None if record.parent is None else node_of[record.parent]
             node = known.pop(_identity(parent, record), None) if known else None
             if node is None:
@@ -57,6 +51,20 @@ class RunTree:
             elif not record.backtracked:
                 self.kept_by_later_run.add(node)
             node_of.append(node)
+
+    def settled(self) -> "RunTree":
+        """The tree of the runs as they are now; this one, if that is the same.
+
+        A record that was merged while its run went on may have been scored or annotated since.
+        """
+        tree = RunTree(self.runs)
+        same = (tree.node_of, tree.kept_by_later_run) == (self.node_of, self.kept_by_later_run)
+        return self if same else tree
+
+    def continues(self, run: Run) -> bool:
+        """Whether a run is a later snapshot of the last."""
+        records = self.runs[-1].records
+        return bool(records) and bool(run.records) and run.records[0] is records[0]
 
     def locate(self, run: int, node: int) -> tuple[int, TokenRecord]:
         """A node's record in this run if it has one, and otherwise in the first run that does."""

@@ -31,6 +31,8 @@ class RunWidget(Widget):
     """The initial data. As JSON text, it is spared several walks and copies on its way."""
     _place = traitlets.Dict().tag(sync=True)
     """The selection: a `run` of the tree, a `node`, and the `end` of the path through it."""
+    _branching = traitlets.Dict().tag(sync=True)
+    """Whether a clicked branch is `running`, and the `error` that ended the last one."""
 
     def __init__(
         self,

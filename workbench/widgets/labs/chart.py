@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.sampling import noise
-from workbench.sampling.chain import SamplerChain
 from workbench.sampling.prediction import Prediction
 from workbench.trace.draw import Draw
+from workbench.widgets.characters import unfinished
 from workbench.widgets.formats import Json, number, share
 from workbench.widgets.labs.lab import token_json
+from workbench.widgets.labs.mixture import Mixture
 
 _ROWS = 12
 _EXTRA_ROWS = 4
@@ -27,13 +28,14 @@ def probabilities(prediction: Prediction) -> NDArray[np.float64]:
 
 
 class SamplerChart:
-    """Builds the charts' JSON from one draw's `SamplerChain`.
+    """Builds the charts' JSON from one draw's `Mixture`.
 
     Level 0 is the model, level 1 the mask, and each stage is one more.
     """
 
-    def __init__(self, draw: Draw, chain: SamplerChain) -> None:
-        self._vocab = draw.vocab
+    def __init__(self, draw: Draw, mixed: Mixture) -> None:
+        self._vocab, chain, seeded = draw.vocab, mixed.chain, mixed.seeded
+        self._pending = unfinished(draw.vocab.table.join(draw.history[-3:]))
         self._levels = [chain.model, chain.masked, *(shaped for _, shaped in chain.stages)]
         self._model, self._drawn = probabilities(chain.model), probabilities(chain.final)
         self._alive = np.stack([level.logits > -np.inf for level in self._levels])
@@ -41,7 +43,7 @@ class SamplerChart:
         self._levels_survived = len(self._levels) - self._alive[::-1].argmax(axis=0)
         self._levels_survived[~self._alive.any(axis=0)] = 0
         self._order = np.argsort(-chain.model.logits, kind="stable")
-        self.winner = None if chain.is_empty else noise.draw(chain.final.logits, draw.key)
+        self.winner = None if seeded.is_empty else noise.draw(seeded.final.logits, draw.key)
 
     def levels(self) -> list[Json]:
         """For each level: the tokens left, the share of probability kept, and the entropy."""
@@ -66,7 +68,7 @@ class SamplerChart:
         shown[possible[:_EXTRA_ROWS]] = True  # also if they are masked
         shown[possible[self._alive[1][possible]][:_ROWS]] = True
         shown[favoured[self._drawn[favoured] > 0]] = True
-        shown[list(asked)] = True
+        shown[[*asked, *([] if self.winner is None else [self.winner])]] = True
         rows = [
             {**self.token(token), "asked": token in asked}
             for token in self._order[shown[self._order]].tolist()
@@ -80,7 +82,7 @@ class SamplerChart:
 
     def token(self, token: int) -> Json:
         return {
-            **token_json(self._vocab, token),
+            **token_json(self._vocab, token, self._pending),
             "model": share(self._model[token]),
             "drawn": share(self._drawn[token]),
             "removed_at": self._removal(self._levels_survived[token]),

@@ -102,7 +102,7 @@ class ConstraintLab(Lab):
 
     def _do_append(self, token: int) -> None:
         with suppress(WorkbenchError):
-            match = self._match_text()
+            match = self._match_text(self._tab.read()[0])
             match.state.advance(token)
             is_named = takes(match.state, token)  # then its name stands for it
             self._write(match.accepted + (self.vocab if is_named else self.vocab.text_bytes)[token])
@@ -110,16 +110,15 @@ class ConstraintLab(Lab):
 
     def _do_force(self) -> None:
         with suppress(WorkbenchError):
-            match = self._match_text()
+            match = self._match_text(self._tab.read()[0])
             self._write(match.accepted + match.state.forced())
 
     def _write(self, data: bytes) -> None:
         self._tab.text, used = codecs.utf_8_decode(data, "replace", False)
         self._tab.partial = data[used:]
 
-    def _match_text(self) -> prefix_match.PrefixMatch:
-        tab = self._tab
-        start = tab.build(tab.source).start(self.vocab)
+    def _match_text(self, constraint: Constraint) -> prefix_match.PrefixMatch:
+        tab, start = self._tab, constraint.start(self.vocab)
         return prefix_match.match_prefix(start, tab.text.encode() + tab.partial)
 
     def _describe(self) -> Json:
@@ -136,11 +135,13 @@ class ConstraintLab(Lab):
         self._constraint: Constraint | None = None
         self._match: prefix_match.PrefixMatch | None = None
         try:  # automata are built as they are used, so any of these steps can find a fault
-            constraint, match = tab.build(tab.source), self._match_text()
+            constraint, cautions = tab.read()
+            match = self._match_text(constraint)
             found = {
+                "cautions": cautions,
                 "verdict": prefix_match.describe_text(match, tab.text),
                 "next": prefix_match.describe_next(match.state),
-                "tokens": prefix_match.describe_tokens(match.state, self._query),
+                "tokens": prefix_match.describe_tokens(match, self._query),
                 "automaton": _automaton(match.state),
             }
         except WorkbenchError as error:

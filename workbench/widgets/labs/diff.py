@@ -12,7 +12,8 @@ from workbench.trace.records import TokenKind, TokenRecord
 from workbench.trace.run import Run
 from workbench.trace.summary import branch_name, printable
 from workbench.widgets import assets, formats
-from workbench.widgets.details import candidate_rows, funnel_levels
+from workbench.widgets.characters import split_label
+from workbench.widgets.details import candidate_rows, funnel_levels, pending_before
 from workbench.widgets.formats import Json, shorten
 from workbench.widgets.lifetime import Validated, Widget
 from workbench.widgets.pieces import read_pieces
@@ -87,10 +88,11 @@ def _side(side: Side, record: TokenRecord | None) -> Json:
         "name": side.name,
         "branches": [f"branch {branch_name(output.branch)}" for output in side.run.outputs],
         "pieces": [printable(piece.text) for piece in read_pieces(path).values()],
+        "split": record and split_label(pending_before(side.run, record), record.data),
         "prompt": sum(one.kind == TokenKind.PROMPT for one in path),
         "reason": formats.ending(side.run, side.output),
         "funnel": funnel_levels(record) if record else [],
-        "candidates": candidate_rows(record) if record else [],
+        "candidates": candidate_rows(side.run, record) if record else [],
     }
 
 

@@ -15,6 +15,7 @@ from workbench.text.decoder import to_bytes, to_label
 from workbench.text.hub import Source
 from workbench.text.vocabulary import Vocabulary
 from workbench.trace.summary import printable
+from workbench.widgets.characters import split_label
 from workbench.widgets.formats import Json
 from workbench.widgets.lifetime import Widget
 
@@ -75,5 +76,8 @@ def label(data: bytes) -> str:
     return printable(to_label(data))
 
 
-def token_json(vocab: Vocabulary, token: int) -> Json:
-    return {"id": int(token), "label": label(vocab[token]), "control": token in vocab.control_ids}
+def token_json(vocab: Vocabulary, token: int, pending: bytes | None = None) -> Json:
+    """Given the `pending` start of a character, or b"", a partial token reads as characters."""
+    found = {"id": int(token), "label": label(vocab[token]), "control": token in vocab.control_ids}
+    split = None if pending is None else split_label(pending, vocab[token])
+    return found | {"split": split} if split else found

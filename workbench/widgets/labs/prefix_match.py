@@ -8,6 +8,7 @@ from workbench.constraints.state import ConstraintState, accepted_prefix, fault_
 from workbench.errors import ConstraintError, InputError
 from workbench.text.token_set import Mask
 from workbench.trace.summary import printable
+from workbench.widgets.characters import unfinished
 from workbench.widgets.formats import Json, shorten
 from workbench.widgets.labs.lab import label, token_json
 from workbench.widgets.labs.lookup import containing, named_tokens
@@ -67,8 +68,9 @@ def describe_next(state: ConstraintState) -> Json:
     }
 
 
-def describe_tokens(state: ConstraintState, query: str) -> Json:
+def describe_tokens(match: PrefixMatch, query: str) -> Json:
     """A sample of the allowed tokens or, with a query, of the allowed and refused that hold it."""
+    state, pending = match.state, unfinished(match.accepted)
     vocab, mask = state.vocab, state.mask()
     found = np.array(containing(vocab, query), dtype=np.intp) if query else np.flatnonzero(mask)
     allowed, refused = found[mask[found]], found[~mask[found]]
@@ -77,9 +79,9 @@ def describe_tokens(state: ConstraintState, query: str) -> Json:
         "count": int(mask.sum()),
         "size": len(vocab),
         "matches": len(allowed),
-        "allowed": [token_json(vocab, token) for token in shown],
+        "allowed": [token_json(vocab, token, pending) for token in shown],
         "refused_matches": len(refused),
-        "refused": [token_json(vocab, token) for token in refused[:_REFUSED_SHOWN].tolist()],
+        "refused": [token_json(vocab, t, pending) for t in refused[:_REFUSED_SHOWN].tolist()],
         "verdict": _verdict(state, query) if query else None,
     }
 
@@ -98,12 +100,23 @@ def _sample(mask: Mask, state: ConstraintState) -> list[int]:
 
 
 def _verdict(state: ConstraintState, query: str) -> Json:
+    """Whether a token can come next or, for a longer text, all of its tokens in turn."""
     try:
         tokens = named_tokens(state.vocab, query)
     except InputError as error:
         return {"allowed": False, "sentence": printable(f"There is no such token: {error}.")}
-    sentence = ""
-    if len(tokens) > 1:
-        sentence = f"That is {len(tokens):,} tokens, not one. Of the first: "
-    explanation = state.explain(tokens[0])
-    return {"allowed": explanation.allowed, "sentence": printable(sentence + explanation.sentence)}
+    if len(tokens) == 1:
+        explanation = state.explain(tokens[0])
+        return {"allowed": explanation.allowed, "sentence": printable(explanation.sentence)}
+    opening = f"That is {len(tokens):,} tokens."
+    for count, token in enumerate(tokens):
+        if not (explanation := state.explain(token)).allowed:
+            before = label(state.vocab.table.join(tokens[:count]))[-40:]
+            place = f"{before!r} can come, but then " if count else ""
+            return {"allowed": False, "sentence": printable(f"{opening} {place}{explanation}")}
+        state = state.advance(token)
+    outcome = "complete" if state.complete else "not complete yet"
+    return {
+        "allowed": True,
+        "sentence": f"{opening} All are allowed, and the text is then {outcome}.",
+    }

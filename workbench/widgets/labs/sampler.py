@@ -8,7 +8,7 @@ import torch
 from workbench.errors import InputError, SamplerError
 from workbench.lm import LM
 from workbench.sampling.basic import Temperature, TopK, TopP
-from workbench.sampling.chain import SamplerChain, as_stages
+from workbench.sampling.chain import as_stages
 from workbench.sampling.noise import address
 from workbench.sampling.prediction import Prediction
 from workbench.sampling.stage import Sampler, Stage
@@ -21,6 +21,7 @@ from workbench.widgets.formats import Json, shorten
 from workbench.widgets.labs.chart import SamplerChart, probabilities
 from workbench.widgets.labs.lab import Lab
 from workbench.widgets.labs.lookup import named_tokens
+from workbench.widgets.labs.mixture import Mixture, mixture
 from workbench.widgets.labs.stage_list import StageList
 
 _STARTING_STAGES = (Temperature(0.8), TopK(40), TopP(0.9))
@@ -69,8 +70,8 @@ class SamplerLab(Lab):
 
     @property
     def probabilities(self) -> torch.Tensor:
-        """What the draw would use: float32, [vocabulary]; all zero if no token is left."""
-        return torch.from_numpy(probabilities(self._chain(self.sampler).final)).float()
+        """What runs draw from: float32, [vocabulary]; all zero if no token is left."""
+        return torch.from_numpy(probabilities(self._mixture(self.sampler).chain.final)).float()
 
     def __repr__(self) -> str:
         return f"<SamplerLab of {self.sampler!r:.200}>"
@@ -100,16 +101,16 @@ class SamplerLab(Lab):
     def _do_query(self, query: str) -> None:
         self._query = query
 
-    def _chain(self, stages: list[Stage]) -> SamplerChain:
+    def _mixture(self, stages: list[Stage]) -> Mixture:
         states = self._stages.carry_states(self._draw.memory)
-        return replace(self._draw, memory=states).funnel(stages)
+        return mixture(replace(self._draw, memory=states), stages)
 
-    def _chain_until_failure(self) -> tuple[SamplerChain, Json | None]:
-        """The chain as far as the first stage that fails, and that stage's error."""
+    def _mixture_until_failure(self) -> tuple[Mixture, Json | None]:
+        """The distributions as far as the first stage that fails, and that stage's error."""
         slots, failure = self._stages.active, None
         while True:
             try:
-                return self._chain([slot.stage for slot in slots]), failure
+                return self._mixture([slot.stage for slot in slots]), failure
             except SamplerError as error:
                 failure = {"slot": slots.pop().id, "problem": shorten(str(error), 400)}
 
@@ -121,8 +122,8 @@ class SamplerLab(Lab):
         return tokens[:1], f"That is {len(tokens)} tokens; the first is marked." * (len(tokens) > 1)
 
     def _describe(self) -> Json:
-        chain, failure = self._chain_until_failure()
-        chart, (asked, remark) = SamplerChart(self._draw, chain), self._asked()
+        mixed, failure = self._mixture_until_failure()
+        chart, (asked, remark) = SamplerChart(self._draw, mixed), self._asked()
         names = ["model", "mask", *(slot.name for slot in self._stages.active)]
         context = self._draw.vocab.decode(self._draw.history, control=True)
         return {
@@ -137,7 +138,7 @@ class SamplerLab(Lab):
             "curve": chart.curve(),
             "winner": None if chart.winner is None else chart.token(chart.winner),
             "query": self._query,
-            "remark": remark,
+            "remark": " ".join(filter(None, [remark, mixed.remark])),
         }
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from workbench.sampling import catalogue as built_in
 from workbench.sampling.stage import Stage
+from workbench.values import constructor_arguments
 
 
 class Range(NamedTuple):
@@ -67,23 +68,8 @@ MENU: list[tuple[Stage, dict[str, Range]]] = [
 
 
 def arguments(stage: Stage) -> dict[str, Any]:
-    """A stage's constructor arguments, read from its attributes; empty if any is missing."""
-    if inspect.isroutine(stage):
-        return {}
-    try:
-        parameters = inspect.signature(type(stage)).parameters.values()
-    except (TypeError, ValueError):
-        return {}
-    found = {}
-    for parameter in parameters:
-        kept = [name for name in (parameter.name, f"_{parameter.name}") if hasattr(stage, name)]
-        if not kept or parameter.kind not in (
-            parameter.POSITIONAL_OR_KEYWORD,
-            parameter.KEYWORD_ONLY,
-        ):
-            return {}
-        found[parameter.name] = getattr(stage, kept[0])
-    return found
+    """A stage's constructor arguments; empty if they cannot be read."""
+    return {} if inspect.isroutine(stage) else constructor_arguments(stage) or {}
 
 
 def with_argument(stage: Stage, name: str, value: float) -> Stage:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,7 +12,8 @@ from workbench.constraints.grammar.grammar import Grammar
 from workbench.constraints.regex.regex import Regex
 from workbench.constraints.schema.locate import JsonSpans, write_path
 from workbench.constraints.schema.schema import JsonSchema, Spacing
-from workbench.errors import ConstraintError
+from workbench.errors import ConstraintError, WorkbenchWarning
+from workbench.trace.summary import printable
 
 TITLES = {
     "regex": "Regex",
@@ -56,6 +58,14 @@ class Tab:
     text: str = ""
     partial: bytes = b""
     """The bytes of an incomplete character after the text, from a token that was clicked."""
+
+    def read(self) -> tuple[Constraint, list[str]]:
+        """The constraint, and its source's warnings, which a widget's kernel would only log."""
+        with warnings.catch_warnings(
+            record=True, action="always", category=WorkbenchWarning
+        ) as got:
+            constraint = self.build(self.source)
+        return constraint, [printable(str(warning.message)) for warning in got or ()]
 
 
 def example_tabs() -> dict[str, Tab]:

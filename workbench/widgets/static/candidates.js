@@ -1,12 +1,14 @@
 // The table of a step's candidates.
-import { visibleLabel } from "./chips.js";
+import { tokenLabel, visibleLabel } from "./chips.js";
 import { html } from "./dom.js";
 import { meter, table } from "./figures.js";
 
 /** A row's cell that does something. With no `click`, it is plain text. */
 function action(label, click, title) {
   if (!click) return label;
-  return html("button", { class: "wb-link", type: "button", click, title }, label);
+  // The second click of a double click would land on whatever the first has put here.
+  const once = (event) => event.detail > 1 || click();
+  return html("button", { class: "wb-link", type: "button", click: once, title }, label);
 }
 
 function candidateRow(candidate, { ask, branch }) {
@@ -15,8 +17,8 @@ function candidateRow(candidate, { ask, branch }) {
   const why = ask && (() => ask(candidate));
   const branches = branch && !chosen && fate !== "masked";
   const name = branches
-    ? action(visibleLabel(label), () => branch(candidate), "Branch from here with this token")
-    : action(visibleLabel(label), why, label);
+    ? action(tokenLabel(candidate), () => branch(candidate), "Branch from here with this token")
+    : action(tokenLabel(candidate), why, label);
   const look = [chosen && "wb-taken", fate && "wb-lost", branches && "wb-branches"];
   return html(
     "tr",

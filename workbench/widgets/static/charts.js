@@ -1,11 +1,10 @@
 // Three charts on one axis of steps. Each series is one SVG path, however long the run.
-import { button, html, panel, refill, svg } from "./dom.js";
+import { button, html, panel, refill, setEnabled, svg } from "./dom.js";
 
-const PLOT = { left: 52, right: 36, title: 20, height: 44, gap: 10, axis: 8 };
-const MIN_STEPS = 8;
+const PLOT = { left: 54, right: 40, height: 44 };
+const MIN_STEPS = 3;
 const OVERFLOW_LABELS = 4;
 const TALLEST_IN_MEDIANS = 3;
-const BAND = PLOT.title + PLOT.height + PLOT.gap;
 
 /** The horizontal axis. Tokens that were written in the same step share its width. */
 class StepAxis {
@@ -86,29 +85,34 @@ function logprobChart(axis, { tokens }) {
   const nats = scored.map(({ id }) => Math.max(-tokens.logprob[id], tokens.entropy[id]));
   const top = Math.ceil(largest(nats, 1));
   const bar = (slot) => barShape(slot, 0, Math.max(0.02, -tokens.logprob[slot.id] / top));
-  const isForced = ({ id }) => tokens.kind[id] === "forced";
+  const kindOf = ({ id }) =>
+    ["forced", "taken"].includes(tokens.kind[id]) ? tokens.kind[id] : "drawn";
+  const kinds = [...new Set(scored.map(kindOf))];
   return {
     title: "−logprob, nats",
-    keys: [...new Set(scored.map((slot) => (isForced(slot) ? "forced" : "sampled"))), "entropy"],
+    keys: [...kinds, "entropy"],
     range: ["0", String(top)],
     marks: [
-      series("sampled", scored.filter((slot) => !isForced(slot)).map(bar)),
-      series("forced", scored.filter(isForced).map(bar)),
+      kinds.map((kind) => series(kind, scored.filter((slot) => kindOf(slot) === kind).map(bar))),
       curve("entropy", drawn, (id) => tokens.entropy[id] / top),
     ],
   };
 }
 
+/** Nothing, if no token was masked or forced. A forced token has a probability kept, and no bar. */
 function maskChart(axis, { tokens }) {
   const top = largest(tokens.vocabSize, 2);
   const height = ({ id }) => Math.max(0.03, Math.log(tokens.maskSize[id]) / Math.log(top));
-  const slots = knownSlots(axis, tokens.maskSize);
+  const [slots, weighed] = [knownSlots(axis, tokens.maskSize), knownSlots(axis, tokens.maskKept)];
   const bars = (test) => slots.filter(test).map((slot) => barShape(slot, 0, height(slot)));
+  const narrows = ({ id }) =>
+    tokens.maskSize[id] !== tokens.vocabSize[id] || tokens.maskKept[id] < 1;
+  if (!weighed.some(narrows)) return null;
   return {
-    title: slots.length ? "mask size, log scale" : "mask size: no token here met a mask",
-    keys: slots.length ? ["probability kept"] : [],
+    title: "mask size, log scale",
+    keys: ["probability kept"],
     range: slots.length ? ["1", top.toLocaleString("en")] : [],
-    rightRange: slots.length ? ["0%", "100%"] : [],
+    rightRange: ["0%", "100%"],
     marks: [
       series(
         "widest",
@@ -118,7 +122,7 @@ function maskChart(axis, { tokens }) {
         "narrowed",
         bars(({ id }) => tokens.maskSize[id] < tokens.vocabSize[id]),
       ),
-      curve("probability", slots, (id) => tokens.maskKept[id]),
+      curve("probability", weighed, (id) => tokens.maskKept[id]),
     ],
   };
 }
@@ -128,11 +132,11 @@ function overflowLabels(axis, overflows) {
   const placed = [];
   for (const { slot, wall } of overflows.sort((one, other) => other.wall - one.wall)) {
     const x = Math.min(slot.centre + Math.min(14, slot.width / 2) + 3, axis.right - 20);
-    if (placed.every((label) => Math.abs(label.x - x) > 56)) placed.push({ x, wall });
+    if (placed.every((label) => Math.abs(label.x - x) > 66)) placed.push({ x, wall });
   }
   return placed.slice(0, OVERFLOW_LABELS).map(({ x, wall }) => {
     const figure = `${Number(wall.toPrecision(3)).toLocaleString("en")} ms`;
-    return svg("text", { class: "wb-overflow", x, y: 9 }, figure);
+    return svg("text", { class: "wb-overflow", x, y: 11 }, figure);
   });
 }
 
@@ -189,63 +193,68 @@ function latencyChart(axis, { runs: [{ phases }] }) {
         "break",
         overflows.map(({ slot }) => barShape(slot, 0.8, 0.86)),
       ),
-      overflowLabels(axis, overflows),
       series("preempted", preempted.map(pointer)),
     ],
+    labels: overflowLabels(axis, overflows),
   };
 }
 
-function chartBand({ range, rightRange = [], marks }, index, axis) {
-  const edge = (end, y) => [
-    svg("path", { class: "wb-grid", d: `M${PLOT.left},${y}H${axis.right}` }),
-    svg("text", { x: PLOT.left - 6, y: y + 3, "text-anchor": "end" }, range[end]),
-    svg("text", { x: axis.right + 5, y: y + 3 }, rightRange[end]),
-  ];
-  const transform = `translate(0,${index * BAND + PLOT.title})`;
-  return svg("g", { transform }, edge(0, PLOT.height), edge(1, 0), marks);
-}
-
-function chartCaption({ title, keys }, index) {
+/** The marks are stretched to the height that there is room for, and the labels are not. */
+function chartBand({ title, keys, range, rightRange = [], marks, labels }, width, axis) {
   const key = (name) => html("span", {}, html("i", { class: `wb-key wb-series-${name}` }), name);
-  const attributes = { class: "wb-caption", style: `top:${index * BAND}px;left:${PLOT.left}px` };
-  return html("div", attributes, html("b", {}, title), keys.map(key));
+  const edge = (end, y) => [
+    svg("line", { class: "wb-grid", x1: PLOT.left, x2: axis.right, y1: y, y2: y }),
+    svg("text", { x: PLOT.left - 6, y, dy: 4, "text-anchor": "end" }, range[end]),
+    svg("text", { x: axis.right + 5, y, dy: 4 }, rightRange[end]),
+  ];
+  const stretched = { viewBox: `0 0 ${width} ${PLOT.height}`, preserveAspectRatio: "none" };
+  const cursor = svg("rect", { class: "wb-cursor", height: "100%" });
+  const plot = svg(
+    "svg",
+    {},
+    cursor,
+    edge(0, "100%"),
+    edge(1, 0),
+    svg("svg", stretched, marks),
+    labels,
+  );
+  return [
+    html("div", { class: "wb-caption" }, html("b", {}, title), keys.map(key)),
+    html("div", { class: "wb-band" }, plot),
+  ];
 }
 
 export function chartsPanel(view) {
   const { store, selection } = view;
-  const title = "Go to the step of this branch where the mask cost most probability, then the next";
+  const title = "Go to the token where a mask or forcing cost most probability, then the next";
   const jump = button("costliest mask (M)", () => selection.jumpToCostliest(), { title });
-  const box = html("div", { class: "wb-plots", style: `height:${3 * BAND + PLOT.axis}px` });
-  const cursors = [0, 1, 2].map((band) =>
-    svg("rect", { class: "wb-cursor", y: band * BAND + PLOT.title, height: PLOT.height + 4 }),
-  );
-  let axis = null;
+  const box = html("div", { class: "wb-plots" });
+  let [axis, drawnFor] = [null, 0];
 
   function moveCursor() {
     const slot = axis?.slots.find(({ id }) => id === selection.node);
     const width = slot ? Math.min(40, Math.max(3, slot.width)) : 0;
-    for (const cursor of cursors) {
+    for (const cursor of box.querySelectorAll(".wb-cursor")) {
       cursor.setAttribute("x", slot ? slot.centre - width / 2 : 0);
       cursor.setAttribute("width", width);
     }
   }
 
   function draw() {
-    if (box.clientWidth <= PLOT.left + PLOT.right) return;
-    jump.disabled = !selection.costliest.length;
-    const steps = stepsAlong(store, selection);
-    axis = new StepAxis(box.clientWidth, steps, store.tokens, selection.path);
+    drawnFor = box.clientWidth;
+    if (drawnFor <= PLOT.left + PLOT.right) return;
+    setEnabled(jump, selection.costliest.length > 0);
+    axis = new StepAxis(drawnFor, stepsAlong(store, selection), store.tokens, selection.path);
     const charts = [logprobChart, maskChart, latencyChart].map((chart) => chart(axis, store));
-    const bands = charts.map((chart, index) => chartBand(chart, index, axis));
-    const plots = svg("svg", {}, cursors, bands, axis.labels(3 * BAND + PLOT.axis - 4));
-    refill(box, plots, charts.map(chartCaption));
+    const bands = charts.filter(Boolean).map((chart) => chartBand(chart, drawnFor, axis));
+    refill(box, bands, svg("svg", { class: "wb-steps" }, axis.labels(12)));
     moveCursor();
   }
 
   box.addEventListener("click", (event) => {
     selection.select(axis?.nearestToken(event.clientX - box.getBoundingClientRect().left));
   });
-  view.onResize(box, draw);
+  view.onResize(box, () => box.clientWidth !== drawnFor && draw());
   selection.watch((pathChanged) => (pathChanged ? draw() : moveCursor()));
   return panel("charts", "By step", html("div", { class: "wb-tools" }, jump), box);
 }

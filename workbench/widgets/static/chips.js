@@ -1,4 +1,5 @@
 // A token as a chip, with its white space visible.
+import { completed, completion, describeBytes, fraction } from "./characters.js";
 import { html } from "./dom.js";
 
 const WHITE_SPACE_SIGNS = new Map([
@@ -20,16 +21,32 @@ export function visibleText(label) {
   return label.replace(/[ \n\t]/g, (space) => WHITE_SPACE_SIGNS.get(space)) || "∅";
 }
 
+/** A token's label; or if it has a `split`, its characters, with the bytes in their tooltip. */
+export function tokenLabel({ label, split }, title = split && describeBytes(split)) {
+  if (!split) return visibleLabel(label);
+  const part = (one) => {
+    const look = { class: one.length && `wb-partial${one.open ? " wb-unknown" : ""}` };
+    return html("span", look, visibleLabel(one.text), one.length && html("sub", {}, fraction(one)));
+  };
+  return html("span", { title }, split.parts.map(part));
+}
+
+/** A node's label, with the character that its descendants by `childrenOf` make of it. */
+export function spelling({ label, split }, node, childrenOf) {
+  const own = split[node] && completed(split[node], completion(split, node, childrenOf));
+  return { label: label[node], split: own };
+}
+
 export function tokenClasses(tokens, node) {
   return `wb-${tokens.kind[node]}${tokens.backtracked[node] ? " wb-backtracked" : ""}`;
 }
 
-export function chip(tokens, node, attributes = {}) {
+export function chip(tokens, node, spelled, { title, ...attributes } = {}) {
   const look = { class: `wb-chip ${tokenClasses(tokens, node)}`, "data-node": node };
-  return html("span", { ...look, ...attributes }, visibleLabel(tokens.label[node]));
-}
-
-export function endingBadge(reason, words, attributes = {}) {
-  const look = { class: "wb-ending", "data-reason": reason };
-  return html("span", { ...look, ...attributes }, html("b", {}, reason), words);
+  const lines = [title, spelled.split && describeBytes(spelled.split)].filter(Boolean);
+  return html(
+    "span",
+    { ...look, ...attributes, title: lines.join("\n") },
+    tokenLabel(spelled, null),
+  );
 }

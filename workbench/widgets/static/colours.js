@@ -4,7 +4,13 @@ import { html } from "./dom.js";
 import { count, percent } from "./figures.js";
 
 const SHADES = 12;
-const KIND_HUES = { sampled: "blue", chosen: "blue", forced: "purple", healed: "green" };
+const KIND_HUES = {
+  sampled: "blue",
+  chosen: "blue",
+  taken: "blue",
+  forced: "purple",
+  healed: "green",
+};
 
 /** `value(node)` is null where the figure is unknown; `strength` maps it to 0..1. */
 const SCALES = {

@@ -1,5 +1,21 @@
 // The debugger's buttons, breakpoint and status.
-import { button, html, refill } from "./dom.js";
+import { button, html, refill, setEnabled } from "./dom.js";
+import { variableList } from "./figures.js";
+
+function traceback({ text, frames, variables }) {
+  const frame = ([place, source]) => [
+    html("div", { class: "wb-note" }, place),
+    html("code", {}, source),
+  ];
+  const locals = variables.length > 0 && variableList("locals", variables);
+  return html(
+    "div",
+    { class: "wb-error wb-traceback" },
+    html("b", {}, text),
+    frames.map(frame),
+    locals,
+  );
+}
 
 export function debuggerControls(view) {
   const { model } = view;
@@ -13,6 +29,7 @@ export function debuggerControls(view) {
   };
   Object.assign(view.keys, { b: () => buttons.back.click(), n: () => buttons.step.click() });
   const status = html("div", { class: "wb-status", role: "status" });
+  const notices = html("div", { role: "status" });
 
   async function change() {
     try {
@@ -21,7 +38,7 @@ export function debuggerControls(view) {
       showStatus();
     } catch (error) {
       input.setAttribute("aria-invalid", "true");
-      showStatus({ text: error.message, failed: true });
+      showStatus(error.message);
     }
   }
 
@@ -36,22 +53,36 @@ export function debuggerControls(view) {
     input.placeholder = name ? `the function ${name}` : "such as: step.entropy > 3";
   }
 
-  function showStatus({ text, failed } = model.get("_status")) {
-    const state = model.get("state");
-    const [paused, running] = [state === "paused", state === "running"];
-    const back = !running && model.get("_status").position > 0;
-    const run = paused && !input.hasAttribute("aria-invalid");
-    const enabled = { back, step: paused, run, pause: running, stop: paused || running };
-    for (const [name, one] of Object.entries(buttons)) one.disabled = !enabled[name];
-    const words = html("span", { class: failed ? "wb-failed" : "wb-note" }, text);
+  function showStatus(problem = null) {
+    const [state, edited] = [model.get("state"), model.get("_edited")];
+    const { text, notice, failure, position } = model.get("_status");
+    const running = state === "running";
+    const step = state === "paused" || edited.length > 0;
+    const run = step && !input.hasAttribute("aria-invalid");
+    const enabled = {
+      back: !running && position > 0,
+      step,
+      run,
+      pause: running,
+      stop: state !== "ended",
+    };
+    for (const [name, one] of Object.entries(buttons)) setEnabled(one, enabled[name]);
+    const words = html("span", { class: problem ? "wb-failed" : "wb-note" }, problem ?? text);
     refill(status, html("b", { "data-state": state }, state), words);
+    const pending = `New code for ${edited.join(", ")}. Step or Run replays it up to the selected token, and goes on.`;
+    const caveat = edited.length > 0 ? pending : notice;
+    refill(
+      notices,
+      caveat && html("div", { class: "wb-caveat" }, caveat),
+      failure && traceback(failure),
+    );
   }
 
   view.on("_condition", showCondition);
-  for (const trait of ["state", "_status"]) view.on(trait, () => showStatus());
+  for (const trait of ["state", "_status", "_edited"]) view.on(trait, () => showStatus());
   showCondition();
   showStatus();
   const condition = html("label", {}, "break if", input);
   const tools = html("div", { class: "wb-tools" }, Object.values(buttons));
-  return html("div", { class: "wb-controls" }, tools, condition, status);
+  return [html("div", { class: "wb-controls" }, tools, condition, status), notices];
 }

@@ -20,7 +20,19 @@ export function svg(tag, attributes = {}, ...children) {
   return fillElement(node, attributes, children);
 }
 
+/** Before an element goes or is disabled. With the focus on the page, keys would be Jupyter's. */
+export function rescueFocus(node) {
+  if (node.contains(document.activeElement))
+    node.closest(".wb-frame")?.focus({ preventScroll: true });
+}
+
+export function setEnabled(control, enabled) {
+  if (!enabled) rescueFocus(control);
+  control.disabled = !enabled;
+}
+
 export function refill(node, ...children) {
+  rescueFocus(node);
   node.replaceChildren();
   fillElement(node, {}, children);
 }
@@ -51,6 +63,22 @@ export function button(label, click, attributes = {}) {
   return html("button", { class: "wb-button", type: "button", click, ...attributes }, label);
 }
 
+/** After any click in the frame, the focus is in it: on a box to type in, or else on itself. */
+function holdFocus(frame) {
+  const take = () => frame.focus({ preventScroll: true });
+  let pointing = false;
+  frame.addEventListener("pointerdown", () => {
+    pointing = true;
+  });
+  frame.addEventListener("keydown", () => {
+    pointing = false;
+  });
+  frame.addEventListener("change", ({ target }) => pointing && target.matches("select") && take());
+  frame.addEventListener("click", ({ detail, target }) => {
+    if (detail > 0 && !target.closest("input, select, textarea, label")) take();
+  });
+}
+
 /**
  * Put a view's frame into anywidget's element. Keys pressed in it are kept from the notebook.
  * `name` is its classes, of which the last names its style sheet in assets.py.
@@ -58,6 +86,8 @@ export function button(label, click, attributes = {}) {
 export function mountFrame(el, name, ...children) {
   const attributes = { class: `wb-frame ${name}`, "data-lm-suppress-shortcuts": "true" };
   const frame = html("div", attributes, children);
+  frame.tabIndex = -1;
+  holdFocus(frame);
   el.classList.add("wb-widget");
   el.dataset.wbView = name.split(" ").at(-1);
   el.append(frame);

@@ -19,9 +19,14 @@ export function connect(model) {
 
   function ask(question) {
     const id = `${page}-${asked++}`;
-    model.send({ id, ...question });
-    return new Promise((resolve, reject) => waiting.set(id, { resolve, reject }));
+    return new Promise((resolve, reject) => {
+      waiting.set(id, { resolve, reject });
+      model.send({ id, ...question });
+    });
   }
 
-  return { store, ask };
+  /** A page that was loaded again has missed the deltas. There is no answer unless it has. */
+  const catchUp = () => ask({ have: store.version }).catch(() => {});
+
+  return { store, ask, catchUp };
 }

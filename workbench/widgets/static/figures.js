@@ -27,6 +27,19 @@ export function table(name, headings, rows) {
   return html("table", { class: `wb-table ${name}` }, head, html("tbody", {}, rows));
 }
 
+/** Rows of a name, a value, and whether that has just changed. */
+export function variableList(name, rows) {
+  const row = ([key, value, changed]) => [
+    html("span", {}, key),
+    html(
+      "span",
+      { class: changed && "wb-changed", title: changed && "Changed in this step" },
+      value,
+    ),
+  ];
+  return html("div", { class: `wb-values wb-${name}` }, rows.map(row));
+}
+
 /** Levels of `{name, size, kept}`: the tokens that each left, and the probability that they had. */
 export function funnelTable(levels) {
   const widest = Math.max(...levels.map((level) => level.size));

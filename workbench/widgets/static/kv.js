@@ -1,5 +1,6 @@
 // The entry of the KV view of a model.
 import { button, html, mountFrame, refill } from "./dom.js";
+import { freezeWithoutKernel } from "./kernel.js";
 import { kvDiagram } from "./kv_diagram.js";
 import { followEngine } from "./kv_follow.js";
 
@@ -30,7 +31,9 @@ function render({ model, el }) {
   draw();
   press();
   const unfollow = followEngine(model, frame);
+  const unwatch = freezeWithoutKernel(model, frame);
   return () => {
+    unwatch();
     unfollow();
     model.off("change:_picture", draw);
     model.off("change:follow", press);

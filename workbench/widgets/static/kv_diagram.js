@@ -1,10 +1,10 @@
-// The KV pool. A row is a sequence, and a block is stored once for all the rows that it spans, so
-// the area of the blocks is the memory that the rows would take without sharing.
+// The KV pool. A row is a sequence, and a block is stored once for all the rows that it spans.
+import { visibleText } from "./chips.js";
 import { html, refill } from "./dom.js";
 import { count, counted, meter, percent } from "./figures.js";
 import { queueColumns } from "./kv_queues.js";
 
-const ROW = 22;
+const LETTERS_SHOWN = 9;
 const CAUSES = {
   asked: "on request",
   full: "pool full",
@@ -67,21 +67,35 @@ function describeBlock({ start, tokens, sharers, rows: [first, end], text }, pic
 /** `onRow(name)` is called on a click on a named row. */
 export function kvDiagram(picture, onRow = null) {
   const { rows, blocks, hidden, bytesPerToken } = picture;
-  const longest = rows.reduce((most, row) => Math.max(most, row.length), 1);
+  // A column for each stretch between two blocks' edges: by its tokens, but wide enough to name.
+  const starts = [0, ...blocks.map(({ start, tokens }) => start + tokens)];
+  const edges = [...new Set([...starts, ...rows.flatMap((row) => [row.cached, row.length])])];
+  edges.sort((one, other) => one - other);
+  const widths = edges.slice(1).map((edge, index) => `minmax(auto,${edge - edges[index]}fr)`);
   const place = (start, tokens, first, end) =>
-    `left:${(100 * start) / longest}%;width:${(100 * tokens) / longest}%;` +
-    `top:${first * ROW}px;height:${(end - first) * ROW}px`;
+    `grid-area:${first + 1}/${edges.indexOf(start) + 1}/${end + 1}/${edges.indexOf(start + tokens) + 1}`;
   const hint = "A block is stored once for all the rows that it spans. Point at one to read it.";
   const detail = html("div", { class: "wb-kv-detail" }, html("span", { class: "wb-note" }, hint));
 
   const block = (one) => {
     const shared = one.sharers > 1;
+    const words = one.text.trim()
+      ? one.text.replaceAll("\n", "↵")
+      : one.text
+        ? visibleText(one.text)
+        : "an image";
+    const letters = Math.max(shared ? 3 : 1, Math.min(LETTERS_SHOWN, words.trim().length));
     const attributes = {
       class: `wb-block${shared ? " wb-shared" : ""}`,
-      style: place(one.start, one.tokens, ...one.rows),
+      style: `${place(one.start, one.tokens, ...one.rows)};--letters:${letters}`,
       pointerenter: () => refill(detail, describeBlock(one, picture)),
     };
-    const label = html("span", {}, shared && html("b", {}, `×${count(one.sharers)} `), one.text);
+    const label = html(
+      "span",
+      {},
+      html("span", {}, words),
+      shared && html("b", {}, `×${count(one.sharers)}`),
+    );
     return html("div", attributes, label);
   };
   // A sequence's last token has no KV until another follows it.
@@ -93,11 +107,17 @@ export function kvDiagram(picture, onRow = null) {
   const name = (row) => {
     const click = row.name && onRow && (() => onRow(row.name));
     const attributes = { class: row.name ? null : "wb-note", "data-name": row.name, click };
-    return html("div", attributes, row.name ?? "other call");
+    const title = row.name ? null : `From another call: ${row.words}`;
+    return html("div", { ...attributes, title }, row.name ?? `“${row.words.trim()}”`);
   };
 
   const names = html("div", { class: "wb-kv-names" }, rows.map(name));
-  const area = html("div", { class: "wb-kv-area" }, blocks.map(block), rows.map(missing));
+  const area = html(
+    "div",
+    { class: "wb-kv-area", style: `grid-template-columns:${widths.join(" ")}` },
+    blocks.map(block),
+    rows.map(missing),
+  );
   const note = (text) => html("div", { class: "wb-note" }, text);
   return [
     totals(picture),

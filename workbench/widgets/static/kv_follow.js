@@ -12,6 +12,7 @@ export function followEngine(model, element) {
   let [inSight, asked, timer] = [false, null, null];
 
   function poll() {
+    if (element.matches(".wb-frozen")) return;
     if (asked !== null || !inSight || document.hidden || !model.get("_busy")) return;
     asked = performance.now();
     model.send({ poll: name });

@@ -1,29 +1,7 @@
 // The entry of an exported page, which has the data in it and no kernel behind it.
+import { LocalModel } from "./local_model.js";
 import { renderPanels } from "./panels.js";
 import { Store } from "./store.js";
-
-/** As much of a widget's model as the panels use. */
-class LocalModel extends EventTarget {
-  constructor(state) {
-    super();
-    this.state = state;
-  }
-
-  get(name) {
-    return this.state[name];
-  }
-
-  set(name, value) {
-    this.state[name] = value;
-    this.dispatchEvent(new Event(`change:${name}`));
-  }
-
-  on(event, listener) {
-    this.addEventListener(event, listener);
-  }
-
-  save_changes() {}
-}
 
 async function unpack(base64) {
   const text = atob(base64);

@@ -3,6 +3,7 @@ import { chartsPanel } from "./charts.js";
 import { debuggerControls } from "./controls.js";
 import { html, mountFrame } from "./dom.js";
 import { kvPanel } from "./kv_panel.js";
+import { rankingPanel } from "./ranking.js";
 import { stepPanel } from "./step.js";
 import { outputsPanel, runHeader, variablesPanel } from "./summary.js";
 import { textPanel } from "./text.js";
@@ -39,7 +40,10 @@ function treeAndPool(view) {
 }
 
 function inspector(view) {
-  const panels = () => [treeAndPool(view), textPanel(view), chartsPanel(view), stepPanel(view)];
+  const panels = () => {
+    const left = [rankingPanel(view), treeAndPool(view), textPanel(view), chartsPanel(view)];
+    return [html("div", { class: "wb-column" }, left), stepPanel(view)];
+  };
   return [
     runHeader(view),
     view.model.get("state") && debuggerControls(view),
@@ -57,19 +61,21 @@ function snapshotHider(name) {
   return html("style", {}, `${snapshot}, ${output} { display: none }`);
 }
 
-export function renderPanels(model, el, link) {
+export function renderPanels(model, el, link, notice = null) {
   const view = new View(model, link);
   const name = model.get("_panel");
   const whole = name === "all";
   const content = whole ? inspector(view) : (view.store.size ? PANELS[name] : outputsPanel)(view);
   const hider = snapshotHider(model.get("_snapshot_class"));
-  const frame = mountFrame(el, `${whole ? "wb-inspector" : "wb-alone"} wb-run`, content, hider);
+  const frame = mountFrame(
+    el,
+    `${whole ? "wb-inspector" : "wb-alone"} wb-run`,
+    notice,
+    content,
+    hider,
+  );
   Object.assign(frame, { tabIndex: 0, role: "group", ariaLabel: KEYS });
   frame.addEventListener("keydown", (event) => view.press(event));
-  // A clicked button may be drawn anew, and the keys would go with it.
-  frame.addEventListener("click", (event) => {
-    if (!event.target.closest("input, select, label")) frame.focus({ preventScroll: true });
-  });
   return () => {
     view.close();
     frame.remove();

@@ -1,12 +1,14 @@
 // The foot of the step panel, where one asks why and branches.
-import { button, html, refill } from "./dom.js";
+import { button, html, refill, rescueFocus, setEnabled } from "./dom.js";
 
-const NEEDS_KERNEL = "This page knows only the candidates above. Other tokens need the model.";
+const NEEDS_KERNEL = "This view knows only the candidates above. Other tokens need the model.";
 
 export class Questions {
   /** Counts the questions, so that a late answer does not replace a newer one. */
   #turn = 0;
   #token = null;
+  #hint = null;
+  #isBlank = true;
 
   constructor(view) {
     this.view = view;
@@ -20,9 +22,17 @@ export class Questions {
       input: () => this.clear(),
     });
     this.button = button("branch from here", () => this.branch({ token: this.#token }));
+    const stop = button("Stop", () => view.ask({ kind: "stop" }), { title: "Keep what it has" });
+    this.progress = html(
+      "div",
+      { class: "wb-branching", role: "status" },
+      "Writing the branch…",
+      stop,
+    );
     const row = html("div", { class: "wb-try" }, this.input, view.ask && this.button);
-    this.element = html("div", { class: "wb-questions" }, this.answer, row);
-    this.clear();
+    this.element = html("div", { class: "wb-questions" }, this.progress, this.answer, row);
+    view.on("_branching", () => this.#showBranching());
+    this.#showBranching();
   }
 
   get canBranch() {
@@ -30,15 +40,34 @@ export class Questions {
     return Boolean(ask) && store.runs[selection.run].replayable;
   }
 
+  get #isBranching() {
+    return Boolean(this.view.model.get("_branching")?.running);
+  }
+
+  #showBranching() {
+    const error = this.view.model.get("_branching")?.error;
+    if (!this.#isBranching) rescueFocus(this.progress);
+    this.progress.hidden = !this.#isBranching;
+    if (error) this.#say(error, { failed: true });
+    else this.clear();
+  }
+
+  /** Invite a click, if the selected token has anything to branch with. */
+  offer({ drawn, options }) {
+    const what = options.length ? "an option" : drawn && "a candidate";
+    this.#hint = this.canBranch && what && `Click ${what} to branch from it.`;
+    if (this.#isBlank) this.clear();
+  }
+
   clear() {
-    const hint = this.canBranch && "Click a candidate to branch from it.";
-    this.#say(html("span", { class: "wb-note" }, hint));
+    this.#say(html("span", { class: "wb-note" }, !this.#isBranching && this.#hint));
+    this.#isBlank = true;
   }
 
   #say(words, { token = null, failed = false } = {}) {
     this.#turn++;
-    this.#token = token;
-    this.button.disabled = token === null;
+    [this.#token, this.#isBlank] = [token, false];
+    setEnabled(this.button, token !== null);
     this.answer.classList.toggle("wb-failed", failed);
     refill(this.answer, words);
   }
@@ -65,7 +94,7 @@ export class Questions {
   }
 
   async branch(choice) {
-    if (await this.#send({ kind: "branch", ...choice }, "Branching…")) this.clear();
+    if (await this.#send({ kind: "branch", ...choice }, "Waiting for the kernel…")) this.clear();
   }
 
   #askTyped() {

@@ -26,6 +26,15 @@ export class Selection {
     this.model.save_changes();
   }
 
+  /** Select the branch that ends at a node, at the token where it leaves the present one. */
+  selectBranch(end) {
+    const [before, path] = [new Set(this.path), this.store.pathTo(end)];
+    this.select(
+      path.find((node) => !before.has(node)) ?? (path.includes(this.node) ? this.node : end),
+      end,
+    );
+  }
+
   /** Catch up with the model, or with a store that has `changed`. */
   follow(changed = false) {
     const { run = 0, node = null, end = null } = this.model.get("_place");
@@ -34,7 +43,10 @@ export class Selection {
     this.node = node !== null && node < this.store.size ? node : null;
     if (changed) this.path = [];
     if (this.node !== null) {
-      if (end !== null && end < this.store.size) this.path = this.store.pathTo(end);
+      if (end !== null && end < this.store.size) {
+        const hasGrown = !this.store.ends.has(end);
+        this.path = this.store.pathTo(hasGrown ? this.#endAfter(end) : end);
+      }
       const stale = !this.path.includes(this.node) || (end === null && this.run !== before[0]);
       if (stale) this.path = this.store.pathTo(this.#endAfter(this.node));
     }
@@ -46,23 +58,29 @@ export class Selection {
     return this.store.leadingTo(this.store.runs[this.run].ends);
   }
 
-  /** Read on towards an output, one of this run if there is one, or else through the last try. */
+  /** The first end of this run after a node; or else read on to an output, or through the last try. */
   #endAfter(node) {
-    const [{ children, kept }, inRun] = [this.store, this.#inRun()];
+    const { children, kept, runs } = this.store;
+    const own = runs[this.run].ends[this.#inRun()[node] - 1];
+    if (own) return own.node;
     let end = node;
     while (children[end].length) {
-      const worth = (child) => 2 * inRun[child] + kept[child];
-      const better = (best, child) => (worth(child) > worth(best) || !worth(best) ? child : best);
-      end = children[end].reduce(better);
+      end = children[end].reduce((best, child) => (kept[best] ? best : child));
     }
     return end;
+  }
+
+  /** How the selected branch ended, if it is one that did. */
+  get end() {
+    const ends = this.store.ends.get(this.path.at(-1)) ?? [];
+    return ends.find((end) => end.run === this.run) ?? ends[0];
   }
 
   get next() {
     return this.path[this.path.indexOf(this.node) + 1] ?? this.store.children[this.node]?.[0];
   }
 
-  /** The draws of this path at which a mask removed some probability, the costliest first. */
+  /** The tokens of this path at which a mask or forcing removed probability, the costliest first. */
   get costliest() {
     const { maskKept } = this.store.tokens;
     const masked = this.path.filter((node) => maskKept[node] !== null && maskKept[node] < 1);

@@ -1,8 +1,8 @@
 // One token: what the controller did, the funnel, the candidates, and the work of its step.
 import { candidateTable, optionTable } from "./candidates.js";
-import { chip } from "./chips.js";
+import { chip, spelling } from "./chips.js";
 import { factList, html, panel, refill } from "./dom.js";
-import { funnelTable } from "./figures.js";
+import { funnelTable, variableList } from "./figures.js";
 import { Questions } from "./questions.js";
 
 function quoted(name, caption, text) {
@@ -10,7 +10,8 @@ function quoted(name, caption, text) {
   return text && html("div", { class: "wb-quoted" }, html("span", {}, caption), words);
 }
 
-function describeToken(detail, questions) {
+function describeToken(detail, spelled, questions) {
+  const candidates = detail.candidates.map((one) => (one.chosen ? { ...one, ...spelled } : one));
   const ask = (candidate) => questions.why(candidate);
   const branch = questions.canBranch && (({ token }) => questions.branch({ token }));
   const pick = questions.canBranch && ((option) => questions.branch({ option }));
@@ -18,11 +19,12 @@ function describeToken(detail, questions) {
     factList(detail.facts),
     quoted("actions", "did", detail.actions.join("\n")),
     quoted("printed", "printed", detail.printed),
+    detail.attributes && variableList("attributes", detail.attributes),
     detail.note && html("div", { class: "wb-note" }, detail.note),
     detail.options.length > 0 && optionTable(detail.options, pick),
     detail.funnel.length > 0 && funnelTable(detail.funnel),
     detail.candidates.length > 0 &&
-      candidateTable(detail.candidates, { ask, branch: detail.drawn && branch }),
+      candidateTable(candidates, { ask, branch: detail.drawn && branch }),
     html("div", {}, factList(detail.work), factList(detail.phases), factList(detail.queue)),
   ];
 }
@@ -31,40 +33,62 @@ export function stepPanel(view) {
   const { store, selection } = view;
   const title = html("span");
   const selected = html("div", { class: "wb-legend" });
-  const box = html("div", { class: "wb-body" });
+  const content = html("div");
+  const box = html("div", { class: "wb-body" }, content);
   const questions = new Questions(view);
-  let [shown, fetching] = [undefined, false];
+  let [shown, drawn, fetching, tallest] = [undefined, null, false, 0];
 
   /** One question at a time, or a held arrow key would queue up a hundred. */
   async function fetchDetail(node) {
     if (fetching) return;
-    const { details } = store;
+    const { details, tokens } = store;
     fetching = true;
     const detail = await view.ask({ kind: "detail", node }).catch((error) => error);
     fetching = false;
-    const current = details === store.details && node === selection.node;
     if (!(detail instanceof Error)) details.set(node, detail);
-    if (detail instanceof Error && current) refill(box, detail.message);
-    else draw();
+    if (node !== selection.node) draw();
+    else if (detail instanceof Error) fill(detail.message);
+    else draw(tokens === store.tokens ? detail : undefined); // if outdated, it is fetched again too
   }
 
-  function draw() {
-    const { node } = selection;
+  function fill(...parts) {
+    refill(content, parts);
+    [drawn, box.inert] = [null, false];
+    box.classList.remove("wb-stale");
+  }
+
+  function draw(detail = store.details.get(selection.node)) {
+    const { node, path } = selection;
     const { tokens } = store;
-    const detail = store.details.get(node);
     if (node !== shown) questions.clear();
-    shown = node;
+    const note = (words) => fill(html("div", { class: "wb-note" }, words));
     refill(title, node === null ? "Step" : `Step ${tokens.step[node]}`);
+    const next = (at) => store.children[at].filter((child) => path.includes(child));
+    const spelled = node !== null && spelling(tokens, node, next);
     const ids = `record ${tokens.record[node]}${detail ? ` · token ${detail.token}` : ""}`;
-    refill(selected, node !== null && [ids, chip(tokens, node)]);
-    // The last token's figures stay, faded, so that the panel does not flicker.
-    box.classList.toggle("wb-stale", node !== null && !detail);
-    box.inert = node !== null && !detail;
-    if (detail) refill(box, describeToken(detail, questions));
-    else if (node === null) refill(box, html("div", { class: "wb-note" }, "Click a token."));
-    else fetchDetail(node);
+    if (detail || node !== shown) refill(selected, spelled && [ids, chip(tokens, node, spelled)]);
+    if (node === null) note("Click a token.");
+    else if (detail) {
+      // Buttons that were replaced between a press and its release would take no click.
+      const key = JSON.stringify([node, detail, spelled, questions.canBranch]);
+      if (key !== drawn) fill(describeToken(detail, spelled, questions));
+      drawn = key;
+      questions.offer(detail);
+    } else if (!view.ask) note("This token's figures are in the kernel, which has gone.");
+    else if (node !== shown) {
+      // The last token's figures stay, faded, so that the panel does not flicker.
+      box.classList.add("wb-stale");
+      [drawn, box.inert] = [null, true];
+    }
+    shown = node;
+    if (view.ask && node !== null && !store.details.has(node)) fetchDetail(node);
   }
 
-  selection.watch(draw);
+  // Beside the other panels it grows and never shrinks, so that they hold still.
+  view.onResize(content, () => {
+    tallest = Math.max(tallest, content.offsetHeight);
+    box.style.setProperty("--tallest", `${tallest}px`);
+  });
+  selection.watch(() => draw());
   return panel("step", title, selected, [box, questions.element]);
 }

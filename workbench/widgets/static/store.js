@@ -26,9 +26,9 @@ export class Store {
       (this.children[this.tokens.parent[node]] ?? this.roots).push(node);
     }
     // A run that has gone on may have more to say of its old tokens.
-    if (reset || runs.some((run) => this.runs[run.index])) {
-      this.details = new Map(Object.entries(details ?? {}).map(([node, x]) => [Number(node), x]));
-    }
+    const sent = Object.entries(details ?? {}).map(([node, detail]) => [Number(node), detail]);
+    const settled = ([node]) => runs.every((run) => run.index !== this.tokens.run[node]);
+    this.details = new Map(reset ? sent : [...this.details].filter(settled));
     for (const run of runs) {
       for (const image of run.images ?? []) for (const at of image.nodes) this.images[at] = image;
       const earlier = this.runs[run.index]?.steps.slice(0, run.firstStep) ?? [];
@@ -58,15 +58,15 @@ export class Store {
       }
     }
     const outputs = this.runs.flatMap((run) => run.ends).filter((end) => end.reason !== "pruned");
-    this.kept = this.leadingTo(outputs);
+    this.kept = this.leadingTo(outputs).map(Boolean);
   }
 
-  /** A flag for each node, set if it is on the way to one of these ends. */
+  /** For each node, the first of these ends that it is on the way to, from 1; or else 0. */
   leadingTo(ends) {
-    const flags = new Uint8Array(this.size);
-    for (const end of ends) {
+    const flags = new Uint32Array(this.size);
+    for (const [index, end] of ends.entries()) {
       for (let node = end.node; node !== null && !flags[node]; node = this.tokens.parent[node]) {
-        flags[node] = 1;
+        flags[node] = index + 1;
       }
     }
     return flags;

@@ -1,7 +1,11 @@
 // What is said of the selected run as a whole.
-import { endingBadge } from "./chips.js";
 import { colouringNames } from "./colours.js";
-import { factList, html, panel, refill } from "./dom.js";
+import { button, factList, html, panel, refill } from "./dom.js";
+import { endingBadge, remarkOn } from "./endings.js";
+import { variableList } from "./figures.js";
+
+const OPEN_OUTPUTS_SHOWN = 8;
+const OPEN_CHARACTERS_SHOWN = 1600;
 
 function colourChoice(view) {
   const change = () => {
@@ -23,6 +27,31 @@ function colourChoice(view) {
   return html("label", { class: "wb-colour-by" }, "colour by", select);
 }
 
+function exportButton(view) {
+  async function save() {
+    const link = html("a", { download: "run.html" });
+    refill(control, "exporting…");
+    try {
+      const { page } = await view.ask({ kind: "export" });
+      link.href = URL.createObjectURL(new Blob([page], { type: "text/html" }));
+      link.click();
+      setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+      refill(control, "export");
+    } catch (error) {
+      refill(control, `export failed: ${error.message}`);
+    }
+  }
+  const control = button("export", save, { title: "Download this view as one HTML file" });
+  return control;
+}
+
+/** The Python that reaches a clicked branch, and that makes it again. */
+function pythonLines({ python }) {
+  const line = (words, code) => html("span", {}, `${words} `, html("code", {}, code));
+  const lines = python && [line("This run is", python[0]), line("To make it again:", python[1])];
+  return python && html("div", { class: "wb-python" }, lines);
+}
+
 /** Fill an element from the selected run, now and whenever that is another. */
 function following(view, element, draw) {
   let drawn = null;
@@ -41,32 +70,43 @@ export function runHeader(view) {
     const name = html("b", { title: model }, model.split("/").filter(Boolean).at(-1));
     return [name, factList([...which, ...facts])];
   };
+  const isDebugger = view.model.get("state"); // which has the whole traceback instead
   const failure = ({ error }) =>
-    error && html("div", { class: "wb-error wb-prose" }, html("b", {}, "The run failed: "), error);
+    error &&
+    !isDebugger &&
+    html("div", { class: "wb-error wb-prose" }, html("b", {}, "The run failed: "), error);
   const caveat = ({ approximate }) =>
     approximate && html("div", { class: "wb-caveat" }, html("b", {}, "Approximate. "), approximate);
   const title = following(view, html("div", { class: "wb-title" }), describe);
+  const tools = [store.size > 0 && colourChoice(view), view.ask && exportButton(view)];
   return [
-    html("div", { class: "wb-header" }, title, store.size > 0 && colourChoice(view)),
-    following(view, html("div"), (run) => [caveat(run), failure(run)]),
+    html("div", { class: "wb-header" }, title, html("div", { class: "wb-tools" }, tools)),
+    following(view, html("div"), (run) => [pythonLines(run), caveat(run), failure(run)]),
   ];
 }
 
 export function variablesPanel(view) {
-  const pair = ([name, value]) => [html("b", {}, name), html("span", {}, value)];
   return following(view, html("div"), ({ variables }) => {
-    const body = html("div", { class: "wb-body wb-prose" }, variables.map(pair));
+    const body = html("div", { class: "wb-body" }, variableList("stored", variables));
     return variables.length > 0 && panel("variables", "Variables", null, body);
   });
 }
 
 /** What there is to show of a run that has no token records. */
-export function outputsPanel({ store }) {
-  const entry = ({ text, reason, branch, remark }) => {
-    const badge = endingBadge(reason, remark ?? `branch ${branch}`);
-    return html("div", { class: "wb-output wb-prose" }, text, " ", badge);
+export function outputsPanel(view) {
+  const entry = (end) => {
+    const badge = endingBadge(end, remarkOn(end) || `branch ${end.branch}`);
+    return html("div", { class: "wb-output wb-prose" }, end.text, " ", badge);
+  };
+  const draw = ({ ends }) => {
+    const open = ends.filter((end) => end.reason === "open").slice(0, OPEN_OUTPUTS_SHOWN);
+    const newest = (end) => ({
+      ...end,
+      text: end.text.slice(-OPEN_CHARACTERS_SHOWN / open.length),
+    });
+    return (open.length ? open.map(newest) : ends).map(entry);
   };
   const reason = html("div", { class: "wb-legend" }, "No trace: the run had trace=False.");
-  const body = html("div", { class: "wb-body" }, store.runs[0].ends.map(entry));
+  const body = following(view, html("div", { class: "wb-body" }), draw);
   return panel("outputs", "Outputs", reason, body);
 }

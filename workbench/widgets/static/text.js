@@ -1,16 +1,20 @@
 // The selected branch as running text.
 import { tokenClasses } from "./chips.js";
 import { html, panel, refill, scrollWithin } from "./dom.js";
+import { describeEnd, endingBadge } from "./endings.js";
 
 /** `nodes` are the tokens that make up the span: several, if they split a character. */
 function textSpan({ store: { tokens }, colouring }, nodes) {
   const node = nodes.at(-1);
   const colour = colouring.of(...nodes);
+  const bytes = nodes.flatMap((part) => tokens.split[part]?.bytes ?? []);
+  const spread =
+    nodes.length > 1 ? `\n${nodes.length} tokens, with the bytes ${bytes.join(" | ")}` : "";
   const attributes = {
-    class: `wb-piece ${tokenClasses(tokens, node)}`,
+    class: `wb-piece ${tokenClasses(tokens, node)}${spread && " wb-partial"}`,
     "data-node": node,
     style: colour && `background-color:${colour}`,
-    title: colouring.title(...nodes),
+    title: colouring.title(...nodes) + spread,
   };
   // A line break has no width, so it gets a sign that can be coloured and clicked.
   const sign = (part) => part.startsWith("\n") && html("span", { class: "wb-sign wb-break" });
@@ -51,6 +55,7 @@ export function textPanel(view) {
   };
   const box = html("div", { class: "wb-body wb-prose", click });
   const legend = html("div", { class: "wb-legend" });
+  const ending = html("div", { class: "wb-outcome" });
   const spanOf = new Map();
   const opened = new Map();
   let markedNode = null;
@@ -58,8 +63,7 @@ export function textPanel(view) {
   /** The spans of the path, with those of each thought and call inside its box. */
   function grouped() {
     const { path } = selection;
-    const ends = store.ends.get(path.at(-1)) ?? [];
-    const sections = (ends.find((end) => end.run === selection.run) ?? ends[0])?.sections ?? [];
+    const sections = selection.end?.sections ?? [];
     const boxes = sections.map((own) => sectionBox(own, own.end >= path.length, opened));
     const placed = new Set();
     return path.flatMap((node, position) => {
@@ -89,6 +93,9 @@ export function textPanel(view) {
       nodes = [];
     }
     refill(box, grouped());
+    const end = selection.end;
+    const remarkable = end && (end.rank || end.pruned);
+    refill(ending, remarkable && endingBadge(end, html("span", {}, describeEnd(end))));
     const scale = view.colouring.legend();
     refill(legend, scale && [`${view.colouring.name}:`, " ", scale]);
   }
@@ -112,5 +119,5 @@ export function textPanel(view) {
   view.onColouring(() => redraw(true));
   // Until the box is on the page it cannot scroll past a long prompt.
   view.onResize(box, markSelected);
-  return panel("text", "Text", legend, box);
+  return panel("text", "Text", legend, [box, ending]);
 }

@@ -5,9 +5,9 @@ import { LINE, TreeLayout } from "./tree_layout.js";
 import { Trie } from "./trie.js";
 import { MARGIN, Viewport } from "./viewport.js";
 
-const KINDS = ["prompt", "sampled", "forced", "healed", "chosen", "backtracked"];
+const KINDS = ["prompt", "sampled", "taken", "forced", "healed", "chosen", "backtracked"];
 const MAX_ENDS_WRAPPED = 8;
-const [MIN_HEIGHT, MAX_HEIGHT] = [3 * LINE, 13 * LINE];
+const [MIN_HEIGHT, MAX_HEIGHT] = [LINE, 13 * LINE];
 const ZOOM_STEP = 1.4;
 
 function kindLegend(tokens) {
@@ -26,6 +26,11 @@ class Tree {
   #folds = { folded: new Set(), opened: new Set() };
   #wrapChosen = null;
   #laidOutFor = 0;
+  #revealed;
+  #newest = null;
+  #hasNewData = false;
+  /** Whether the view moves along with a growing branch: until the user scrolls its end away. */
+  #followsGrowth = true;
 
   constructor(view) {
     Object.assign(this, { view, store: view.store, selection: view.selection });
@@ -48,14 +53,23 @@ class Tree {
     });
     view.onData((reset) => {
       if (reset) this.#folds.folded.clear();
-      [this.trie, this.measure] = [new Trie(this.store), null];
+      if (this.#newest) this.#followsGrowth = this.viewport.shows(...this.#boxOf(this.#newest));
+      [this.trie, this.#hasNewData] = [new Trie(this.store), true];
     });
     view.onColouring(() => this.#layOut());
     view.onResize(this.viewport.element, () => {
-      if (this.viewport.element.offsetWidth !== this.#laidOutFor) this.#layOut();
-      this.#followSelection();
+      if (this.viewport.element.offsetWidth !== this.#laidOutFor) {
+        this.#layOut();
+        this.#followSelection();
+      }
+      if (this.selection.node === null) this.#followGrowth();
+      else this.#show();
     });
-    this.selection.watch(() => this.#followSelection());
+    this.selection.watch(() => {
+      if (!this.#hasNewData || this.#revealed !== this.selection.node) this.#followSelection();
+      else this.#followGrowth();
+      this.#hasNewData = false;
+    });
   }
 
   get tools() {
@@ -78,10 +92,10 @@ class Tree {
     this.#laidOutFor = box.offsetWidth;
     this.layout = null;
     if (!this.#laidOutFor) return;
-    this.measure ??= measurer(this.store.tokens, box);
+    this.measurer ??= measurer(box);
     const room = (this.#laidOutFor - 2 * MARGIN - 12) / Math.max(1, this.viewport.zoom);
     const limit = this.#wraps ? room : Infinity;
-    this.layout = new TreeLayout(this.trie, this.measure, limit, this.#folds);
+    this.layout = new TreeLayout(this.trie, this.measurer(this.trie), limit, this.#folds);
     const height = this.layout.lines.length * LINE;
     this.viewport.resize(this.layout.width, height);
     box.style.minHeight = `${Math.min(MAX_HEIGHT, Math.max(MIN_HEIGHT, height)) + 22}px`;
@@ -122,10 +136,30 @@ class Tree {
       if (!unfolded.length) this.#folds.opened.add(above[0]);
       this.#layOut();
     }
-    const item = this.#selected;
-    if (item) this.viewport.reveal(item.x, item.line * LINE, item.width, LINE);
+    if (this.#selected) this.viewport.reveal(...this.#boxOf(this.#selected));
+    [this.#revealed, this.#newest] = [node, this.#openEnd];
     this.#mark();
     this.#show();
+  }
+
+  /** The drawn token that the selected branch goes on from; with no selection, any branch. */
+  get #openEnd() {
+    const { run, path } = this.selection;
+    const follows = ({ reason, node }) =>
+      reason === "open" && (!path.length || node === path.at(-1));
+    return this.layout.itemOf[this.trie.standIn[this.store.runs[run].ends.find(follows)?.node]];
+  }
+
+  #followGrowth() {
+    if (!this.layout) return;
+    this.#newest = this.#openEnd;
+    if (this.#newest && this.#followsGrowth) this.viewport.reveal(...this.#boxOf(this.#newest));
+    this.#mark();
+    this.#show();
+  }
+
+  #boxOf({ x, line, width }) {
+    return [x, line * LINE, width, LINE];
   }
 
   #zoom(factor) {

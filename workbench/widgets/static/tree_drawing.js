@@ -1,6 +1,8 @@
 // Draws a TreeLayout. Only what is in view gets elements; from afar, tokens are plain blocks.
-import { chip, endingBadge, visibleText } from "./chips.js";
+import { fraction } from "./characters.js";
+import { chip, tokenClasses, visibleText } from "./chips.js";
 import { html, refill, svg } from "./dom.js";
+import { badgeText, describeEnd, endingBadge } from "./endings.js";
 import { LINE } from "./tree_layout.js";
 
 const READABLE_ZOOM = 0.45;
@@ -10,30 +12,33 @@ const OVERSCAN = 120;
 
 const middle = (line) => (line + 0.5) * LINE;
 
-/** A function that gives an item's width, in the fonts that `element` has. */
-export function measurer(tokens, element) {
+/** A function of a trie, which gives that of an item's width in the fonts that `element` has. */
+export function measurer(element) {
   const context = document.createElement("canvas").getContext("2d");
   const style = getComputedStyle(element);
-  const fonts = ["--wb-mono", "--wb-sans"].map((name) => style.getPropertyValue(name));
-  const textWidth = (font, text) => {
-    context.font = font;
-    return Math.ceil(context.measureText(text).width);
+  const [mono, sans] = ["--wb-mono", "--wb-sans"].map((name) => style.getPropertyValue(name));
+  const inFont = (font) => {
+    const known = new Map();
+    return (text, shown = (same) => same) => {
+      if (!known.has(text)) {
+        context.font = font;
+        known.set(text, Math.ceil(context.measureText(shown(text)).width));
+      }
+      return known.get(text);
+    };
   };
-  const known = new Map();
-  return ({ type, node, words, reason }) => {
-    if (type !== "token") {
-      const badge = reason ? textWidth(`bold 11px ${fonts[1]}`, reason) + 10 : 0;
-      return badge + textWidth(`11px ${fonts[1]}`, words) + 20;
-    }
-    const label = tokens.label[node];
-    if (!known.has(label)) {
-      known.set(
-        label,
-        Math.min(WIDEST_CHIP, textWidth(`12px ${fonts[0]}`, visibleText(label)) + 9),
-      );
-    }
-    return known.get(label);
-  };
+  const [code, plain, bold] = [`12px ${mono}`, `12px ${sans}`, `bold 12px ${sans}`].map(inFont);
+  const partWidth = (part) =>
+    code(part.text, visibleText) + (part.length ? plain(fraction(part)) + 3 : 0);
+  return (trie) =>
+    ({ type, node, words, ends }) => {
+      if (type !== "token") return (ends ? bold(badgeText(ends[0])) + 10 : 0) + plain(words) + 20;
+      const { label, split } = trie.tokens;
+      const width = split[node]
+        ? trie.spelling(node).split.parts.reduce((sum, part) => sum + partWidth(part), 0)
+        : code(label[node], visibleText);
+      return Math.min(WIDEST_CHIP, width + 9);
+    };
 }
 
 function edgeShape({ type, from, to, line, above }) {
@@ -43,6 +48,7 @@ function edgeShape({ type, from, to, line, above }) {
 }
 
 export class TreeDrawing {
+  /** The items in view and their elements, by `#keyOf`: a growing tree keeps most of them. */
   #mounted = new Map();
   #blocksDrawn = false;
 
@@ -59,14 +65,12 @@ export class TreeDrawing {
   reset(layout, colouring) {
     Object.assign(this, { layout, colouring });
     this.edges.setAttribute("d", layout.edges.map(edgeShape).join(""));
-    this.#mounted.clear();
     this.#blocksDrawn = false;
-    refill(this.items);
   }
 
   mark(node, path) {
     this.onPath = new Set(path);
-    for (const [item, element] of this.#mounted) this.#markItem(item, element, node);
+    for (const [item, element] of this.#mounted.values()) this.#markItem(item, element, node);
     this.selected = node;
     const item = this.layout.itemOf[node];
     this.cursor.hidden = !item;
@@ -87,18 +91,31 @@ export class TreeDrawing {
       ? []
       : this.layout.lines.slice(Math.max(0, top / LINE - 2), bottom / LINE + 3);
     const near = ({ x, width }) => x + width > left - OVERSCAN && x < right + OVERSCAN;
-    const wanted = new Set(lines.flatMap((items) => items.filter(near)));
-    for (const [item, element] of this.#mounted) {
-      if (wanted.delete(item)) continue;
+    const items = lines.flatMap((line) => line.filter(near));
+    const wanted = new Map(items.map((item) => [this.#keyOf(item), item]));
+    for (const [key, [, element]] of this.#mounted) {
+      if (wanted.delete(key)) continue;
       element.remove();
-      this.#mounted.delete(item);
+      this.#mounted.delete(key);
     }
-    for (const item of wanted) {
+    for (const [key, item] of wanted) {
       const element = this.#draw(item);
       this.#markItem(item, element, this.selected);
-      this.#mounted.set(item, element);
+      this.#mounted.set(key, [item, element]);
       this.items.append(element);
     }
+  }
+
+  /** All that decides how an item looks. */
+  #keyOf(item) {
+    const { type, node, x, line, width, words, ends } = item;
+    const { colouring, layout, store } = this;
+    item.key ??= JSON.stringify([
+      [type, node, x, line, width, words, ends?.slice(0, ENDS_LISTED)],
+      type === "token" && [layout.trie.spelling(node), tokenClasses(store.tokens, node)],
+      type === "token" && [colouring.of(node), colouring.title(node)],
+    ]);
+    return item.key;
   }
 
   #place({ x, line, width }) {
@@ -111,13 +128,13 @@ export class TreeDrawing {
     if (type === "token") {
       const colour = !this.store.tokens.backtracked[node] && this.colouring.of(node);
       const painted = colour ? `${style};background-color:${colour}` : style;
-      return chip(this.store.tokens, node, { style: painted, title: this.colouring.title(node) });
+      const attributes = { style: painted, title: this.colouring.title(node) };
+      return chip(this.store.tokens, node, this.layout.trie.spelling(node), attributes);
     }
     if (type === "ending") {
-      const line = ({ branch, remark }) => `branch ${branch}${remark ? `: ${remark}` : ""}`;
-      const title = item.ends.slice(0, ENDS_LISTED).map(line).join("\n");
+      const title = item.ends.slice(0, ENDS_LISTED).map(describeEnd).join("\n");
       const attributes = { style, "data-end": node, title };
-      return endingBadge(item.reason, item.words, attributes);
+      return endingBadge(item.ends[0], item.words, attributes);
     }
     const attributes = {
       class: type === "dot" ? "wb-dot" : "wb-fold",

@@ -6,6 +6,7 @@
 //                                                and the others hang under it as asides.
 //
 // So a run that backtracks a hundred times is still one flow, and not indented a hundred times.
+import { remarkOn } from "./endings.js";
 
 export const LINE = 26;
 const JOINT = 26;
@@ -27,9 +28,11 @@ function badgesAt(trie, node) {
     const [first] = group.values();
     const name = `branch ${first.branch}${first.run ? `, run ${first.run + 1}` : ""}`;
     const many = `${group.size.toLocaleString("en")} branches`;
-    const alike = first.remark && [...group.values()].every((end) => end.remark === first.remark);
-    const words =
-      group.size > 1 ? `${many}${alike ? ` · ${first.remark}` : ""}` : (first.remark ?? name);
+    const remark = remarkOn(first);
+    const alike =
+      remark &&
+      [...group.values()].every((end) => remarkOn(end) === remarkOn({ ...first, won: end.won }));
+    const words = group.size > 1 ? `${many}${alike ? ` · ${remark}` : ""}` : remark || name;
     return { type: "ending", node: first.node, reason, words, ends: [...group.values()] };
   });
 }
@@ -115,7 +118,7 @@ export class TreeLayout {
   }
 
   *#flow(first, left, top) {
-    const limit = Math.max(this.limit, left + NARROWEST);
+    const limit = Math.max(this.limit, left + Math.min(NARROWEST, this.limit / 2));
     let [entry, x, line, asides] = [first, left, top, []];
     if (this.folded.has(first)) {
       const words = `+ ${this.sizes[first].toLocaleString("en")} folded`;

@@ -1,5 +1,6 @@
 // The tree as it is drawn: branches that wrote the same tokens in the same steps are one row until
 // they differ. Each such token is still a record of its own, and the first stands for the others.
+import { spelling } from "./chips.js";
 
 export class Trie {
   roots = [];
@@ -32,6 +33,10 @@ export class Trie {
       if (!this.ends.has(at)) this.ends.set(at, []);
       this.ends.get(at).push(...ends);
     }
+  }
+
+  spelling(node) {
+    return spelling(this.tokens, node, (at) => this.children[at]);
   }
 
   parentOf(node) {

@@ -33,6 +33,12 @@ export class Viewport {
     return { left, top, right, bottom };
   }
 
+  /** Whether any of a box of the content is in view. */
+  shows(x, y, width, height) {
+    const { left, top, right, bottom } = this.visible;
+    return x < right && x + width > left && y < bottom && y + height > top;
+  }
+
   pointOf({ clientX, clientY }) {
     const { left, top } = this.sizer.getBoundingClientRect();
     return [(clientX - left) / this.zoom, (clientY - top) / this.zoom];

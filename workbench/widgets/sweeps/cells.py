@@ -15,6 +15,7 @@ from workbench.widgets.sweeps.styles import styles_of
 
 _MAX_CHARACTERS = 120
 """How much of each text is sent. The inspector has the rest."""
+_MAX_NAME_CHARACTERS = 2000
 _MAX_COMMON_PREFIX = 12
 
 
@@ -27,7 +28,9 @@ def axis_names(results: Results) -> list[str]:
 
 def pack(results: Results) -> Json:
     table = results.table
-    words = {name: _categorical(table[name]) for name in ("model", "strategy", "family", "error")}
+    words = {"error": _categorical(table["error"])}
+    for name in ("model", "strategy", "family"):  # a cut could take what tells them apart
+        words[name] = _categorical(table[name], limit=_MAX_NAME_CHARACTERS)
     words |= {name: _categorical(table[name], sort=True) for name in ("seed", "text")}
     words["prompt"] = _categorical(_without_common_prefix(table["prompt"]))
     return {
@@ -57,12 +60,14 @@ def _numbers(column: "pd.Series[Any]") -> bytes:
     return column.to_numpy("<f8", na_value=np.nan).tobytes()
 
 
-def _categorical(column: "pd.Series[Any]", *, sort: bool = False) -> Json:
+def _categorical(
+    column: "pd.Series[Any]", *, sort: bool = False, limit: int = _MAX_CHARACTERS
+) -> Json:
     """Dictionary-encode a column: its distinct values, and each row's code, -1 if missing."""
     values = [None if pd.isna(value) else value for value in column.tolist()]
     distinct: Iterable[Any] = [value for value in dict.fromkeys(values) if value is not None]
     codes = {value: code for code, value in enumerate(sorted(distinct) if sort else distinct)}
     return {
-        "labels": [shorten(str(value), _MAX_CHARACTERS) for value in codes],
+        "labels": [shorten(str(value), limit) for value in codes],
         "codes": np.array([codes.get(value, -1) for value in values], dtype="<i4").tobytes(),
     }

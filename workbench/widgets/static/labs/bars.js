@@ -1,5 +1,5 @@
 // The sampler lab's tables: each token's probability before and after, and the funnel.
-import { visibleLabel } from "../chips.js";
+import { tokenLabel } from "../chips.js";
 import { html } from "../dom.js";
 import { count, meter, percent, table } from "../figures.js";
 import { stageBadge } from "./stages.js";
@@ -44,7 +44,7 @@ export function barChart({ bars: { rows, rest }, levels, winner }) {
       class: looks.filter(Boolean).join(" "),
       title: `token ${row.id}: ${row.label}`,
     };
-    return line(attributes, visibleLabel(row.label), row, lost && fate(levels, row.removed_at));
+    return line(attributes, tokenLabel(row), row, lost && fate(levels, row.removed_at));
   };
   const restLook = { class: rest.drawn > 0 ? "wb-rest" : "wb-rest wb-removed" };
   const axis = html("div", { class: "wb-axis" }, html("span", {}, "0"), `${100 * scale}%`);

@@ -23,6 +23,7 @@ function sourcePanel({ kinds }, link) {
     link.edit("source", { kind, source }, `source ${kind}`),
   );
   const [tabs, problem] = [html("div", { class: "wb-tabs" }), problemBox()];
+  const cautions = html("div", { role: "status" });
   const tab = ([name, title]) =>
     button(title, () => link.act("kind", { kind: name }), { "data-kind": name });
   tabs.append(...kinds.map(tab));
@@ -33,8 +34,11 @@ function sourcePanel({ kinds }, link) {
     editor.area.readOnly = kind === "given";
     editor.show(scene.source, settled, scene.error?.span);
     showProblem(problem, scene.error?.problem);
+    const caution = (words) =>
+      html("div", { class: "wb-caveat" }, html("b", {}, "Warning: "), words);
+    refill(cautions, scene.cautions?.map(caution));
   }
-  return { node: panel("source", "Constraint", tabs, body(editor.node, problem)), draw };
+  return { node: panel("source", "Constraint", tabs, body(editor.node, problem, cautions)), draw };
 }
 
 function textPanel(link) {

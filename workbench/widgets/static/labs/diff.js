@@ -1,14 +1,17 @@
 // The diff lab.
 import { candidateTable } from "../candidates.js";
-import { endingBadge, visibleLabel } from "../chips.js";
+import { tokenLabel } from "../chips.js";
 import { html, mountFrame, panel, refill, scrollWithin } from "../dom.js";
+import { endingBadge } from "../endings.js";
 import { count, funnelTable, table } from "../figures.js";
+import { freezeWithoutKernel } from "../kernel.js";
 
-function sideText({ pieces, prompt, reason }, common) {
+function sideText({ pieces, split, prompt, reason }, common) {
   const part = (name, from, to) => html("span", { class: name }, pieces.slice(from, to).join(""));
-  const first = common < pieces.length && html("mark", {}, visibleLabel(pieces[common]));
+  const first =
+    common < pieces.length && html("mark", {}, tokenLabel({ label: pieces[common], split }));
   const shared = [part("wb-note", 0, Math.min(prompt, common)), part(null, prompt, common)];
-  const rest = [first, part("wb-apart", common + 1), " ", endingBadge(reason)];
+  const rest = [first, part("wb-apart", common + 1), " ", endingBadge({ reason })];
   return html("div", { class: "wb-body wb-prose" }, shared, rest);
 }
 
@@ -62,7 +65,9 @@ function render({ model, el }) {
 
   model.on("change:_comparison", draw);
   draw();
+  const unwatch = freezeWithoutKernel(model, frame);
   return () => {
+    unwatch();
     model.off("change:_comparison", draw);
     frame.remove();
   };

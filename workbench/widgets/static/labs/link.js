@@ -1,4 +1,5 @@
 // The browser's half of the conversation that labs/lab.py describes.
+import { freezeWithoutKernel } from "../kernel.js";
 
 export class Link {
   #model;
@@ -24,6 +25,7 @@ export class Link {
   }
 
   #send() {
+    if (this.#frame.matches(".wb-frozen")) return;
     if (this.#ticket === null && this.#waiting.size > 0) {
       this.#ticket = Math.random().toString(36); // other views of this widget see the answer too
       this.#model.send({ ticket: this.#ticket, edits: [...this.#waiting.values()] });
@@ -45,7 +47,9 @@ export class Link {
     };
     this.#model.on("change:_scene", update);
     update();
+    const unwatch = freezeWithoutKernel(this.#model, this.#frame);
     return () => {
+      unwatch();
       this.#model.off("change:_scene", update);
       this.#frame.remove();
     };

@@ -1,5 +1,5 @@
 // Small parts that the labs share.
-import { visibleLabel } from "../chips.js";
+import { tokenLabel } from "../chips.js";
 import { factList, html, refill } from "../dom.js";
 
 export function labHeader(title, facts) {
@@ -9,7 +9,7 @@ export function labHeader(title, facts) {
 }
 
 /** With `click`, the chip is a button. */
-export function tokenChip({ id, label, control }, look = "wb-sampled", click = null) {
+export function tokenChip({ id, label, split, control }, look = "wb-sampled", click = null) {
   const attributes = {
     class: `wb-chip ${look}${control ? " wb-control" : ""}`,
     title: `${control ? "control token" : "token"} ${id}`,
@@ -17,7 +17,7 @@ export function tokenChip({ id, label, control }, look = "wb-sampled", click = n
     type: click && "button",
     click,
   };
-  return html(click ? "button" : "span", attributes, visibleLabel(label));
+  return html(click ? "button" : "span", attributes, tokenLabel({ label, split }));
 }
 
 export function chipRow(...chips) {

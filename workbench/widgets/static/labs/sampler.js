@@ -49,7 +49,7 @@ function render({ model, el }) {
       html(
         "div",
         {},
-        panel("likeliest", "Likeliest tokens", keys, body(bars, remark)),
+        panel("likeliest", "Likeliest tokens", keys, body(remark, bars)),
         panel("curve", "All tokens", legend("probability by rank"), body(curve)),
       ),
     ),

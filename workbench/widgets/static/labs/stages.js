@@ -1,5 +1,5 @@
 // The sampler lab's stages. A card lasts as long as its stage, so that a drag is never cut short.
-import { button, html, refill } from "../dom.js";
+import { button, html, refill, setEnabled } from "../dom.js";
 import { problemBox, showProblem } from "./parts.js";
 
 /** Stage `number` has one colour everywhere, and its number beside it for those who see none. */
@@ -101,7 +101,8 @@ function stageCard(stage, link) {
   function draw(now, { number, first, last, failure, settled }) {
     node.classList.toggle("wb-off", !now.on);
     refill(badge, now.on ? stageBadge(number) : html("b", { class: "wb-badge" }, "–"));
-    [up.disabled, down.disabled] = [first, last];
+    setEnabled(up, !first);
+    setEnabled(down, !last);
     showProblem(problem, now.problem ?? failure);
     if (!settled) return;
     on.checked = now.on;

@@ -26,6 +26,9 @@ export class Cells {
     for (const [name, column] of Object.entries(words)) this[name] = wordColumn(column);
     this.numbers = new Map(numbers.map(([name, data]) => [name, unpack(Float64Array, data)]));
     this.all = Int32Array.from({ length: size }, (_, row) => row);
+    /** For each family, the codes of its strategies. */
+    this.members = this.family.labels.map(() => new Set());
+    for (const row of this.all) this.members[this.family.keys[row]].add(this.strategy.keys[row]);
   }
 
   failed(row) {

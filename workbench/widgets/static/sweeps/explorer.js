@@ -12,8 +12,7 @@ const KEYS = "The up and down arrows open a row, left and right turn the page, E
 
 /** All strategies, each family that has several, each strategy, and each of several models. */
 function filterOptions(cells) {
-  const members = cells.family.labels.map(() => new Set());
-  for (const row of cells.all) members[cells.family.keys[row]].add(cells.strategy.keys[row]);
+  const { members } = cells;
   const option = (column, code, label = cells[column].labels[code]) => ({ column, code, label });
   const strategies = cells.family.labels.flatMap((name, family) => [
     ...(members[family].size > 1 ? [option("family", family, `all of ${name}`)] : []),
@@ -117,10 +116,6 @@ function render({ model, el }) {
     event.preventDefault();
     event.stopPropagation();
     keys[event.key]();
-  });
-  // A clicked button may be disabled or drawn anew, and the keys would go with it.
-  frame.addEventListener("click", (event) => {
-    if (event.detail > 0 && !event.target.closest("select")) frame.focus({ preventScroll: true });
   });
 
   refill(

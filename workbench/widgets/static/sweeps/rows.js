@@ -1,6 +1,7 @@
 // The table of cells, a page at a time.
-import { button, html, panel, refill } from "../dom.js";
+import { button, html, panel, refill, setEnabled } from "../dom.js";
 import { count } from "../figures.js";
+import { cutLabel, sharedLength } from "../labels.js";
 import { formatNumber, sortRows } from "./cells.js";
 import { familyMark } from "./marks.js";
 
@@ -8,6 +9,22 @@ const PAGE = 14;
 
 function oneLine(text) {
   return text.replaceAll("\n", "↵").replaceAll("\t", "→");
+}
+
+/** How much of its start a label shares with the most similar of the others. */
+function sharedWithAny(label, labels) {
+  return Math.max(
+    0,
+    ...labels.map((other) => (other === label ? 0 : sharedLength([label, other]))),
+  );
+}
+
+/** A strategy's name is cut first where other families share it, then where its own family does. */
+function strategyLabel({ strategy, family, members }, row) {
+  const own = [...members[family.keys[row]]].map((code) => strategy.labels[code]);
+  const withOthers = sharedWithAny(family.at(row), family.labels);
+  const withOwn = own.length > 1 ? sharedLength(own) : 0;
+  return cutLabel(strategy.at(row), withOthers, Math.max(withOthers, withOwn));
 }
 
 /** Each has a class as its `look`, the `keys` that it sorts by, and the `content` for a row. */
@@ -27,14 +44,22 @@ function columnsOf({ cells, colours, state }) {
     keys: cells.numbers.get(name),
     content: (row) => formatNumber(cells.numbers.get(name)[row]),
   });
-  const strategy = (row) => [familyMark(cells.family.keys[row], colours), cells.strategy.at(row)];
+  const strategy = (row) =>
+    html(
+      "span",
+      { class: "wb-named" },
+      familyMark(cells.family.keys[row], colours),
+      strategyLabel(cells, row),
+    );
+  const model = (row) =>
+    cutLabel(cells.model.at(row), sharedWithAny(cells.model.at(row), cells.model.labels));
   const text = (row) =>
     cells.failed(row)
       ? [html("b", { class: "wb-failure" }, "failed"), oneLine(cells.error.at(row))]
       : oneLine(cells.text.at(row)) || html("span", { class: "wb-sign" }, "∅");
   return [
     { id: "row", name: "row", look: "wb-col-row", keys: cells.all, content: String },
-    ...(cells.model.labels.length > 1 ? [words("model")] : []),
+    ...(cells.model.labels.length > 1 ? [words("model", model)] : []),
     words("strategy", strategy),
     words("prompt"),
     words("seed"),
@@ -124,8 +149,8 @@ export class Rows {
     );
     const range = `${count(first + 1)}–${count(first + rows.length)} of ${count(total)}`;
     refill(this.#range, total > 0 ? range : "no cell matches");
-    this.turners[0].disabled = this.#page === 0;
-    this.turners[1].disabled = this.#page === last;
+    setEnabled(this.turners[0], this.#page > 0);
+    setEnabled(this.turners[1], this.#page < last);
   }
 
   #line(row) {

@@ -5,7 +5,7 @@ import { Axis } from "./axis.js";
 import { formatNumber } from "./cells.js";
 import { familyMark, shapeOf } from "./marks.js";
 
-const MARGIN = { left: 54, right: 16, top: 8, bottom: 22 };
+const MARGIN = { left: 58, right: 16, top: 8, bottom: 22 };
 const REACH = 12;
 const STAMP = 12;
 const ABSENT = "A value is missing, infinite, or not above zero on a logarithmic axis.";

@@ -1,0 +1,62 @@
+"""A draw's distribution over all seeds, where a stage has randomness of its own."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from workbench.sampling.chain import SamplerChain
+from workbench.sampling.noise import address
+from workbench.sampling.prediction import Prediction
+from workbench.sampling.stage import Stage
+from workbench.sampling.truncation import XTC
+from workbench.trace.draw import Draw
+
+SEEDS = 100
+"""How many are averaged over, for a stage whose outcomes cannot be listed."""
+
+
+class Mixture(NamedTuple):
+    """The mean of the chains that seeds can give, level by level."""
+
+    chain: SamplerChain
+    seeded: SamplerChain
+    """The chain under the draw's own seed."""
+    remark: str | None
+
+
+def mixture(draw: Draw, stages: Sequence[Stage]) -> Mixture:
+    one = draw.funnel(stages)
+    if not one.random_stages:
+        return Mixture(one, one, None)
+    exact = all(type(stage) is XTC for stage in one.random_stages)
+    keys = [draw.key] if exact else [address(draw.key, "mixture", i) for i in range(SEEDS)]
+    totals, varies = np.full((len(stages), len(draw.model.logits)), -np.inf), False
+    for (weight, fixed), key in itertools.product(_coin_flips(stages), keys):
+        chain = replace(draw, key=key).funnel(fixed)
+        varies = varies or not np.array_equal(chain.final.logits, one.final.logits)
+        for total, (_, level) in zip(totals, chain.stages, strict=False):
+            if level.peak > -math.inf:
+                np.logaddexp(total, level.logprobs_of(slice(None)) + math.log(weight), out=total)
+    if not varies:
+        return Mixture(one, one, None)
+    mean = SamplerChain(draw.model, draw.mask)
+    levels = (Prediction(total.astype(np.float32)) for total in totals)
+    mean.stages = list(zip(stages, levels, strict=True))
+    how = "exactly, over the flips of its coin" if exact else f"as estimated from {SEEDS} seeds"
+    return Mixture(mean, one, f"A stage is random, so this is what runs draw on average: {how}.")
+
+
+def _coin_flips(stages: Sequence[Stage]) -> Iterator[tuple[float, list[Stage]]]:
+    """The stages for each way that the coins of XTC can fall, with its probability."""
+    sides: list[list[tuple[float, Stage]]] = [
+        [(p, replace(stage, probability=1)), (1 - p, replace(stage, probability=0))]
+        if type(stage) is XTC and 0 < (p := stage.probability) < 1
+        else [(1.0, stage)]
+        for stage in stages
+    ]
+    for flips in itertools.product(*sides):
+        yield math.prod(weight for weight, _ in flips), [stage for _, stage in flips]

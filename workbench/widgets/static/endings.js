@@ -1,0 +1,28 @@
+// How a branch ended, in words.
+import { html } from "./dom.js";
+
+/** What is said beside an end's badge: its rank, when and why it was pruned, and its figures. */
+export function remarkOn({ rank, won, step, pruned, score, weight }) {
+  const facts = [
+    rank && !won && `#${rank}`,
+    Number.isInteger(step) && `at step ${step}`,
+    pruned,
+    weight ? `weight ${weight}` : score && `score ${score}`,
+  ];
+  return facts.filter(Boolean).join(" · ");
+}
+
+export function badgeText({ reason, won }) {
+  return won ? "★ winner" : reason;
+}
+
+export function endingBadge(end, words, attributes = {}) {
+  const look = { class: `wb-ending${end.won ? " wb-won" : ""}`, "data-reason": end.reason };
+  return html("span", { ...look, ...attributes }, html("b", {}, badgeText(end)), words);
+}
+
+/** All that is known of an end, as one line. */
+export function describeEnd(end) {
+  const remark = [end.won && end.reason, remarkOn(end)].filter(Boolean).join(" · ");
+  return [`branch ${end.branch}`, remark, end.why].filter(Boolean).join(" · ");
+}

@@ -1,0 +1,19 @@
+// Labels that begin alike. Where room is short, what they share is cut, and not what differs.
+import { html } from "./dom.js";
+
+/** The length of the start that all the labels have in common, in whole words. */
+export function sharedLength([first, ...others]) {
+  let length = 0;
+  while (length < first.length && others.every((other) => other[length] === first[length]))
+    length++;
+  return /^.*[\s/(-]/s.exec(first.slice(0, length))?.[0].length ?? 0;
+}
+
+/** A label in parts that end at these lengths. The earlier a part, the sooner it is cut. */
+export function cutLabel(label, ...lengths) {
+  const ends = [
+    ...new Set([0, ...lengths.filter((length) => length < label.length), label.length]),
+  ];
+  const parts = ends.slice(1).map((end, index) => html("span", {}, label.slice(ends[index], end)));
+  return html("span", { class: "wb-cut" }, parts);
+}

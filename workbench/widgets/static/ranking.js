@@ -1,0 +1,68 @@
+// The branches of a search that finished, best first, with their scores.
+import { visibleLabel } from "./chips.js";
+import { html, panel, refill } from "./dom.js";
+import { count, table } from "./figures.js";
+import { cutLabel, sharedLength } from "./labels.js";
+
+const ROWS_SHOWN = 100;
+
+function writtenBy(store, { node }) {
+  const { kind, piece } = store.tokens;
+  const written = store.pathTo(node).filter((at) => kind[at] !== "prompt");
+  return written.map((at) => piece[at].replaceAll("\n", "↵")).join("");
+}
+
+function rankingTable({ store, selection }, ranked) {
+  const texts = ranked.map((end) => writtenBy(store, end));
+  const weighed = ranked.some((end) => end.weight);
+  const row = (end, index) => {
+    const rivals = index ? texts.slice(0, index) : texts.slice(1, 2);
+    const shared = Math.max(0, ...rivals.map((other) => sharedLength([texts[index], other])));
+    const place = end.won ? html("b", { class: "wb-star" }, "★ winner") : `#${end.rank}`;
+    const click = () => selection.selectBranch(end.node);
+    return html(
+      "tr",
+      { "data-end": end.node, title: texts[index], click },
+      html("td", {}, html("button", { class: "wb-link", type: "button" }, place)),
+      html("td", {}, end.score),
+      weighed && html("td", {}, end.weight),
+      html("td", {}, texts[index] ? cutLabel(texts[index], shared) : visibleLabel("")),
+    );
+  };
+  return table(
+    "wb-ranks",
+    ["rank", "score", ...(weighed ? ["weight"] : []), "text"],
+    ranked.map(row),
+  );
+}
+
+export function rankingPanel(view) {
+  const { store, selection } = view;
+  const [box, aside] = [html("div", { class: "wb-body" }), html("div", { class: "wb-legend" })];
+  const element = panel("ranking", "Ranking", aside, box);
+  let drawn = null;
+
+  function draw({ ends }) {
+    const order = (a, b) => a.search - b.search || b.won - a.won || a.rank - b.rank;
+    const ranked = ends.filter((end) => end.rank).sort(order);
+    element.hidden = ranked.length === 0;
+    if (element.hidden) return;
+    const lost = ends.filter((end) => end.pruned && !end.rank).length;
+    const facts = [
+      ranked[0].won && ranked[0].weight && "the winner was drawn by weight",
+      ranked.length > ROWS_SHOWN && `the first ${ROWS_SHOWN} of ${count(ranked.length)}`,
+      lost > 0 && `${count(lost)} more pruned on the way`,
+    ];
+    refill(aside, facts.filter(Boolean).join(" · "));
+    refill(box, rankingTable(view, ranked.slice(0, ROWS_SHOWN)));
+  }
+
+  selection.watch(() => {
+    if (drawn !== store.runs[selection.run]) draw(store.runs[selection.run]);
+    drawn = store.runs[selection.run];
+    const rows = [...box.querySelectorAll("[data-end]")];
+    const own = rows.find((row) => Number(row.dataset.end) === selection.path.at(-1));
+    for (const row of rows) row.ariaCurrent = row === own ? "true" : null;
+  });
+  return element;
+}
