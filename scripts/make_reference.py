@@ -61,7 +61,7 @@ ATTRIBUTES = {
     "Controller": "needs_odds",
     "DiffLab": "divergence",
     "LM": "vocab engine last_run show_progress",
-    "Debugger": "error",
+    "Debugger": "divergence",
     "Results": "table parameters missing",
     "StageContext": "vocab state",
     "Ticket": "name priority number state sequences tokens idle_steps answers preemptions",

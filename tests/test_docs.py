@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+import types
 from pathlib import Path
 
 import pytest
@@ -26,7 +27,8 @@ def test_a_pages_code_runs(page, monkeypatch, tmp_path):
     shared, load = tiny.pretrained(tiny.SMOLLM), wb.load
     monkeypatch.setattr(wb, "load", lambda n, **o: shared if n == tiny.SMOLLM else load(n, **o))
     monkeypatch.chdir(tmp_path)
-    names = {}
+    monkeypatch.setitem(sys.modules, "__main__", notebook := types.ModuleType("__main__"))
+    names = vars(notebook)
     for block in code_of(page):
         exec(compile(block, page.name, "exec"), names)
     assert names["wb"] is wb

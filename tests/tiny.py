@@ -187,6 +187,11 @@ def quiet_lm(model, tokenizer=TOKENIZER, **options):
         return wb.from_transformers(model, tokenizer, **options)
 
 
+def sentencepiece_lm():
+    tokenizer = sentencepiece_tokenizer()
+    return quiet_lm(tiny_model(vocab_size=len(tokenizer)), tokenizer)
+
+
 def cold(model, tokens):
     """The oracle: transformers' logprobs at every position, from a pass with no cache."""
     with torch.no_grad():

@@ -16,7 +16,7 @@ from typing import Any
 import psutil
 from playwright.sync_api import Browser, Locator, Page, expect, sync_playwright
 
-PATIENCE_SECONDS = 180
+PATIENCE_SECONDS = 25
 """Long enough for a kernel to import torch on a busy machine."""
 NO_BROWSER = (
     "no browser found: install Chromium (for example `apt-get install chromium`) or Chrome, "
@@ -117,9 +117,22 @@ class Notebook:
     def save(self) -> None:
         self.page.evaluate(f"{_PANEL}.context.save()")
 
+    def interrupt(self) -> None:
+        self.page.evaluate(f"{_PANEL}.sessionContext.session.kernel.interrupt()")
+
+    def restart(self) -> None:
+        self.page.evaluate(f"{_PANEL}.sessionContext.restartKernel()")
+
+    def shut_down(self) -> None:
+        self.page.evaluate(f"{_PANEL}.sessionContext.shutdown()")
+
+    def set_source(self, index: int, source: str) -> None:
+        cell = f"{_PANEL}.content.widgets[{index}].model.sharedModel"
+        self.page.evaluate(f"source => {cell}.setSource(source)", source)
+
     def close(self) -> None:
         """End the kernel and close the tab."""
-        self.page.evaluate(f"{_PANEL}.sessionContext.shutdown()")
+        self.shut_down()
         self.page.context.close()
 
     def set_theme(self, dark: bool) -> None:

@@ -73,7 +73,7 @@ def test_a_breakpoint_pauses_on_each_token_that_satisfies_it(lm, breakpoint):
         assert (debugger.wait().text, debugger.record.text) == (text[: index + 1], "c")
     debugger.resume()
     assert (debugger.wait().text, debugger.state) == (text, "ended")
-    assert not any(thread.name == "debugger" for thread in threading.enumerate())
+    assert not any(thread.name == "widget worker" for thread in threading.enumerate())
 
 
 def test_a_breakpoint_that_raises_pauses_the_run(lm):
@@ -209,7 +209,7 @@ def test_stop_ends_a_controller_that_spins(lm, by_button):
 @pytest.mark.slow
 def test_close_ends_a_controller_that_spins(lm):
     debugger = spinning(lm)
-    worker = debugger._worker
+    worker = debugger._worker.thread
     debugger.close()
     worker.join(60)
     assert not worker.is_alive()

@@ -61,3 +61,18 @@ def test_a_loaded_run_does_not_guess_what_became_of_a_token_it_did_not_keep(tmp_
 def test_only_outputs_can_be_compared(outputs):
     with pytest.raises(wb.InputError, match="output"):
         wb.DiffLab(generate(), generate(), outputs)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_prompt_that_one_run_rewrote_is_not_called_another_prompt(order):
+    lm = wb.toy(["is", " Par", " Paris"], lambda text: {" Paris" if text == "is" else "is": 1})
+    plain, name = generate("is Par", lm), "B" if order == 1 else "A"
+    back = lm.run(tiny.playing(wb.Splice("is", backtrack=1)), "is Par")
+    healed, went_back = (
+        wb.DiffLab(*[plain, other][::order]).divergence
+        for other in (generate("is Par", lm, heal=True), back)
+    )
+    assert (healed.cause, went_back.cause) == ("healing", "forced")
+    assert f"Healing in {name} took back ' Par', and wrote ' Paris'" in healed.sentence
+    assert f"{name} went back into the prompt" in went_back.sentence
+    assert wb.DiffLab(plain, generate("isis Par", lm, heal=True)).divergence.cause == "prompt"

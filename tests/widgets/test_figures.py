@@ -25,7 +25,7 @@ def test_the_figures_plot_the_traces_numbers(run):
         [-math.log(p) for p in (0.1, 0.3, 0.6)]
     )
     assert [y for _, y in heights(mask)] == [1, 2]
-    assert kept.lines[0].get_ydata() == pytest.approx([0.3, 0.9])
+    assert kept.lines[0].get_ydata() == pytest.approx([0.1, 0.3, 0.9])
     assert latency.patches[-1].get_data().values == pytest.approx(1000 * run.timings.wall)
 
 

@@ -62,6 +62,8 @@ CELLS = {
     "diff": "one = lm.generate('a', n=2, max_tokens=9, seed=0)\n"
     "diff = wb.DiffLab(one, lm.generate('a', n=2, max_tokens=9, seed=0, sampler=[wb.TopK(1)]))\n"
     "diff",
+    "healed": "heals = wb.toy(['x', 'a', 'ab'], lambda _: {'ab': 1})\n"
+    "wb.DiffLab(*(heals.generate('xa', heal=heal, max_tokens=2) for heal in (False, True)))",
     "held": "_ = lm.run(Held(), 'a', max_tokens=2000, sampler=[wb.Greedy()])",
 }
 
@@ -141,7 +143,7 @@ def test_asking_why_and_branching(notebook):
     expect(view.locator(".wb-tree .wb-viewport .wb-chosen")).to_have_text("·b")
     expect(view.locator(".wb-text .wb-body")).to_have_text("aa ba")
     expect(view.locator(".wb-tree .wb-ending")).to_have_count(2)
-    assert notebook.evaluate("[r.text for r in fork.runs], fork.selected") == "(['aaa', 'a ba'], 2)"
+    notebook.wait_until("([r.text for r in fork.runs], fork.selected) == (['aaa', 'a ba'], 2)")
 
     notebook.page.keyboard.press("ArrowRight")
     view.locator(".wb-try input").fill(" bcc")
@@ -214,7 +216,7 @@ def test_the_debuggers_buttons_work_while_it_runs(notebook):
 def test_the_kv_view_shows_what_is_shared_and_evicted(notebook):
     view = cell(notebook, "pool")
     expect(view.locator(".wb-kv-names > div")).to_have_count(3)
-    expect(view.locator(".wb-shared").first).to_contain_text("×3 aaaaaaaaa")  # noqa: RUF001
+    expect(view.locator(".wb-shared").first).to_have_text(re.compile("^a{9}[ab]*×3$"))  # noqa: RUF001
     expect(view.locator(".wb-kv-totals")).to_contain_text("without sharing42 tokens")
     used = notebook.evaluate("own.engine.evict()")
     press(view, "refresh")
@@ -237,6 +239,9 @@ def test_the_diff_names_the_cause_for_the_chosen_outputs(notebook):
     view.get_by_label("The output of A").select_option("branch 1")
     expect(view.locator(".wb-cause")).to_contain_text("the branches are 1 and 0")
     assert notebook.evaluate("diff.outputs") == "(1, 0)"
+    expect(cell(notebook, "healed").locator(".wb-cause")).to_contain_text(
+        "healingHealing in B took back 'a'"
+    )
 
 
 def test_python_can_select_the_last_token_of_a_thousand_branches(notebook):

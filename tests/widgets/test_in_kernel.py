@@ -143,10 +143,11 @@ def test_only_the_outermost_run_is_shown(client):
     assert "".join(pieces) == "http://xx"
 
 
-def test_an_error_clears_the_progress(client):
-    progress, error = client.outputs("failing")
+def test_an_error_puts_the_partial_run_in_the_place_of_the_progress(client):
+    progress, error, snapshot, _ = client.outputs("failing")
     assert WIDGET in client.shown["failing"][0]
     assert (progress.data, error.ename) == ({}, "ControllerError")
+    assert snapshot.data["text/plain"].endswith("(error)\n" + "x" * 50)
 
 
 @pytest.mark.parametrize("name", ["short", "thread"])

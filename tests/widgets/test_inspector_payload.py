@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import tiny
 
+import controllers
 import workbench as wb
 from workbench.widgets import Inspector, inspector
 from workbench.widgets.details import Details
@@ -237,3 +238,72 @@ def test_a_text_can_be_branched_with_where_a_controller_masks_only_its_first_tok
     widget = lm.run(short, "a", max_tokens=4, seed=0).inspect()
     assert ask(widget, kind="why", node=1, token="aba")["answer"]["canBranch"]
     assert not ask(widget, kind="why", node=1, token="ab")["answer"]["canBranch"]
+
+
+def clicked(widget, node, token):
+    reply = ask(widget, kind="branch", node=node, token=token)
+    assert reply == {"to": 1, "answer": {}}
+    return widget.wait()
+
+
+@pytest.mark.parametrize("program", [None, controllers.BeamSearch(2), controllers.BestOfN(2)])
+def test_a_branch_that_grew_in_the_tree_ends_as_one_that_was_added_whole(lm, program, monkeypatch):
+    monkeypatch.setattr(inspector.Throttle, "due", lambda _: True)
+    options = {"n": 2, "max_tokens": 6, "seed": 0}
+    run = lm.run(program, "a", **options) if program else lm.generate("a", **options)
+    widget, record = run.inspect(), [one for one in run.records if one.is_choice][3]
+    token = (record.token + 1) % 4
+    branched, expected = clicked(widget, record.id, token), run.branch(record, token)
+    assert [o.text for o in branched.outputs] == [o.text for o in expected.outputs]
+    assert (run.branched, widget.record.token, widget.record.kind) == ([branched], token, "chosen")
+    assert DeltaFeed(widget._run_tree).delta()["tokens"] == whole(run)["tokens"]
+    assert whole(run)["runs"][1]["python"] == [
+        "run.branched[0]",
+        f"run.branch({record.id}, {'abcd'[token]!r})",
+    ]
+
+
+def test_the_line_of_python_repeats_a_chain_of_clicks_and_gives_a_partial_token_by_id():
+    lm = wb.toy(["a", "b", b"\xe9"], lambda _: {"a": 0.5, "b": 0.3, b"\xe9": 0.2})
+    run = lm.generate("a", max_tokens=3, sampler=[wb.Greedy()])
+    widget = run.inspect()
+    widget.branch(1)
+    widget.selected = 3
+    last = widget.branch(2)
+    kept_as, line = whole(run)["runs"][2]["python"]
+    assert line == "run.branch(1, 'b').branch(3, 2)"
+    assert (eval(kept_as), eval(line).outputs[0].tokens) == (last, last.outputs[0].tokens)
+    assert (run.inspect().run, run.inspect().runs) == (run, widget.runs)
+
+
+def test_a_clicked_branch_that_fails_is_kept_and_one_that_is_refused_is_not(lm):
+    def step(seq):
+        return 1 / 0 if "d" in seq.generated_text else wb.Sample(~seq.vocab.only([2]))
+
+    run = lm.run(tiny.controller(step), "a", max_tokens=4, sampler=[wb.Greedy()])
+    widget = run.inspect()
+    for token, message in [(2, "cannot go on with that token"), (3, "ZeroDivisionError")]:
+        with pytest.raises(wb.WorkbenchError, match=message):
+            clicked(widget, 2, token)
+        assert message in widget._branching["error"]
+    assert [(one.text, bool(one.error)) for one in run.branched] == [("ad", True)]
+
+
+def test_only_a_finished_search_has_a_winner(lm):
+    def ranks(run):
+        return [(end.get("rank"), end.get("won")) for end in whole(run)["runs"][0]["ends"]]
+
+    scoring = tiny.controller(
+        lambda seq: (
+            seq.annotate(score=seq.branch[-1] % 2) or (wb.Stop() if seq.branch[1:] else wb.Fork(3))
+        )
+    )
+    assert ranks(lm.run(scoring, "a")) == [(2, False), (1, False), (2, False)]
+    assert ranks(lm.run(controllers.BestOfN(2, len), "a", n=2, max_tokens=1)) == [
+        *[(1, True)] * 2,
+        *[(1, False)] * 2,
+    ]
+    debugger = lm.debug(controllers.BeamSearch(2), "a")
+    for _ in range(3):
+        debugger.step()
+    assert set(ranks(debugger.run)) == set(ranks(lm.generate("a", n=2))) == {(None, None)}

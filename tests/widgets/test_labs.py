@@ -391,3 +391,35 @@ class TestSamplerLab:
             expected = torch.tensor([0, 0.3, 0.15, 0.05, 0, 0]) ** (2**count / 4)
             tiny.assert_close(lab.probabilities, expected / expected.sum())
         assert wb.SamplerLab(run)._scene["winner"]["id"] == drawn[0].token
+
+
+def sometimes_without_a(logits, context):
+    logits[0] = -math.inf if context.rng.random() < 0.3 else logits[0]
+    return logits
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("stages", "tolerance", "how"),
+    [
+        ([wb.XTC(0.3, 0.15), wb.TopK(2), wb.XTC(0.5, 0.2)], 0.03, "exactly"),
+        ([sometimes_without_a, wb.XTC(0.5, 0.15)], 0.06, "estimated from 100 seeds"),
+    ],
+)
+def test_random_stages_give_the_distribution_that_runs_draw_from(stages, tolerance, how):
+    lm = wb.toy("abcd", lambda _: {"a": 0.4, "b": 0.3, "c": 0.2, "d": 0.1})
+    lab, options = wb.SamplerLab(lm, "a", stages), {"sampler": stages, "max_tokens": 1, "seed": 0}
+    drawn = collections.Counter(o.text for o in lm.generate("a", n=1000, **options).outputs)
+    assert lab.probabilities[:4].tolist() == pytest.approx(
+        [drawn[x] / 1000 for x in "abcd"], abs=tolerance
+    )
+    scene = scene_of(lab)
+    assert how in scene["remark"]
+    assert scene["winner"]["label"] == lm.generate("a", **options).text
+
+
+def test_the_drawn_token_has_a_bar_however_far_down_it_ranks():
+    weights = {f"t{i} ": 1 + i / 1000 for i in range(200)}
+    scene = scene_of(wb.SamplerLab(wb.toy(list(weights), lambda _: weights), "t0 ", []))
+    assert scene["winner"]["id"] < 180
+    assert scene["winner"]["id"] in [row["id"] for row in scene["bars"]["rows"]]

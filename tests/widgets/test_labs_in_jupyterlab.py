@@ -179,3 +179,37 @@ def test_a_hostile_stage_fails_in_place(notebook):
     for part in (".wb-context", ".wb-stage label", ".wb-stage .wb-error"):
         expect(view.locator(part)).to_contain_text(HOSTILE)
     expect(view.locator(".wb-bars")).to_contain_text(HOSTILE.replace(" ", "·"))
+
+
+def test_the_search_box_judges_all_of_a_text_and_a_source_shows_its_warning(notebook):
+    view = view_of(notebook, "constraint")
+    notebook.evaluate("setattr(constraint, 'constraint', wb.Regex('1+ a'))")
+    notebook.evaluate("setattr(constraint, 'text', '')")
+    expect(view.locator(".wb-source textarea")).to_have_value("1+ a")
+    for typed, verdict in [
+        ("11 b", "✕ That is 4 tokens. '11 ' can come, but then 'b' is refused"),
+        ("11 a", "✓ That is 4 tokens. All are allowed, and the text is then complete."),
+    ]:
+        view.locator(".wb-query").fill(typed)
+        expect(view.locator(".wb-verdict")).to_contain_text(verdict)
+    for tab, source, part, words in [
+        ("JSON Schema", '{"type": "integer", "maximun": 10}', ".wb-caveat", "mean 'maximum'?"),
+        ("JSON Schema", '{"type": "integer", "maximum": 10}', ".wb-verdict", "over `maximum: 10`"),
+        ("Lark", 'start: ("a" | "b"', ".wb-source .wb-error", "a bracket is not closed"),
+    ]:
+        view.get_by_role("button", name=tab).click()
+        expect(view.get_by_role("button", name=tab)).to_have_attribute("aria-pressed", "true")
+        view.get_by_role("button", name="Clear").click()
+        view.locator(".wb-source textarea").fill(source)
+        expect(view.locator(part)).to_contain_text(words)
+    expect(view.locator(".wb-caveat")).to_have_count(0)
+
+
+def test_a_coin_is_shown_as_the_mean_of_its_flips_and_its_slider_moves_the_bars(notebook):
+    view = set_stages(notebook, "[wb.XTC(0.5, 0.2)]", 1)
+    drawn = view.locator(".wb-bars tbody td:nth-child(4)").first
+    expect(drawn).to_have_text("25.0%")
+    expect(view.locator(".wb-likeliest")).to_contain_text("what runs draw on average")
+    view.get_by_role("spinbutton").first.fill("0.6")
+    expect(drawn).to_have_text("20.0%")
+    expect(view.locator(".wb-bars .wb-winner .wb-after")).to_be_visible()

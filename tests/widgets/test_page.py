@@ -13,6 +13,7 @@ import tiny
 from PIL import Image
 from playwright.sync_api import expect
 
+import controllers
 import workbench as wb
 from workbench.text.images import ImageNote
 from workbench.widgets import assets
@@ -174,7 +175,7 @@ def test_branches_that_were_pruned_at_one_token_keep_their_score_and_reason(show
 
     page = show(tiny.uniform().run(tiny.script(main), "a"))
     expect(page.locator('[data-reason="pruned"]')).to_contain_text(
-        "2 branches · score -1.5 · too low"
+        "2 branches · at step 0 · too low · score -1.5"
     )
 
 
@@ -182,10 +183,85 @@ def test_a_split_character_has_the_logprob_of_all_its_tokens(show):
     lm = wb.toy(["a", b"\xf0\x9f", b"\x98\x80"], lambda _: {b"\xf0\x9f": 0.5, b"\x98\x80": 0.5})
     page = show(lm.run(tiny.playing(*(wb.Sample(lm.vocab.only([i])) for i in (1, 2))), "a"))
     expect(page.locator(".wb-text").get_by_text("😀")).to_have_attribute(
-        "title", "sampled, logprob -1.39"
+        "title", "sampled, logprob -1.39\n2 tokens, with the bytes f0 9f | 98 80"
     )
     page.get_by_label("colour by").select_option("probability masked")
-    expect(selected(page)).to_have_attribute("title", "sampled, probability masked 50.0%")
+    expect(selected(page)).to_have_attribute(
+        "title", re.compile("^sampled, probability masked 50.0%")
+    )
+
+
+def test_sentencepiece_bytes_read_as_the_characters_that_they_make(show):
+    lm = tiny.sentencepiece_lm()
+    draws = [wb.Sample(lm.vocab.only([token])) for token in lm.vocab.encode("首😀")[-7:-1]]
+    page = show(lm.run(tiny.playing(*draws), "the cat"))
+    chips = page.locator(".wb-viewport .wb-sampled")
+    smileys = "😀\N{EN DASH}😿"
+    expect(chips).to_have_text(["首1/3", "首2/3", "首3/3", "emoji1/4", "emoji2/4", f"{smileys}3/4"])
+    expect(chips.nth(1)).to_have_attribute("title", re.compile("bytes: a6\nbyte 2 of 3 of 首"))
+    expect(page.locator(".wb-candidates .wb-taken td").first).to_have_text("首1/3")
+    chips.nth(2).click()
+    expect(page.locator(".wb-candidates .wb-taken td").first).to_have_text("首3/3")
+    expect(page.locator(".wb-inspector")).not_to_contain_text("\\x")
+
+
+def test_candidates_show_what_they_would_complete_and_a_fork_leaves_a_character_open(show):
+    endings = {b"\x96": 0.6, b"\x86": 0.3, "a": 0.1}
+    lm = wb.toy(["a", b"\xe9\xa6", b"\x96", b"\x86"], lambda _: endings)
+    fork = wb.Fork([wb.Sample(lm.vocab.only([token])) for token in (2, 3)])
+    page = show(lm.run(tiny.playing(wb.Splice([1]), fork), "a"))
+    expect(page.locator(".wb-candidates td:first-child")).to_have_text(["首3/3", "馆3/3", "a"])
+    expect(page.locator(".wb-viewport .wb-forced")).to_have_text("馀\N{EN DASH}馿2/3")
+
+
+def test_the_costliest_mask_can_be_a_forced_token(show):
+    lm = wb.toy("abc", lambda _: {"a": 0.9, "b": 0.09, "c": 0.01})
+    page = show(lm.generate("a", constraint=wb.Regex("a[bc]c[ab]"), sampler=[wb.Greedy()]))
+    for node in ("3", "2", "1", "4"):
+        page.keyboard.press("m")
+        expect(selected(page)).to_have_attribute("data-node", node)
+
+
+def weighted(text):
+    return {"a": 1 + len(text) % 3, "b": 2.2 + text.count("a"), "c": 1.7, "<eos>": 0.2}
+
+
+@pytest.mark.parametrize(
+    ("search", "why"),
+    [
+        (controllers.BeamSearch(3), "fell out of the beam · score .* best next token would score"),
+        (controllers.StochasticBeam(3), "fell out of the beam · score .* reaches a score of"),
+        (controllers.BestOfN(4), "outscored · score"),
+        (
+            controllers.SMC(6, lambda text, _: text.count("c"), threshold=1),
+            "resampled .* of the weight",
+        ),
+    ],
+)
+def test_a_search_opens_on_its_winner_and_says_when_and_why_the_others_went(show, search, why):
+    run = wb.toy("abc", weighted).run(search, "a", max_tokens=6, seed=1)
+    page = show(run)
+    text, rows = page.locator(".wb-text .wb-body"), page.locator(".wb-ranks tbody tr")
+    expect(text).to_have_text("a" + run.text)
+    expect(page.locator(".wb-outcome .wb-won")).to_be_visible()
+    expect(page.locator(".wb-viewport .wb-won")).to_be_in_viewport()
+    expect(rows.first).to_have_attribute("aria-current", "true")
+    expect(rows.first).to_contain_text(f"★ winner{run.outputs[0].annotations['score']:.4g}")
+    others = [*run.outputs[1:], *(one for one in run.pruned if one.pruned == "outscored")]
+    others.sort(key=lambda one: -one.annotations["score"])
+    scores = rows.locator("td:nth-child(2)").all_inner_texts()[1:]
+    assert scores == [f"{one.annotations['score']:.4g}" for one in others]
+    rows.last.click()
+    expect(text).to_contain_text("a" + others[-1].text)
+    page.locator('.wb-viewport [data-reason="pruned"]').last.click()
+    expect(page.locator(".wb-outcome")).to_contain_text(re.compile(rf"at step \d+ · {why}"))
+
+
+def test_a_small_run_has_no_large_empty_panel(show):
+    page = show(tiny.uniform().generate("a", max_tokens=2, seed=0), width=1280)
+    expect(page.locator(".wb-viewport .wb-ending")).to_be_visible()
+    assert page.locator(".wb-viewport").bounding_box()["height"] < 60
+    assert page.locator(".wb-inspector").bounding_box()["height"] < 450
 
 
 LAY_OUT = """async ([sources, delta, limit]) => {

@@ -25,7 +25,7 @@ def test_text_is_never_markup(trace):
     run = wb.toy([HOSTILE], lambda _: {HOSTILE: 1}).generate(HOSTILE, max_tokens=1, trace=trace)
     run.model = run.error = HOSTILE
     page = parse(run)
-    assert {element.tag for element in page.iter()} == {"div", "b", "span", "pre"}
+    assert {element.tag for element in page.iter()} == {"div", "b", "span", "code", "pre"}
     assert "".join(page.itertext()).count(HOSTILE) == (4 if trace else 3)
 
 

@@ -8,6 +8,8 @@ from workbench.trace.summary import printable
 from workbench.widgets.formats import Json
 
 _GRINNING_FACE = 0x1F600
+_VISIBLE = ("L", "N", "P", "Sc", "Sm", "So")
+"""The Unicode categories of characters that have a shape by themselves."""
 _LEAST_CODE_POINT = {2: 0x80, 3: 0x800, 4: 0x10000}
 """By the length of a character in UTF-8."""
 
@@ -58,7 +60,7 @@ def _could_become(start: bytes, length: int) -> str:
     if _GRINNING_FACE in points and size > 64:
         return "emoji"  # the ends of so wide a range are characters that few fonts have
     ends = (
-        next((chr(x) for x in order if unicodedata.category(chr(x))[0] in "LNPS"), "\ufffd")
+        next((chr(x) for x in order if unicodedata.category(chr(x)).startswith(_VISIBLE)), "\ufffd")
         for order in (points, reversed(points))
     )
     return "\N{EN DASH}".join(dict.fromkeys(ends))

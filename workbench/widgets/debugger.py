@@ -153,7 +153,8 @@ class Debugger(Inspector):
         return written if self.divergence else []
 
     def _edited_names(self) -> list[str]:
-        return sorted({shorten(old.__qualname__, 80) for old in self._stepper.edits.found()})
+        names = {old.__qualname__.partition(".")[0] for old in self._stepper.edits.found()}
+        return sorted(shorten(name, 80) for name in names)
 
     def _back(self) -> None:
         self._report("Going back…", running=True)

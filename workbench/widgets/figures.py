@@ -14,7 +14,7 @@ from workbench.checks import check_choice, check_integer
 from workbench.errors import InputError
 from workbench.trace.records import PHASES, TokenKind, TokenRecord
 from workbench.trace.run import Run
-from workbench.widgets.formats import shorten
+from workbench.widgets.formats import kept_share, shorten
 from workbench.widgets.palette import BLUE, GREEN, INK, ORANGE, PURPLE, SKY, VERMILION
 from workbench.widgets.plotting import NotebookFigure, finite
 
@@ -29,6 +29,7 @@ class _Tokens:
 
     def __init__(self, path: Sequence[TokenRecord]) -> None:
         self.records = [record for record in path if record.kind != TokenKind.PROMPT]
+        self.kept = finite([kept_share(record) for record in self.records])
         self.steps = path[-1].step + 1 if path else 1
         counts = Counter(record.step for record in self.records)
         self.widths = np.array([1 / counts[record.step] for record in self.records])
@@ -65,9 +66,9 @@ def _mask(axes: Axes, run: Run, tokens: _Tokens) -> None:
     axes.bar(x, sizes[shown], widths, color=GREEN, alpha=0.6, label="mask size")
     axes.set_ylabel("tokens allowed")
     kept = axes.twinx()
-    kept.plot(
-        x, tokens.column("mask_kept")[shown], ".-", color=INK, lw=1, ms=3, label="probability kept"
-    )
+    known = ~np.isnan(tokens.kept)
+    line = tokens.centres[known], tokens.kept[known]
+    kept.plot(*line, ".-", color=INK, lw=1, ms=3, label="probability kept")
     kept.set(ylim=(0, 1.05), ylabel="probability kept")
     kept.yaxis.set_major_formatter(PercentFormatter(1))
     kept.spines["top"].set_visible(False)
@@ -76,8 +77,8 @@ def _mask(axes: Axes, run: Run, tokens: _Tokens) -> None:
 
 
 def _label_least_kept(axes: Axes, tokens: _Tokens) -> None:
-    """Label the token at which the mask kept the least probability, if it removed any."""
-    kept = tokens.column("mask_kept")
+    """Label the token at which a mask or forcing kept the least probability, if not all."""
+    kept = tokens.kept
     if not (kept < _ALL_KEPT).any():
         return
     index = int(np.nanargmin(kept))

@@ -50,7 +50,7 @@ def logprob_colour(logprob: float) -> str | None:
     if math.isnan(logprob):
         return None
     strength = min(1.0, abs(logprob / MIN_LOGPROB))
-    return f"rgba(240,130,20,{0.7 * strength:.2f})"
+    return f"rgba(240,130,20,{0.55 * strength:.2f})"
 
 
 def annotation(value: float | str) -> str:

@@ -58,12 +58,13 @@ def kv_picture(engine: Engine, run: Run | None) -> Json:
     ranked = sorted(range(len(holders)), key=lambda i: (not holders[i].name, -holders[i].last_used))
     shown = set(ranked[:SEQUENCES_SHOWN])
     row_of = list(itertools.accumulate((i in shown for i in range(len(holders))), initial=0))
-    # A row with no name is called by its first words that no named row shares.
-    words: dict[int, str] = {}
-    for stretch in reversed(sharing.stretches):
-        if not any(holder.name for holder in holders[stretch.first : stretch.end]):
-            own = shown.intersection(range(stretch.first, stretch.end))
-            words |= dict.fromkeys(own, text(stretch.keys)) if own else {}
+    # A row with no name is called by the blocks that it shares with no named row.
+    words: dict[int, list[str]] = {index: [] for index in shown}
+    for stretch in sharing.stretches:
+        rows = range(stretch.first, stretch.end)
+        if not any(holders[index].name for index in rows):
+            for index in shown.intersection(rows):
+                words[index].append(text(stretch.keys))
     return {
         "capacity": sharing.capacity,
         "used": sharing.used,
@@ -85,7 +86,7 @@ def kv_picture(engine: Engine, run: Run | None) -> Json:
         "rows": [
             {
                 "name": holder.name,
-                "words": words.get(index),
+                "words": words[index][:1] + words[index][1:][-1:],
                 "cached": holder.cached,
                 "length": holder.length,
             }

@@ -6,6 +6,7 @@ from types import FrameType
 
 from workbench.fingerprint import is_users
 from workbench.programs.program import Program
+from workbench.programs.view import SequenceView
 from workbench.trace.summary import preview
 from workbench.widgets.formats import Json, shorten
 from workbench.widgets.notebook import kernel_shell
@@ -55,7 +56,7 @@ def _variables(frame: FrameType) -> list[list[str]]:
     for name, value in () if frame.f_locals is frame.f_globals else frame.f_locals.items():
         if isinstance(value, Program):
             found |= {f"{name}.{attribute}": own for attribute, own in vars(value).items()}
-        else:
+        elif not isinstance(value, SequenceView):  # which the tree shows
             found[name] = value
     shown = list(found.items())[:_VARIABLES_SHOWN]
     return [[shorten(name, 60), shorten(preview(value), 300)] for name, value in shown]

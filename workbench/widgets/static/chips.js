@@ -21,6 +21,10 @@ export function visibleText(label) {
   return label.replace(/[ \n\t]/g, (space) => WHITE_SPACE_SIGNS.get(space)) || "∅";
 }
 
+export function oneLine(text) {
+  return text.replaceAll("\n", "↵").replaceAll("\t", "→");
+}
+
 /** A token's label; or if it has a `split`, its characters, with the bytes in their tooltip. */
 export function tokenLabel({ label, split }, title = split && describeBytes(split)) {
   if (!split) return visibleLabel(label);

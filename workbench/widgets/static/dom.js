@@ -1,5 +1,7 @@
 // Building elements. Strings only ever become text nodes, so no text can act as markup.
 
+const NO_SHORTCUTS = "data-lm-suppress-shortcuts";
+
 function fillElement(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (value === null || value === undefined || value === false) continue;
@@ -67,6 +69,8 @@ export function button(label, click, attributes = {}) {
 function holdFocus(frame) {
   const take = () => frame.focus({ preventScroll: true });
   let pointing = false;
+  // JupyterLab's shortcuts match the focused element before they look at its ancestors.
+  frame.addEventListener("focusin", ({ target }) => target.setAttribute(NO_SHORTCUTS, "true"));
   frame.addEventListener("pointerdown", () => {
     pointing = true;
   });
@@ -84,7 +88,7 @@ function holdFocus(frame) {
  * `name` is its classes, of which the last names its style sheet in assets.py.
  */
 export function mountFrame(el, name, ...children) {
-  const attributes = { class: `wb-frame ${name}`, "data-lm-suppress-shortcuts": "true" };
+  const attributes = { class: `wb-frame ${name}`, [NO_SHORTCUTS]: "true" };
   const frame = html("div", attributes, children);
   frame.tabIndex = -1;
   holdFocus(frame);

@@ -1,8 +1,9 @@
 // The KV pool. A row is a sequence, and a block is stored once for all the rows that it spans.
-import { visibleText } from "./chips.js";
+import { oneLine, visibleText } from "./chips.js";
 import { html, refill } from "./dom.js";
 import { count, counted, meter, percent } from "./figures.js";
 import { queueColumns } from "./kv_queues.js";
+import { cutLabel } from "./labels.js";
 
 const LETTERS_SHOWN = 9;
 const CAUSES = {
@@ -43,7 +44,7 @@ function evictionList({ evictions }) {
         "span",
         { class: "wb-kv-text" },
         owner && html("span", { class: "wb-owner" }, `${owner}: `),
-        text.replaceAll("\n", "↵"),
+        oneLine(text),
       ),
     );
   const heading = html("b", {}, "Latest evictions");
@@ -60,7 +61,7 @@ function describeBlock({ start, tokens, sharers, rows: [first, end], text }, pic
   if (others) listed.push(`${count(others)} ${listed.length ? "more" : "of other calls"}`);
   const who = sharers > 1 ? `shared by ${count(sharers)} sequences` : "held by one sequence";
   const size = `From position ${count(start)}: ${memory(tokens, picture.bytesPerToken)}`;
-  const quote = html("div", { class: "wb-kv-text" }, text.replaceAll("\n", "↵"));
+  const quote = html("div", { class: "wb-kv-text" }, oneLine(text));
   return [`${size}, ${who} (${listed.join(", ")}).`, quote];
 }
 
@@ -80,7 +81,7 @@ export function kvDiagram(picture, onRow = null) {
   const block = (one) => {
     const shared = one.sharers > 1;
     const words = one.text.trim()
-      ? one.text.replaceAll("\n", "↵")
+      ? oneLine(one.text)
       : one.text
         ? visibleText(one.text)
         : "an image";
@@ -107,8 +108,14 @@ export function kvDiagram(picture, onRow = null) {
   const name = (row) => {
     const click = row.name && onRow && (() => onRow(row.name));
     const attributes = { class: row.name ? null : "wb-note", "data-name": row.name, click };
-    const title = row.name ? null : `From another call: ${row.words}`;
-    return html("div", { ...attributes, title }, row.name ?? `“${row.words.trim()}”`);
+    const [first = "", last = ""] = row.words.map((part) => oneLine(part) || "an image");
+    const words = last ? `“${first.trimStart()} …${last}”` : `“${first.trim()}”`;
+    const title = row.name ? null : `From another call: ${words}`;
+    return html(
+      "div",
+      { ...attributes, title },
+      row.name ?? cutLabel(words, last ? words.length - last.length - 1 : 0),
+    );
   };
 
   const names = html("div", { class: "wb-kv-names" }, rows.map(name));

@@ -6,7 +6,7 @@ export function sharedLength([first, ...others]) {
   let length = 0;
   while (length < first.length && others.every((other) => other[length] === first[length]))
     length++;
-  return /^.*[\s/(-]/s.exec(first.slice(0, length))?.[0].length ?? 0;
+  return /^.*(?:[\s/-]|(?=\())/s.exec(first.slice(0, length))?.[0].length ?? 0;
 }
 
 /** A label in parts that end at these lengths. The earlier a part, the sooner it is cut. */

@@ -41,8 +41,8 @@ function treeAndPool(view) {
 
 function inspector(view) {
   const panels = () => {
-    const left = [rankingPanel(view), treeAndPool(view), textPanel(view), chartsPanel(view)];
-    return [html("div", { class: "wb-column" }, left), stepPanel(view)];
+    const left = [treeAndPool(view), textPanel(view), chartsPanel(view)];
+    return [rankingPanel(view), html("div", { class: "wb-column" }, left), stepPanel(view)];
   };
   return [
     runHeader(view),

@@ -1,5 +1,5 @@
 // The branches of a search that finished, best first, with their scores.
-import { visibleLabel } from "./chips.js";
+import { oneLine, visibleLabel } from "./chips.js";
 import { html, panel, refill } from "./dom.js";
 import { count, table } from "./figures.js";
 import { cutLabel, sharedLength } from "./labels.js";
@@ -9,7 +9,7 @@ const ROWS_SHOWN = 100;
 function writtenBy(store, { node }) {
   const { kind, piece } = store.tokens;
   const written = store.pathTo(node).filter((at) => kind[at] !== "prompt");
-  return written.map((at) => piece[at].replaceAll("\n", "↵")).join("");
+  return written.map((at) => oneLine(piece[at])).join("");
 }
 
 function rankingTable({ store, selection }, ranked) {

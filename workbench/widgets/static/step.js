@@ -36,7 +36,8 @@ export function stepPanel(view) {
   const content = html("div");
   const box = html("div", { class: "wb-body" }, content);
   const questions = new Questions(view);
-  let [shown, drawn, fetching, tallest] = [undefined, null, false, 0];
+  let [shown, drawn, fetching] = [undefined, null, false];
+  let [width, tallest] = [0, 0];
 
   /** One question at a time, or a held arrow key would queue up a hundred. */
   async function fetchDetail(node) {
@@ -86,7 +87,8 @@ export function stepPanel(view) {
 
   // Beside the other panels it grows and never shrinks, so that they hold still.
   view.onResize(content, () => {
-    tallest = Math.max(tallest, content.offsetHeight);
+    tallest = Math.max(width === box.offsetWidth ? tallest : 0, content.offsetHeight);
+    width = box.offsetWidth;
     box.style.setProperty("--tallest", `${tallest}px`);
   });
   selection.watch(() => draw());

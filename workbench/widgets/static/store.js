@@ -58,7 +58,7 @@ export class Store {
       }
     }
     const outputs = this.runs.flatMap((run) => run.ends).filter((end) => end.reason !== "pruned");
-    this.kept = this.leadingTo(outputs).map(Boolean);
+    this.kept = this.leadingTo(outputs);
   }
 
   /** For each node, the first of these ends that it is on the way to, from 1; or else 0. */

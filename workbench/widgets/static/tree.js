@@ -6,7 +6,7 @@ import { Trie } from "./trie.js";
 import { MARGIN, Viewport } from "./viewport.js";
 
 const KINDS = ["prompt", "sampled", "taken", "forced", "healed", "chosen", "backtracked"];
-const MAX_ENDS_WRAPPED = 8;
+const [MAX_OUTPUTS_WRAPPED, MAX_ENDS_WRAPPED] = [8, 40];
 const [MIN_HEIGHT, MAX_HEIGHT] = [LINE, 13 * LINE];
 const ZOOM_STEP = 1.4;
 
@@ -84,7 +84,11 @@ class Tree {
   }
 
   get #wraps() {
-    return this.#wrapChosen ?? this.trie.ends.size <= MAX_ENDS_WRAPPED;
+    const { ends, kept } = this.trie;
+    const isSmall = ends.size <= MAX_ENDS_WRAPPED;
+    const few =
+      isSmall && [...ends.keys()].filter((node) => kept[node]).length <= MAX_OUTPUTS_WRAPPED;
+    return this.#wrapChosen ?? few;
   }
 
   #layOut() {
@@ -97,6 +101,12 @@ class Tree {
     const limit = this.#wraps ? room : Infinity;
     this.layout = new TreeLayout(this.trie, this.measurer(this.trie), limit, this.#folds);
     const height = this.layout.lines.length * LINE;
+    // Wrapped, only one of a live run's branches would have its newest tokens in view.
+    const outgrown = height > MAX_HEIGHT && this.selection.node === null && this.trie.ends.size > 1;
+    if (outgrown && this.#wrapChosen === null && this.#wraps) {
+      this.#wrapChosen = false;
+      return this.#layOut();
+    }
     this.viewport.resize(this.layout.width, height);
     box.style.minHeight = `${Math.min(MAX_HEIGHT, Math.max(MIN_HEIGHT, height)) + 22}px`;
     this.wrapButton.setAttribute("aria-pressed", this.#wraps);
@@ -142,12 +152,14 @@ class Tree {
     this.#show();
   }
 
-  /** The drawn token that the selected branch goes on from; with no selection, any branch. */
+  /** The drawn token that the selected branch goes on from; with no selection, the longest. */
   get #openEnd() {
     const { run, path } = this.selection;
     const follows = ({ reason, node }) =>
       reason === "open" && (!path.length || node === path.at(-1));
-    return this.layout.itemOf[this.trie.standIn[this.store.runs[run].ends.find(follows)?.node]];
+    const ends = this.store.runs[run].ends.filter(follows).slice(0, MAX_OUTPUTS_WRAPPED);
+    const items = ends.flatMap(({ node }) => this.layout.itemOf[this.trie.standIn[node]] ?? []);
+    return items.sort((one, other) => other.x - one.x)[0];
   }
 
   #followGrowth() {

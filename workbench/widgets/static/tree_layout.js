@@ -145,7 +145,12 @@ export class TreeLayout {
         this.edges.push({ type: "link", from: x - GAP, to: x + 8, line });
         x += 8;
       } else if (next.length > 1) {
-        const entries = [...kept, ...next.filter((one) => !this.#isKept(one))];
+        // In the order of the outputs, which puts a search's winner on top.
+        const order = (one) => this.trie.kept[one] ?? 0;
+        const entries = [
+          ...kept.toSorted((a, b) => order(a) - order(b)),
+          ...next.filter((one) => !this.#isKept(one)),
+        ];
         const room = limit - x - JOINT;
         const wide = entries.some((one) => this.reach[one] > room);
         const turns = wide && room < 0.7 * (limit - left) && x > left + 2 * JOINT;

@@ -4,7 +4,7 @@ import { spelling } from "./chips.js";
 
 export class Trie {
   roots = [];
-  /** By standing node: the nodes below it, the branches that end at it, and if it is kept. */
+  /** By standing node: the nodes below it, the branches that end at it, and its first output. */
   children = [];
   ends = new Map();
 
@@ -14,7 +14,7 @@ export class Trie {
       tokens,
       size,
       standIn: new Int32Array(size),
-      kept: new Uint8Array(size),
+      kept: new Uint32Array(size),
     });
     const columns = [tokens.label, tokens.step, tokens.kind, tokens.backtracked];
     for (let node = 0; node < size; node++) {
@@ -26,7 +26,8 @@ export class Trie {
       if (twin === undefined) siblings.push(node);
       this.children.push([]);
       this.standIn[node] = twin ?? node;
-      this.kept[twin ?? node] |= store.kept[node];
+      const orders = [this.kept[twin ?? node], store.kept[node]];
+      this.kept[twin ?? node] = Math.min(...orders) || Math.max(...orders);
     }
     for (const [node, ends] of store.ends) {
       const at = node === null ? null : this.standIn[node];

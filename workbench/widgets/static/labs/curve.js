@@ -1,6 +1,5 @@
 // Every token by its rank, on two log scales, with the stretch that each stage removed.
 import { svg } from "../dom.js";
-import { count } from "../figures.js";
 import { stageHue } from "./stages.js";
 
 const [HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [172, 50, 6, 22, 20];
@@ -58,7 +57,11 @@ export function rankCurve({ curve, levels }, width) {
     }),
     svg("polyline", { class: "wb-before", points: steps("model") }),
     ranks.map((rank) =>
-      svg("text", { x: x(rank), y: HEIGHT - 5, "text-anchor": "middle" }, count(rank)),
+      svg(
+        "text",
+        { x: x(rank), y: HEIGHT - 5, "text-anchor": "middle" },
+        rank < 1000 ? String(rank) : `${rank / 1000}k`,
+      ),
     ),
   );
 }

@@ -1,4 +1,5 @@
 // The table of cells, a page at a time.
+import { oneLine } from "../chips.js";
 import { button, html, panel, refill, setEnabled } from "../dom.js";
 import { count } from "../figures.js";
 import { cutLabel, sharedLength } from "../labels.js";
@@ -6,10 +7,6 @@ import { formatNumber, sortRows } from "./cells.js";
 import { familyMark } from "./marks.js";
 
 const PAGE = 14;
-
-function oneLine(text) {
-  return text.replaceAll("\n", "↵").replaceAll("\t", "→");
-}
 
 /** How much of its start a label shares with the most similar of the others. */
 function sharedWithAny(label, labels) {
