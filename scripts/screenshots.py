@@ -96,7 +96,8 @@ OTHERS = {
     "backtracked": "lm.run(controllers.TwoLanguages('French', 'Spanish'), 'The word for cat')",
     "tool-call": "lm.chat([{'role': 'system', 'content': 'Call f.'}, *question], tool_choice='f',"
     " tools=[{'name': 'f', 'parameters': city.schema}], seed=0)",
-    "smc": "lm.run(controllers.SMC(8), 'The sea is', constraint=wb.Regex(r'( [a-z]{1,4}){5}\\.'), seed=0)",
+    "smc": "lm.run(controllers.SMC(8), 'The sea is',"
+    " constraint=wb.Regex(r'( [a-z]{1,4}){5}\\.'), seed=0)",
     "best-of-n": "lm.run(controllers.BestOfN(4), 'The sea is', max_tokens=12, seed=0)",
     "chinese": "lm.generate('中国的首都是', n=2, max_tokens=24, seed=0)",
     "emoji": "lm.generate('I love you 😀😀', max_tokens=12, seed=0)",

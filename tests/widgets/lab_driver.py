@@ -16,7 +16,7 @@ from typing import Any
 import psutil
 from playwright.sync_api import Browser, Locator, Page, expect, sync_playwright
 
-PATIENCE_SECONDS = 25
+PATIENCE_SECONDS = 180
 """Long enough for a kernel to import torch on a busy machine."""
 NO_BROWSER = (
     "no browser found: install Chromium (for example `apt-get install chromium`) or Chrome, "

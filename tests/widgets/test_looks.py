@@ -35,8 +35,9 @@ CELLS = {
     "tokens": "wb.TokenLab(lm, ' the首 cat')",
     "sampler": "wb.SamplerLab(lm, ' the', [wb.XTC(), wb.TopK(2)])",
     "diff": "wb.DiffLab(run, run)",
-    "explorer": "wb.sweep(lm, [' the'], {'temperature then min-p, in that order': wb.Grid(lambda t, p:"
-    " [wb.Temperature(t), wb.MinP(p)], t=[0.7, 1.5], p=[0.02, 0.2])}, max_tokens=3).explore()",
+    "explorer": "wb.sweep(lm, [' the'], {'temperature then min-p, in that order': "
+    "wb.Grid(lambda t, p: [wb.Temperature(t), wb.MinP(p)], t=[0.7, 1.5], p=[0.02, 0.2])},"
+    " max_tokens=3).explore()",
 }
 # Contrast as WCAG 2 defines it, of each text over all the backgrounds under it.
 FAULTS = """(root) => {

@@ -19,7 +19,7 @@ from workbench.widgets.tracebacks import describe_traceback
 QUIET_SECONDS = 0.5
 """A run that ends sooner than this shows nothing."""
 SECONDS_BETWEEN_UPDATES = 0.1
-SECONDS_BETWEEN_BUSY_UPDATES = 0.5
+SECONDS_BETWEEN_BUSY_UPDATES = 1.0
 """The interval when the model uses every core, and so stalls while the browser draws."""
 MAX_SHARE_OF_TIME = 0.02
 """The share of a run's time that updates may take. Slow ones are spaced further apart."""
@@ -39,13 +39,16 @@ class Throttle:
     def due(self) -> bool:
         return monotonic() >= self._due
 
+    def postpone(self, seconds: float = 0.0) -> None:
+        """Make the next update due after the usual interval, or after `seconds` if that is more."""
+        self._due = monotonic() + max(self._interval, seconds)
+
     @contextmanager
     def timing(self) -> Iterator[None]:
         """Time an update, and schedule the next by how long it took."""
         started = monotonic()
         yield
-        now = monotonic()
-        self._due = now + max(self._interval, (now - started) / MAX_SHARE_OF_TIME)
+        self.postpone((monotonic() - started) / MAX_SHARE_OF_TIME)
 
 
 class _CellOutput:
@@ -100,13 +103,15 @@ def progress(driver: Driver) -> Iterator[Callable[[], None]]:
         nonlocal widget
         if not throttle.due() or driver.run is not None:
             return
-        if widget is None:
-            from workbench.widgets.live_widget import Live
+        if widget is not None:
+            with throttle.timing():
+                widget.update()
+            return
+        from workbench.widgets.live_widget import Live
 
-            widget = Live(driver)
-            _output.show(cell, widget)
-        with throttle.timing():
-            widget.update()
+        widget = Live(driver)
+        _output.show(cell, widget)
+        throttle.postpone()
 
     with _in_use:
         try:

@@ -51,6 +51,6 @@ export function chip(tokens, node, spelled, { title, ...attributes } = {}) {
   return html(
     "span",
     { ...look, ...attributes, title: lines.join("\n") },
-    tokenLabel(spelled, null),
+    spelled.split ? tokenLabel(spelled, null) : visibleText(spelled.label),
   );
 }

@@ -112,6 +112,7 @@ class Tree {
     this.wrapButton.setAttribute("aria-pressed", this.#wraps);
     refill(this.legend, kindLegend(this.store.tokens));
     this.drawing.reset(this.layout, this.view.colouring);
+    if (this.#hasNewData) return; // it is drawn once it has scrolled to what is new
     this.#mark();
     this.#show();
   }

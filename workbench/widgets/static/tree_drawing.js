@@ -128,7 +128,11 @@ export class TreeDrawing {
     if (type === "token") {
       const colour = !this.store.tokens.backtracked[node] && this.colouring.of(node);
       const painted = colour ? `${style};background-color:${colour}` : style;
-      const attributes = { style: painted, title: this.colouring.title(node) };
+      const attributes = {
+        style: painted,
+        title: this.colouring.title(node),
+        "data-long": item.width === WIDEST_CHIP,
+      };
       return chip(this.store.tokens, node, this.layout.trie.spelling(node), attributes);
     }
     if (type === "ending") {
