@@ -98,8 +98,8 @@ class BeamSearch(wb.Script):
         for parent in parents:
             own = [move for move in moves if move.beam is parent]
             if not own:
-                parent.writer.annotate(why=_shortfall(parent, odds[parent], moves, scale))
-                parent.writer.prune("fell out of the beam")
+                why = _shortfall(parent, odds[parent], moves, scale)
+                parent.writer.prune("fell out of the beam", why=why)
             for writer in parent.writer.spread(move.token for move in own):
                 assert writer.last_token is not None
                 taken.append(writer.last_token)
@@ -119,10 +119,9 @@ class BeamSearch(wb.Script):
         del group.finished[width:]
         hope = max((beam.logprob / scale for beam in group.running), default=-math.inf)
         if len(group.finished) == width and hope <= group.finished[-1][0]:
+            why = f"all finished texts score {group.finished[-1][0]:.4g} or more"
             while group.running:
-                writer = group.running.pop().writer
-                writer.annotate(why=f"all finished texts score {group.finished[-1][0]:.4g} or more")
-                writer.prune("cannot catch up")
+                group.running.pop().writer.prune("cannot catch up", why=why)
         return taken
 
 

@@ -107,8 +107,7 @@ class SMC(wb.Script):
         for particle, weight, count in zip(swarm, weights, counts, strict=True):
             if not count:
                 shares = f"{weight:.2%} of the weight, and {1 / self.particles:.2%} is sure to stay"
-                particle.writer.annotate(why=f"it had {shares}")
-                particle.writer.prune("resampled away")
+                particle.writer.prune("resampled away", why=f"it had {shares}")
                 continue
             for writer in [particle.writer, *particle.writer.fork(int(count) - 1)]:
                 resampled.append(replace(particle, writer=writer, log_weight=log_mean))

@@ -84,8 +84,8 @@ def _go_on(
 ) -> list[Beam]:
     own = [beam for beam in chosen if beam.writer is writer]
     if not own:
-        writer.annotate(why=f"nothing that follows from it reaches a score of {chosen[-1].key:.4g}")
-        writer.prune("fell out of the beam")
+        why = f"nothing that follows from it reaches a score of {chosen[-1].key:.4g}"
+        writer.prune("fell out of the beam", why=why)
     if not own or own[0].token is None:
         return own
     beams = []

@@ -239,7 +239,7 @@ def weighted(text):
     ],
 )
 def test_a_search_opens_on_its_winner_and_says_when_and_why_the_others_went(show, search, why):
-    run = wb.toy("abc", weighted).run(search, "a", max_tokens=6, seed=1)
+    run = wb.toy("abc", weighted).run(search, "a", max_tokens=6, seed=0)
     page = show(run)
     text, rows = page.locator(".wb-text .wb-body"), page.locator(".wb-ranks tbody tr")
     expect(text).to_have_text("a" + run.text)

@@ -184,11 +184,11 @@ class Branch:
         if record := self.last_record:
             record.annotations = (record.annotations or {}) | values
 
-    def prune(self, reason: str) -> None:
+    def prune(self, reason: str, why: str = "") -> None:
         self.begin_action()
         self.ending = self.ending._replace(pruned=reason)
         self.branches.pruned += 1
-        self.log(f"prune({reason!r})")
+        self.log(f"prune({reason!r})  # {why}" if why else f"prune({reason!r})")
 
     # Tokens
 

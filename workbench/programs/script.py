@@ -191,9 +191,12 @@ class ScriptSequence(SequenceView):
         opened.program = branch.program
         return ScriptSequence(opened, settings)
 
-    def prune(self, reason: str) -> None:
-        """Give this sequence up. It stays in the tree, and goes to `run.pruned`."""
-        self._branch.prune(check_reason(reason))
+    def prune(self, reason: str, *, why: str = "") -> None:
+        """Give this sequence up. It stays in the tree, and goes to `run.pruned`.
+
+        `why` has the particulars, such as the score that it missed. It goes to the trace alone.
+        """
+        self._branch.prune(check_reason(reason), why)
 
     def writer(
         self, *, memory_from: MemorySource = "logprobs", **options: Unpack[GenOptions]

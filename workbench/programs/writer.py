@@ -198,9 +198,9 @@ class Writer(ControllerView):
         self._last_token = None
         self._finish_if_stuck()
 
-    def prune(self, reason: str) -> None:
+    def prune(self, reason: str, *, why: str = "") -> None:
         """Give this writer up. It stays in the tree, and goes to `run.pruned`."""
-        self._branch.prune(check_reason(reason))
+        self._branch.prune(check_reason(reason), why)
         self._generation.predictions, self._look = {}, None
 
     def _check_open(self) -> None:

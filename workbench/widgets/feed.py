@@ -15,7 +15,7 @@ from workbench.widgets.clicks import clicks
 from workbench.widgets.formats import Json, number, shorten
 from workbench.widgets.pieces import Piece, next_piece
 from workbench.widgets.run_tree import RunTree
-from workbench.widgets.standings import pruning_steps, standings
+from workbench.widgets.standings import prunings, standings
 
 _VARIABLES_SHOWN = 50
 _LABEL_CHARACTERS = 300
@@ -129,7 +129,7 @@ def _mutable_fields(record: TokenRecord) -> tuple[object, ...]:
 
 def _ends(run: Run, node_of: Sequence[int]) -> Iterator[Json]:
     """How each branch ended: the outputs in their order, and then the pruned."""
-    ranks, steps = standings(run), pruning_steps(run)
+    ranks, pruned = standings(run), prunings(run)
     for output in (*run.outputs, *run.pruned):
         end: Json = {
             "node": None if output.last_record is None else node_of[output.last_record],
@@ -141,9 +141,9 @@ def _ends(run: Run, node_of: Sequence[int]) -> Iterator[Json]:
         if standing := ranks.get(output.branch):
             end |= standing._asdict() | {"search": output.branch[0]}
         if output.pruned:
-            end |= {"pruned": shorten(output.pruned, 60), "step": steps.get(output.branch)}
-            if "why" in notes:
-                end["why"] = shorten(str(notes["why"]), _LABEL_CHARACTERS)
+            end["pruned"] = shorten(output.pruned, 60)
+        if pruning := pruned.get(output.branch):
+            end |= {"step": pruning.step, "why": shorten(pruning.why, _LABEL_CHARACTERS)}
         if output.reply and output.reply.sections:
             end["sections"] = list(map(_section, output.reply.sections))
         if not run.records:

@@ -19,6 +19,11 @@ class Standing(NamedTuple):
     won: bool
 
 
+class Pruning(NamedTuple):
+    step: int
+    why: str
+
+
 def standings(run: Run) -> dict[BranchPath, Standing]:
     """Of each search in a run: its outputs and its `outscored` branches, if all have a `score`.
 
@@ -50,7 +55,11 @@ def _ranked(rivals: list[Output]) -> Iterator[tuple[BranchPath, Standing]]:
         yield output.branch, Standing(rank, kept and (rank == 1 or "weight" in output.annotations))
 
 
-def pruning_steps(run: Run) -> dict[BranchPath, int]:
-    """The step in which each pruned branch was given up."""
-    events = run.actions if run.pruned else ()
-    return {event.branch: event.step for event in events if event.text.startswith("prune(")}
+def prunings(run: Run) -> dict[BranchPath, Pruning]:
+    """When and why each pruned branch was given up, read from the actions that the trace logged."""
+    calls = {output.branch: f"prune({output.pruned!r})" for output in run.pruned}
+    return {
+        event.branch: Pruning(event.step, event.text.removeprefix(call).removeprefix("  # "))
+        for event in (run.actions if calls else ())
+        if (call := calls.get(event.branch)) and event.text.startswith(call)
+    }
