@@ -15,7 +15,7 @@ from workbench.generation.options import ConversationOptions, QuestionOptions, R
 from workbench.generation.scoring import Selection, SelectMode
 from workbench.interrupts import guarded
 from workbench.programs.controller import Controller
-from workbench.programs.program import Program
+from workbench.programs.program import Program, call_of, note_call
 from workbench.programs.script import Script, check_program
 from workbench.replay.replayer import JobReplayer
 from workbench.replay.stepper import Stepper
@@ -217,6 +217,8 @@ class LM:
         job = self._job_of("debug", arguments, prompt, options)
         if not job.trace:
             raise InputError("the debugger shows the trace, so it cannot run with trace=False")
+        if job.program is not None:
+            note_call(job.program, call_of(arguments[0]))
         return display.views().Debugger(Stepper(JobReplayer(self, job)), self, breakpoint)
 
     def stream(

@@ -2,6 +2,7 @@
 
 import sys
 import types
+import weakref
 
 import pytest
 import tiny
@@ -150,12 +151,85 @@ class Hiding(wb.Controller):
 
 
 def test_an_object_whose_arguments_are_unknown_keeps_its_attributes_or_is_refused(lm, cell):
-    debugger = lm.debug(cell(HIDING.format(times=2, ending="c")).Hiding("a"), "a", max_tokens=3)
+    copied = cell(HIDING.format(times=2, ending="c")).Hiding("a").copy()
+    debugger = lm.debug(copied, "a", max_tokens=3)
     cell(HIDING.format(times=1, ending="b"))
     with pytest.raises(wb.InputError, match="constructor of Hiding has changed"):
         debugger.step()
     cell("\n\n" + HIDING.format(times=2, ending="b"))
     assert finished(debugger) == ["aab"]
+
+
+WRITING = """
+import functools
+
+def again(text): return text * {}
+
+class Helper:
+    def again(self): return again("c")
+
+class Write(wb.Controller):
+    def __init__(self, {}): self.text = {}
+    def step(self, seq): return wb.Splice(self.text() if callable(self.text) else self.text)
+"""
+
+
+@pytest.mark.parametrize(
+    ("call", "old", "new"),
+    [
+        ("'c'", (1, "text", "min(text, 'b')"), (1, "text", "text")),
+        ("'b'", (1, "text='b'", "text"), (1, "text='c'", "text")),
+        ("['b'], end='c'", (1, "words, end", "words[0]"), (1, "some, end", "some[0] + end")),
+        ("functools.partial(again, 'b')", (1, "f", "f"), (2, "f", "lambda: 'a' + f()")),
+        ("Helper().again", (1, "f", "f"), (2, "f", "lambda: 'a' + f()")),
+    ],
+)
+def test_a_program_is_made_again_by_the_call_that_made_it(lm, cell, call, old, new):
+    def made(parts):
+        return cell(f"{WRITING.format(*parts)}program = Write({call})").program
+
+    debugger = stepped(lm, made(old), 1)
+    before, expected = debugger.run.text, lm.run(made(new), "a", **OPTIONS).text
+    assert finished(debugger) == [expected]
+    assert (debugger.divergence is None) == expected.startswith(before)
+
+
+def test_noting_a_programs_arguments_leaves_its_construction_as_it_was():
+    class Plain(wb.Controller):
+        def step(self, seq):
+            return wb.Sample()
+
+    class Named(Plain, str):
+        pass
+
+    class Taking(Plain):
+        def __init__(self, cls):
+            pass
+
+    with pytest.raises(TypeError, match=r"Plain\(\) takes no arguments"):
+        Plain(1)
+    assert (Named("x"), vars(Taking(cls=1))) == ("x", {})
+    program = Taking(given := Plain())
+    given = weakref.ref(given)
+    assert given() is not None
+    del program
+    assert given() is None
+
+
+def test_a_growing_attribute_differs_at_each_step(lm):
+    class Growing(wb.Controller):
+        def __init__(self):
+            self.seen, self.keys = [], set()
+
+        def step(self, seq):
+            self.keys.add(len(self.seen))
+            self.seen.append(len(self.seen))
+            return wb.Sample()
+
+    debugger = lm.debug(Growing(), "a", max_tokens=15, seed=0)
+    finished(debugger)
+    assert debugger.attributes["seen"] == "[..., 9, 10, 11, 12, 13, 14], 15 items"
+    assert debugger.attributes["keys"].endswith(", 15 items")
 
 
 def test_a_base_class_that_was_run_again_alone_is_named(lm, cell):

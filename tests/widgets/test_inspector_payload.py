@@ -2,6 +2,7 @@
 
 import json
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import tiny
 
 import controllers
 import workbench as wb
-from workbench.widgets import Inspector, inspector
+from workbench.widgets import Inspector, clicks, inspector
 from workbench.widgets.details import Details
 from workbench.widgets.feed import DeltaFeed
 from workbench.widgets.run_tree import RunTree
@@ -274,6 +275,29 @@ def test_the_line_of_python_repeats_a_chain_of_clicks_and_gives_a_partial_token_
     assert line == "run.branch(1, 'b').branch(3, 2)"
     assert (eval(kept_as), eval(line).outputs[0].tokens) == (last, last.outputs[0].tokens)
     assert (run.inspect().run, run.inspect().runs) == (run, widget.runs)
+
+
+def test_candidates_that_are_tried_in_turn_at_one_step_all_come_from_the_first_run():
+    lm = wb.toy("abc", lambda _: {"a": 0.5, "b": 0.3, "c": 0.2})
+    run = lm.generate("a", max_tokens=3, sampler=[wb.Greedy()])
+    widget, texts = run.inspect(), []
+    for token in (1, 2, 1, 0, 2):
+        place = widget._place
+        ask(widget, kind="branch", run=place["run"], node=place["node"], token=token)
+        texts.append(widget.wait().text)
+    assert texts == ["baa", "caa", "baa", "aaa", "caa"]
+    assert [one["python"] for one in whole(run)["runs"][1:]] == [
+        ["run.branched[0]", "run.branch(1, 'b')"],
+        ["run.branched[1]", "run.branch(1, 'c')"],
+    ]
+
+
+def test_a_run_is_called_by_a_name_that_gives_it(lm, monkeypatch):
+    first, listed, unnamed, last = (lm.generate("a", max_tokens=1) for _ in range(4))
+    shell = SimpleNamespace(user_ns={"run": first, "lm": lm, "runs": [first, listed], "_": unnamed})
+    monkeypatch.setattr(clicks, "kernel_shell", lambda: shell)
+    names = [clicks.name_of(run, object()) for run in (first, listed, unnamed, last)]
+    assert names == ["run", "runs[1]", "<your run>", "lm.last_run"]
 
 
 def test_a_clicked_branch_that_fails_is_kept_and_one_that_is_refused_is_not(lm):

@@ -123,9 +123,12 @@ def test_a_clicked_branch_grows_and_is_kept_when_it_is_stopped(notebook, flag, h
     before = len(text.text_content())
     expect(text).to_contain_text(f"a{letter}" + "a" * (before + 5))
     expect(view.locator('.wb-tree [data-reason="open"]')).to_have_count(1)
+    expect(view.locator(".wb-python")).not_to_contain_text("branched")
     flag("hold")  # so that it is a round under way which must give up
     button(view, "Stop").click() if how == "button" else notebook.interrupt()
     expect(view.get_by_text("Writing the branch")).to_be_hidden()
+    expect(view).not_to_contain_text("KeyboardInterrupt")
+    expect(view.locator(".wb-python")).to_contain_text("This run is")
     reached = view.locator(".wb-python code").first.text_content()
     assert re.fullmatch(r"Out\[3\]\.branched\[\d\]", reached)
     assert notebook.evaluate(f"{reached}.outputs[0].finish_reason") == "'cancelled'"
@@ -148,6 +151,15 @@ def test_keys_stay_with_the_inspector_after_any_click(notebook, touched):
     assert page.locator(".jp-Notebook .jp-MarkdownCell").count() == 0
     if touched != "closed menu":  # which has the focus, and takes letters for its entries
         expect(view.locator(".wb-step .wb-heading")).to_contain_text("record 1 ")
+
+
+def test_the_notebook_can_be_saved_from_inside_a_view(notebook):
+    dirty = "window.jupyterapp.shell.currentWidget.context.model.dirty"
+    notebook.set_source(INDEX["pool"], CELLS["pool"] + "\n")
+    assert notebook.page.evaluate(dirty)
+    view_of(notebook, "plain").locator(".wb-header b").click()
+    notebook.page.keyboard.press("Control+s")
+    notebook.page.wait_for_function(f"!{dirty}", timeout=30_000)  # sooner than an autosave
 
 
 def test_no_part_of_any_view_lets_a_key_reach_the_notebook(notebook):
@@ -208,6 +220,13 @@ def test_a_live_tree_grows_and_an_interrupt_leaves_the_partial_run(notebook, fla
     written = notebook.evaluate("lm.last_run.text").strip("'")
     assert len(written) > 50
     expect(cell.locator(".wb-text .wb-body")).to_have_text("c" + written)
+
+
+def test_an_error_leaves_the_partial_run_however_soon_it_comes(notebook):
+    notebook.set_source(INDEX["live"], f"{FAULTY}lm.run(Count('b'), 'b', **greedy)")
+    notebook.run_cell(INDEX["live"])
+    expect(view_of(notebook, "live").locator(".wb-text .wb-body")).to_have_text("baaa")
+    notebook.set_source(INDEX["live"], CELLS["live"])
 
 
 @pytest.mark.parametrize("end", ["restart", "shut_down"])

@@ -418,6 +418,20 @@ def test_random_stages_give_the_distribution_that_runs_draw_from(stages, toleran
     assert scene["winner"]["label"] == lm.generate("a", **options).text
 
 
+def test_a_random_stage_keeps_the_mean_of_what_its_outcomes_keep():
+    lm = wb.toy("abcd", lambda _: {"a": 0.4, "b": 0.3, "c": 0.2, "d": 0.1})
+    level = scene_of(wb.SamplerLab(lm, "a", [wb.XTC(0.25, 0.15)]))["levels"][-1]
+    assert level["kept"] == pytest.approx(0.75 + 0.25 * (0.2 + 0.1), abs=1e-3)
+
+
+def test_the_token_labs_next_tokens_and_a_verdict_name_a_partial_character():
+    lm = wb.toy(["a", b"\xe9\xa6", b"\x96"], lambda _: {"a": 0.4, b"\xe9\xa6": 0.6})
+    likeliest = scene_of(wb.TokenLab(lm, "a"))["model"]["plain"][0]["token"]
+    assert likeliest["split"]["parts"][0]["text"] == "馀\N{EN DASH}馿"
+    run = lm.generate("a", max_tokens=1, sampler=[wb.Greedy()])
+    assert r"b'\xe9\xa6' was drawn" in str(run.why(1, 1))
+
+
 def test_the_drawn_token_has_a_bar_however_far_down_it_ranks():
     weights = {f"t{i} ": 1 + i / 1000 for i in range(200)}
     scene = scene_of(wb.SamplerLab(wb.toy(list(weights), lambda _: weights), "t0 ", []))

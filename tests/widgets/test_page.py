@@ -5,6 +5,7 @@ import itertools
 import json
 import random
 import re
+from collections import Counter
 from dataclasses import replace
 
 import families
@@ -249,12 +250,26 @@ def test_a_search_opens_on_its_winner_and_says_when_and_why_the_others_went(show
     expect(rows.first).to_contain_text(f"★ winner{run.outputs[0].annotations['score']:.4g}")
     others = [*run.outputs[1:], *(one for one in run.pruned if one.pruned == "outscored")]
     others.sort(key=lambda one: -one.annotations["score"])
-    scores = rows.locator("td:nth-child(2)").all_inner_texts()[1:]
-    assert scores == [f"{one.annotations['score']:.4g}" for one in others]
+    copies = Counter(
+        (f"{one.annotations['score']:.4g}", one.text) for one in [run.outputs[0], *others]
+    )
+    assert rows.locator("td:nth-child(2)").all_inner_texts() == [score for score, _ in copies]
+    places = rows.locator("td:first-child").all_inner_texts()
+    assert [int(place.partition("\N{MULTIPLICATION SIGN}")[2] or 1) for place in places] == list(
+        copies.values()
+    )
     rows.last.click()
     expect(text).to_contain_text("a" + others[-1].text)
     page.locator('.wb-viewport [data-reason="pruned"]').last.click()
     expect(page.locator(".wb-outcome")).to_contain_text(re.compile(rf"at step \d+ · {why}"))
+
+
+def test_a_winner_that_wraps_is_whole_above_its_rivals(show):
+    page = show(tiny.uniform().run(controllers.BestOfN(3), "a", max_tokens=50, seed=0))
+    badges = page.locator(".wb-viewport .wb-ending")
+    expect(badges).to_have_count(3)
+    top = min(badges.all(), key=lambda badge: badge.bounding_box()["y"])
+    expect(top).to_contain_text("winner")
 
 
 def test_a_small_run_has_no_large_empty_panel(show):

@@ -3,10 +3,11 @@
 import copy
 import gc
 import sys
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FunctionType, ModuleType
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import torch
 
@@ -14,9 +15,27 @@ from workbench.errors import ControllerError, WorkbenchError, describe
 
 _NOT_COPIED = (type, FunctionType, ModuleType)
 
+Call = tuple[tuple[Any, ...], dict[str, Any]]
+"""The positional and keyword arguments of a constructor."""
+
+_calls: dict[int, Call] = {}
+"""By a program's id. As an attribute, its call would be copied, pickled and fingerprinted."""
+
 
 class Program:
     """The base of `Controller` and `Script`."""
+
+    def __new__(cls, /, *args: Any, **kwargs: Any) -> Self:
+        """Note the arguments, with which the debugger makes the program again after an edit."""
+        new = super().__new__
+        if new is not object.__new__:
+            program = new(cls, *args, **kwargs)
+        elif (args or kwargs) and cls.__init__ is object.__init__:
+            raise TypeError(f"{cls.__name__}() takes no arguments")  # `object` no longer checks
+        else:
+            program = new(cls)
+        note_call(program, (args, kwargs))
+        return program
 
     def copy(self) -> Self:
         """The object that a new branch gets. Each run starts from a copy too.
@@ -25,6 +44,18 @@ class Program:
         it to share more, or to keep something that cannot be copied.
         """
         return copy.deepcopy(self, _models_in(self))
+
+
+def note_call(program: Program, call: Call) -> None:
+    """Keep the arguments that made a program, for as long as it lives."""
+    if any(call):
+        _calls[id(program)] = call
+        weakref.finalize(program, _calls.pop, id(program), None)
+
+
+def call_of(program: object) -> Call:
+    """The arguments that made a program. A copy has none, unless they were noted for it."""
+    return _calls.get(id(program), ((), {}))
 
 
 def _models_in(program: Program) -> dict[int, object]:

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from enum import Enum
-from functools import reduce
-from types import FunctionType
+from functools import partial, reduce
+from types import FunctionType, MethodType
 from typing import Any
 
 import torch
@@ -18,7 +18,7 @@ import torch
 from workbench.errors import InputError, describe
 from workbench.fingerprint import fingerprint, is_users
 from workbench.fingerprint.uses import uses_of
-from workbench.programs.program import Program
+from workbench.programs.program import Call, Program, call_of
 from workbench.runtime.job import Job
 from workbench.values import constructor_arguments
 
@@ -88,8 +88,17 @@ def _definitions(root: object) -> Iterator[Definition]:
                 waiting += _used_by(value)
         elif type(value) in (list, tuple, dict):
             waiting += value.values() if isinstance(value, dict) else value  # type: ignore[arg-type]
+        elif type(value) in (partial, MethodType):
+            waiting += _bound_parts(value)
         elif _may_hold_code(value):
             waiting += [type(value), *getattr(value, "__dict__", {}).values()]
+
+
+def _bound_parts(value: Any) -> tuple[Any, ...]:
+    """What a partial or a bound method is made of."""
+    if isinstance(value, partial):
+        return value.func, value.args, value.keywords
+    return value.__func__, value.__self__
 
 
 def _used_by(definition: Definition) -> Iterable[Definition]:
@@ -103,16 +112,29 @@ def _used_by(definition: Definition) -> Iterable[Definition]:
     return [one for one in used if isinstance(one, Definition)]
 
 
-def _updated(value: Any, edits: dict[Definition, Definition], done: dict[int, Any]) -> Any:
-    """The value with the new definitions in it; the very same object if it has none of the old."""
+def _updated(
+    value: Any, edits: dict[Definition, Definition], done: dict[int, tuple[Any, Any]]
+) -> Any:
+    """The value with the new definitions in it; the very same object if it has none of the old.
+
+    `done` has each value that was met beside its result, so that its id is not used again.
+    """
     if isinstance(value, Definition):
         return edits.get(value, value)
+    if type(value) in (partial, MethodType):
+        if (bound := _updated(held := _bound_parts(value), edits, done)) is held:
+            return value
+        if isinstance(value, partial):
+            return partial(bound[0], *bound[1], **bound[2])
+        return MethodType(*bound)
     is_container = type(value) in (list, tuple, dict)
-    if id(value) in done or not (is_container or _may_hold_code(value)):
-        return done.get(id(value), value)
+    if id(value) in done:
+        return done[id(value)][1]
+    if not (is_container or _may_hold_code(value)):
+        return value
     if isinstance(value, Enum):
         return getattr(edits.get(type(value)), value.name, value)
-    done[id(value)] = twin = value
+    twin, done[id(value)] = value, (value, value)
     parts = value if is_container else getattr(value, "__dict__", {})
     old = parts if isinstance(parts, dict) else dict(enumerate(parts))
     new = {key: _updated(part, edits, done) for key, part in old.items()}
@@ -122,22 +144,21 @@ def _updated(value: Any, edits: dict[Definition, Definition], done: dict[int, An
         else:
             vars(twin := copy.copy(value)).update(new)
     if isinstance(kind := edits.get(type(value)), type):
-        twin = _as_instance_of(kind, twin)
-    done[id(value)] = twin
+        twin = _as_instance_of(kind, twin, _updated(_call_that_made(value), edits, done))
+    done[id(value)] = value, twin
     return twin
 
 
-def _as_instance_of(kind: type, old: Any) -> Any:
-    """What the call that made `old` would give now."""
-    arguments = _arguments_given(old)
-    if arguments is None and _constructor(kind) != _constructor(type(old)):
+def _as_instance_of(kind: type, old: Any, call: Call | None) -> Any:
+    """What the call that made `old` would give now. If that is unknown, `old` with a new class."""
+    if call is None and _constructor(kind) != _constructor(type(old)):
         raise InputError(
             f"the constructor of {kind.__name__} has changed, and the old object's attributes "
             f"do not tell what it was given. {_START_AGAIN}"
         )
     try:
-        if arguments is not None:
-            return kind(**arguments)
+        if call is not None:
+            return kind(*call[0], **call[1])
         twin = copy.copy(old)
         object.__setattr__(twin, "__class__", kind)
     except Exception as error:
@@ -148,21 +169,26 @@ def _as_instance_of(kind: type, old: Any) -> Any:
     return twin
 
 
-def _arguments_given(value: object) -> dict[str, Any] | None:
-    """The fewest arguments that make an equal object, so that an edited default takes effect."""
-    arguments, wanted = constructor_arguments(value), fingerprint(value)
+def _call_that_made(value: object) -> Call | None:
+    """Arguments that make an equal object: those that were noted, or else its attributes.
 
-    def suffice(some: dict[str, Any]) -> bool:
+    Of attributes it takes the fewest that suffice, so that an edited default takes effect.
+    """
+    wanted = fingerprint(value)
+
+    def suffice(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         with suppress(Exception):
-            return fingerprint(type(value)(**some)) == wanted
+            return fingerprint(type(value)(*args, **kwargs)) == wanted
         return False
 
-    if arguments is None or not suffice(arguments):
+    if any(call := call_of(value)) and suffice(*call):
+        return call
+    if not suffice((), arguments := constructor_arguments(value) or {}):
         return None
     for name in list(arguments):
-        if suffice(fewer := {key: one for key, one in arguments.items() if key != name}):
+        if suffice((), fewer := {key: one for key, one in arguments.items() if key != name}):
             arguments = fewer
-    return arguments
+    return (), arguments
 
 
 def _constructor(kind: type) -> list[object]:

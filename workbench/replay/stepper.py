@@ -20,6 +20,16 @@ Attributes = dict[str, str]
 Costs = list[tuple[StepRecord, Usage]]
 """What each round took the first time."""
 
+_ITEMS_SHOWN = 6
+
+
+def _shown(value: object) -> str:
+    """An attribute's repr. A long collection has its size, and a list its end, where it grows."""
+    if not isinstance(value, list | tuple | dict | set) or len(value) <= _ITEMS_SHOWN:
+        return preview(value)
+    text = f"[..., {preview(value[-_ITEMS_SHOWN:])[1:]}" if type(value) is list else preview(value)
+    return f"{text}, {len(value):,} items"
+
 
 class _Execution:
     """One start of the job, as far as it has come."""
@@ -57,7 +67,7 @@ class _Execution:
         for record in written:
             if (program := programs.get(record.branch)) is not None:
                 if id(program) not in read:
-                    read[id(program)] = {name: preview(v) for name, v in vars(program).items()}
+                    read[id(program)] = {name: _shown(v) for name, v in vars(program).items()}
                 self.attributes[record.id] = read[id(program)]
 
 

@@ -67,12 +67,17 @@ def one_token(vocab: Vocabulary, token: int | str) -> int:
     raise InputError(f"{token!r:.80} is not one token but {len(pieces)}: {spelt}; give the first")
 
 
+def _quoted(token: TokenRecord | Candidate) -> str:
+    """A token's text in quotes; or its bytes, if they are not whole characters."""
+    return repr(token.text if to_label(token.data).encode() == token.data else token.data)
+
+
 def not_drawn(record: TokenRecord) -> str:
     """Why a record had no draw, as a clause."""
     if record.taken:
         by = "the run was branched with" if record.kind == TokenKind.CHOSEN else "the search took"
-        return f"{by} {record.text!r}"
-    return f"nothing was drawn here, since {record.text!r} {_NOT_DRAWN[record.kind]}"
+        return f"{by} {_quoted(record)}"
+    return f"nothing was drawn here, since {_quoted(record)} {_NOT_DRAWN[record.kind]}"
 
 
 def option_verdict(record: TokenRecord, token: int | str) -> Verdict | None:
@@ -95,7 +100,7 @@ class Verdicts:
 
     def of(self, record: TokenRecord, candidate: Candidate) -> Verdict:
         """The verdict on a candidate of a record."""
-        name, model = repr(candidate.text), math.exp(candidate.logprob)
+        name, model = _quoted(candidate), math.exp(candidate.logprob)
         drawn, removed_by, masked = math.exp(candidate.sampled_logprob), None, False
         if candidate.removed_at is not None and record.mask_size is not None:
             masked = candidate.removed_at < len(record.masks)
@@ -137,7 +142,7 @@ class Verdicts:
         return stage.name, _stage_removal(candidate, stage.name, stage.size)
 
     def _masking(self, record: TokenRecord, candidate: Candidate, mask: MaskRecord) -> str:
-        name = repr(candidate.text)
+        name = _quoted(candidate)
         if mask.source == MaskSource.CONSTRAINT:
             return self._refusal(record, candidate) or f"The constraint refuses {name}."
         return {
@@ -162,7 +167,7 @@ class Verdicts:
             reason = refusal_of(state, None)
         else:
             reason = "a control token is not text."
-        return reason and f"The constraint refuses {candidate.text!r}: {reason}"
+        return reason and f"The constraint refuses {_quoted(candidate)}: {reason}"
 
     def _state(self, record: TokenRecord) -> ConstraintState | None:
         """The constraint's state before the record, over single bytes."""
@@ -196,19 +201,19 @@ def _as_read(constraint: Constraint, token: int, data: bytes, is_text: bool) -> 
 
 
 def _survival(record: TokenRecord, candidate: Candidate) -> str:
-    name = repr(candidate.text)
+    name = _quoted(candidate)
     if candidate.sampled_logprob == -math.inf:
         return f"The model gives {name} no probability."
     model, drawn = (percent(math.exp(x)) for x in (candidate.logprob, candidate.sampled_logprob))
     chances = f"{model} under the model and {drawn} in the draw"
     if candidate.token != record.token:
-        return f"Nothing removed {name}: it had {chances}, but {record.text!r} came."
+        return f"Nothing removed {name}: it had {chances}, but {_quoted(record)} came."
     return f"{name} was {'chosen' if record.kind == TokenKind.CHOSEN else 'drawn'}, with {chances}."
 
 
 def _stage_removal(candidate: Candidate, stage: str, size: int) -> str:
     reached = (
-        f"{stage} removed {candidate.text!r}, which reached it with {percent(candidate.reached)}"
+        f"{stage} removed {_quoted(candidate)}, which reached it with {percent(candidate.reached)}"
     )
     if not size:
         return f"{reached}. It kept nothing."

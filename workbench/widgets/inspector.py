@@ -17,7 +17,7 @@ from workbench.runtime.loop import rounds
 from workbench.sampling.stopping import FinishReason
 from workbench.trace.records import TokenRecord
 from workbench.trace.run import Run, working_replayer
-from workbench.widgets.clicks import Click, clicks, describe_click
+from workbench.widgets.clicks import Click, clicks, describe_click, first_to_choose, name_of
 from workbench.widgets.formats import Json, shorten
 from workbench.widgets.live import Throttle
 from workbench.widgets.page import run_tree_html
@@ -95,9 +95,7 @@ class Inspector(RunWidget):
             raise InputError("select a token first")
         self._worker.join()
         branched = run.branch(record, content)
-        click = describe_click(self._opened, self, run, record, content)
-        self._show_branch(branched, click)
-        self._keep(branched)
+        self._keep(branched, self._describe_click(run, record, content))
         return branched
 
     def wait(self) -> Run:
@@ -109,6 +107,10 @@ class Inspector(RunWidget):
         """Start to write a branch in the background, unless the tree has it already."""
         if self._branching.get("running"):
             raise InputError("a branch is still being written: wait for it, or stop it")
+        clicked, (run, record) = run, first_to_choose(run, record)
+        if run is not clicked and record.token == content:
+            self._go_to(self._run_tree.runs.index(run), record.id)
+            return
         for index, other in enumerate(self._run_tree.runs):
             same = other.origin is run and clicks.get(other, ())[:2] == (record.id, content)
             whole = all(one.finish_reason != FinishReason.CANCELLED for one in other.outputs)
@@ -118,9 +120,12 @@ class Inspector(RunWidget):
         replayer = working_replayer(run)
         assert isinstance(replayer, JobReplayer)
         driver = replayer.branch_driver(run, record, content)
-        click = describe_click(self._opened, self, run, record, content)
+        click = self._describe_click(run, record, content)
         self._branching = {"running": True}
         self._worker.submit(partial(self._write_branch, driver, click, replayer.lm))
+
+    def _describe_click(self, run: Run, record: TokenRecord, content: int | str) -> Click:
+        return describe_click(self._opened, name_of(self._opened, self), run, record, content)
 
     def _write_branch(self, driver: Driver, click: Click, _lm: object) -> None:
         """Grow a branch in the tree until it ends or is stopped. A run holds its model weakly."""
@@ -134,11 +139,13 @@ class Inspector(RunWidget):
                     if chooser.replaced and driver.run is None and throttle.due():
                         with throttle.timing():
                             self._show_branch(driver.snapshot(), click)
+        except KeyboardInterrupt:
+            if not self._worker.watchdog.has_interrupted:  # which is how Stop ends a long round
+                raise
         finally:
             self._worker.watchdog.finish(driver.cancel)
             if chooser.replaced and driver.run:
-                self._show_branch(driver.run, click)
-                self._keep(driver.run)
+                self._keep(driver.run, click)
         self._branching = {}
 
     def _show_branch(self, run: Run, click: Click) -> None:
@@ -150,9 +157,11 @@ class Inspector(RunWidget):
             if is_new:
                 self._go_to(len(self._run_tree.runs) - 1, first_selection(run))
 
-    def _keep(self, branched: Run) -> None:
-        """Store an ended branch with the run, and in the notebook."""
-        self._opened.branched.append(branched)
+    def _keep(self, branched: Run, click: Click) -> None:
+        """Show an ended branch, and store it with the run and in the notebook."""
+        (kept := self._opened.branched).append(branched)
+        kept_as = f"{name_of(self._opened, self)}.branched[{kept.index(branched)}]"
+        self._show_branch(branched, click._replace(kept_as=kept_as))
         with self._lock:
             if (settled := self._run_tree.settled()) is not self._run_tree:
                 selected = self.selected

@@ -117,8 +117,10 @@ def progress(driver: Driver) -> Iterator[Callable[[], None]]:
         try:
             yield update
         except BaseException as error:
-            if driver.run and (widget is not None or isinstance(error, KeyboardInterrupt)):
-                _show_if_uncaught(error, driver.run)
+            run = driver.run
+            wrote = run and run.usage.sampled_tokens + run.usage.forced_tokens
+            if run and (wrote or isinstance(error, KeyboardInterrupt)):
+                _show_if_uncaught(error, run)
             raise
         finally:
             if widget is not None:

@@ -35,6 +35,7 @@ class SamplerChart:
 
     def __init__(self, draw: Draw, mixed: Mixture) -> None:
         self._vocab, chain, seeded = draw.vocab, mixed.chain, mixed.seeded
+        self._mean_kept = dict(enumerate(mixed.kept, 2))
         self._pending = unfinished(draw.vocab.table.join(draw.history[-3:]))
         self._levels = [chain.model, chain.masked, *(shaped for _, shaped in chain.stages)]
         self._model, self._drawn = probabilities(chain.model), probabilities(chain.final)
@@ -49,10 +50,11 @@ class SamplerChart:
         """For each level: the tokens left, the share of probability kept, and the entropy."""
         rows = []
         for index, (level, alive) in enumerate(zip(self._levels, self._alive, strict=True)):
+            kept = self._levels[index - 1].mass(alive) if index else None
             rows.append(
                 {
                     "size": int(alive.sum()),
-                    "kept": share(self._levels[index - 1].mass(alive)) if index else None,
+                    "kept": None if kept is None else share(self._mean_kept.get(index, kept)),
                     "entropy": number(level.entropy) if alive.any() else None,
                 }
             )

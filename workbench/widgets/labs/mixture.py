@@ -25,29 +25,38 @@ class Mixture(NamedTuple):
     chain: SamplerChain
     seeded: SamplerChain
     """The chain under the draw's own seed."""
-    remark: str | None
+    remark: str | None = None
+    kept: Sequence[float] = ()
+    """For each stage, the mean share of the incoming probability that it kept."""
 
 
 def mixture(draw: Draw, stages: Sequence[Stage]) -> Mixture:
     one = draw.funnel(stages)
     if not one.random_stages:
-        return Mixture(one, one, None)
+        return Mixture(one, one)
     exact = all(type(stage) is XTC for stage in one.random_stages)
     keys = [draw.key] if exact else [address(draw.key, "mixture", i) for i in range(SEEDS)]
     totals, varies = np.full((len(stages), len(draw.model.logits)), -np.inf), False
+    kept = np.zeros(len(stages))
     for (weight, fixed), key in itertools.product(_coin_flips(stages), keys):
         chain = replace(draw, key=key).funnel(fixed)
         varies = varies or not np.array_equal(chain.final.logits, one.final.logits)
-        for total, (_, level) in zip(totals, chain.stages, strict=False):
+        before = chain.masked
+        for index, (_, level) in enumerate(chain.stages):
             if level.peak > -math.inf:
-                np.logaddexp(total, level.logprobs_of(slice(None)) + math.log(weight), out=total)
+                totals[index] = np.logaddexp(
+                    totals[index], level.logprobs_of(slice(None)) + math.log(weight)
+                )
+                kept[index] += weight / len(keys) * before.mass(level.logits > -np.inf)
+            before = level
     if not varies:
-        return Mixture(one, one, None)
+        return Mixture(one, one)
     mean = SamplerChain(draw.model, draw.mask)
     levels = (Prediction(total.astype(np.float32)) for total in totals)
     mean.stages = list(zip(stages, levels, strict=True))
     how = "exactly, over the flips of its coin" if exact else f"as estimated from {SEEDS} seeds"
-    return Mixture(mean, one, f"A stage is random, so this is what runs draw on average: {how}.")
+    remark = f"A stage is random, so this is what runs draw on average: {how}."
+    return Mixture(mean, one, remark, kept.tolist())
 
 
 def _coin_flips(stages: Sequence[Stage]) -> Iterator[tuple[float, list[Stage]]]:

@@ -12,6 +12,7 @@ from workbench.text import healing
 from workbench.text.prompt import encode_prompt
 from workbench.trace.summary import printable
 from workbench.widgets import assets
+from workbench.widgets.characters import unfinished
 from workbench.widgets.formats import Json, share, shorten
 from workbench.widgets.labs import alignment, continuations
 from workbench.widgets.labs.continuations import HealingPath
@@ -140,12 +141,14 @@ class TokenLab(Lab):
         )
         paths = continuations.healed(lm, tokens, tail)
         return {
-            "plain": self._likeliest([plain], tail),
-            "healed": self._likeliest(paths, tail),
+            "plain": self._likeliest([plain], tokens, tail),
+            "healed": self._likeliest(paths, tokens, tail),
             "unchanged": share(paths[-1].probabilities.sum()),
         }
 
-    def _likeliest(self, paths: list[HealingPath], tail: list[int]) -> list[Json]:
+    def _likeliest(
+        self, paths: list[HealingPath], tokens: list[int], tail: list[int]
+    ) -> list[Json]:
         table = np.stack([path.probabilities for path in paths])
         rows = []
         for index in np.argsort(-table, axis=None, kind="stable")[:_CONTINUATIONS_SHOWN].tolist():
@@ -153,11 +156,13 @@ class TokenLab(Lab):
             repeated = tail[: paths[path].repeated]
             new = self.vocab.table.join([*repeated, token])[len(self.vocab.table.join(tail)) :]
             text = new.decode(errors="ignore")
+            before = tokens[: len(tokens) - len(tail) + len(repeated)]
+            pending = unfinished(self.vocab.table.join(before[-3:]))
             if table[path, token] > 0:
                 rows.append(
                     {
                         "repeated": self._tokens_json(repeated),
-                        "token": token_json(self.vocab, token),
+                        "token": token_json(self.vocab, token, pending),
                         "replaces": len(repeated) < len(tail),
                         "probability": share(table[path, token]),
                         "adds": text if text.encode() == new else "",

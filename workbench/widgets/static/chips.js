@@ -7,9 +7,16 @@ const WHITE_SPACE_SIGNS = new Map([
   ["\n", "↵"],
   ["\t", "→"],
 ]);
+/** Such as the joiner inside an emoji, which has no shape by itself. */
+const INVISIBLE = /^\p{Default_Ignorable_Code_Point}$/u;
+
+function codePoint(label) {
+  return `U+${label.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}`;
+}
 
 export function visibleLabel(label) {
   if (!label) return html("span", { class: "wb-sign" }, "∅");
+  if (INVISIBLE.test(label)) return html("span", { class: "wb-sign" }, codePoint(label));
   return label.split(/([ \n\t])/).map((part) => {
     const sign = WHITE_SPACE_SIGNS.get(part);
     return sign ? html("span", { class: "wb-sign" }, sign) : part;
@@ -18,6 +25,7 @@ export function visibleLabel(label) {
 
 /** What `visibleLabel` shows, as a string. */
 export function visibleText(label) {
+  if (INVISIBLE.test(label)) return codePoint(label);
   return label.replace(/[ \n\t]/g, (space) => WHITE_SPACE_SIGNS.get(space)) || "∅";
 }
 
@@ -30,7 +38,8 @@ export function tokenLabel({ label, split }, title = split && describeBytes(spli
   if (!split) return visibleLabel(label);
   const part = (one) => {
     const look = { class: one.length && `wb-partial${one.open ? " wb-unknown" : ""}` };
-    return html("span", look, visibleLabel(one.text), one.length && html("sub", {}, fraction(one)));
+    const text = html("bdi", {}, visibleLabel(one.text));
+    return html("span", look, text, one.length && html("sub", {}, fraction(one)));
   };
   return html("span", { title }, split.parts.map(part));
 }

@@ -83,6 +83,14 @@ function holdFocus(frame) {
   });
 }
 
+/** Let the notebook have Ctrl+S, which would otherwise be the browser's "save page". */
+function passOnSave(event) {
+  if (event.key !== "s" || !(event.ctrlKey || event.metaKey)) return;
+  const { key, code, keyCode, ctrlKey, metaKey } = event;
+  const press = { key, code, keyCode, ctrlKey, metaKey, bubbles: true, cancelable: true };
+  if (!document.body.dispatchEvent(new KeyboardEvent("keydown", press))) event.preventDefault();
+}
+
 /**
  * Put a view's frame into anywidget's element. Keys pressed in it are kept from the notebook.
  * `name` is its classes, of which the last names its style sheet in assets.py.
@@ -92,6 +100,7 @@ export function mountFrame(el, name, ...children) {
   const frame = html("div", attributes, children);
   frame.tabIndex = -1;
   holdFocus(frame);
+  frame.addEventListener("keydown", passOnSave);
   el.classList.add("wb-widget");
   el.dataset.wbView = name.split(" ").at(-1);
   el.append(frame);

@@ -1,6 +1,9 @@
 // Labels that begin alike. Where room is short, what they share is cut, and not what differs.
 import { html } from "./dom.js";
 
+/** A shared start that is shorter takes no more room than its ellipsis would. */
+const SHORTEST_CUT = 3;
+
 /** The length of the start that all the labels have in common, in whole words. */
 export function sharedLength([first, ...others]) {
   let length = 0;
@@ -11,9 +14,8 @@ export function sharedLength([first, ...others]) {
 
 /** A label in parts that end at these lengths. The earlier a part, the sooner it is cut. */
 export function cutLabel(label, ...lengths) {
-  const ends = [
-    ...new Set([0, ...lengths.filter((length) => length < label.length), label.length]),
-  ];
+  const cuts = lengths.filter((length) => length >= SHORTEST_CUT && length < label.length);
+  const ends = [...new Set([0, ...cuts, label.length])];
   const parts = ends.slice(1).map((end, index) => html("span", {}, label.slice(ends[index], end)));
   return html("span", { class: "wb-cut" }, parts);
 }

@@ -57,8 +57,9 @@ export class Store {
         this.ends.get(end.node).push({ ...end, run: index });
       }
     }
-    const outputs = this.runs.flatMap((run) => run.ends).filter((end) => end.reason !== "pruned");
-    this.kept = this.leadingTo(outputs);
+    // A search's ranked losers are rivals of its winner, and not asides in its row.
+    const isKept = (end) => end.reason !== "pruned" || end.rank;
+    this.kept = this.leadingTo(this.runs.flatMap((run) => run.ends).filter(isKept));
   }
 
   /** For each node, the first of these ends that it is on the way to, from 1; or else 0. */

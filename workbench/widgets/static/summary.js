@@ -48,7 +48,10 @@ function exportButton(view) {
 /** The Python that reaches a clicked branch, and that makes it again. */
 function pythonLines({ python }) {
   const line = (words, code) => html("span", {}, `${words} `, html("code", {}, code));
-  const lines = python && [line("This run is", python[0]), line("To make it again:", python[1])];
+  const lines = python && [
+    python[0] && line("This run is", python[0]),
+    line("To make it again:", python[1]),
+  ];
   return python && html("div", { class: "wb-python" }, lines);
 }
 
