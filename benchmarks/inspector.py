@@ -15,7 +15,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests" / "widge
 
 from lab_driver import NO_BROWSER, Notebook, find_browser, running_lab
 
-DRAWINGS, SELECTIONS, PAIRS = 5, 40, 11
+DRAWINGS, SELECTIONS, PAIRS = 9, 40, 21
 SETUP = """
 import time
 import workbench as wb

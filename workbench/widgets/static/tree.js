@@ -133,8 +133,10 @@ class Tree {
   }
 
   #show() {
-    if (this.layout) this.drawing.show(this.viewport.visible, this.viewport.zoom);
-    this.fitButton.textContent = this.viewport.zoom === 1 ? "fit" : "1:1";
+    const { visible, zoom } = this.viewport;
+    if (this.layout) this.drawing.show(visible, zoom, this.selection.node !== null);
+    const fit = zoom === 1 ? "fit" : "1:1";
+    if (this.fitButton.textContent !== fit) this.fitButton.textContent = fit; // or layout runs again
   }
 
   /** Unfold whatever hides the selection, and scroll to it. */

@@ -8,7 +8,7 @@ import { LINE } from "./tree_layout.js";
 const READABLE_ZOOM = 0.45;
 const WIDEST_CHIP = 240;
 const ENDS_LISTED = 12;
-const OVERSCAN = 120;
+const OVERSCAN = { lines: 2, pixels: 120 };
 
 const middle = (line) => (line + 0.5) * LINE;
 
@@ -82,15 +82,17 @@ export class TreeDrawing {
     if (type === "dot") element.classList.toggle("wb-on-path", Boolean(this.onPath?.has(node)));
   }
 
-  show({ left, top, right, bottom }, zoom) {
+  /** A live run's tree has no `overscan`, since each update replaces most of what is in view. */
+  show({ left, top, right, bottom }, zoom, overscan) {
+    const [rows, pixels] = overscan ? [OVERSCAN.lines, OVERSCAN.pixels] : [0, 0];
     const far = zoom < READABLE_ZOOM;
     this.element.classList.toggle("wb-far", far);
     this.element.style.setProperty("--zoom", zoom);
     if (far && !this.#blocksDrawn) this.#drawBlocks();
     const lines = far
       ? []
-      : this.layout.lines.slice(Math.max(0, top / LINE - 2), bottom / LINE + 3);
-    const near = ({ x, width }) => x + width > left - OVERSCAN && x < right + OVERSCAN;
+      : this.layout.lines.slice(Math.max(0, top / LINE - rows), bottom / LINE + rows + 1);
+    const near = ({ x, width }) => x + width > left - pixels && x < right + pixels;
     const items = lines.flatMap((line) => line.filter(near));
     const wanted = new Map(items.map((item) => [this.#keyOf(item), item]));
     for (const [key, [, element]] of this.#mounted) {
