@@ -88,7 +88,7 @@ class Branch:
         self.rank: tuple[int, ...] = _UNRANKED
         """Orders the outputs that come from one of the run's first branches."""
         self.program: object = None
-        """The controller or script that is writing it, for the debugger to show."""
+        """The controller or script that is writing it, if the run is `debugged`."""
         self.draws = 0
         """How many choices it has made. Backtracking does not lower it, so a retry differs."""
         self._prompt_key = address(run.seed, prompt.tokens)
@@ -178,6 +178,11 @@ class Branch:
         """Tell the trace what the program has asked for."""
         if recorder := self.run.recorder:
             recorder.actions.append(recorder.event(self.path, action))
+
+    def note_program(self, program: object) -> None:
+        """Tell the debugger who writes. Other runs let a program go, with all that it holds."""
+        if self.run.debugged:
+            self.program = program
 
     def annotate(self, values: Annotations) -> None:
         self.annotations = self.annotations | values

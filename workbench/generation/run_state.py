@@ -27,6 +27,8 @@ class RunState:
         """What the program needs for as long as the run goes on, such as a sandbox."""
         self.quiet = False
         """Whether prints go to the trace alone."""
+        self.debugged = False
+        """Whether each branch keeps its program, for the debugger to show."""
         self.ended = self.discarded = self.in_effect = False
         self._prints: list[str] = []
         self._printed_characters = 0

@@ -87,7 +87,7 @@ async def _run_branch(
 ) -> list[Branch]:
     """Ask for actions and perform them, until the branch ends or forks."""
     branch, view = generation.branch, ControllerView(generation)
-    branch.program = controller
+    branch.note_program(controller)
     with generation.writing():
         while not generation.ended:
             if action is None:

@@ -66,7 +66,7 @@ async def run_script(script: Script, branch: Branch, settings: Settings) -> Bran
     """Run a copy of the script on the branch. Gives the branch that its sequence ends up on."""
     twin, seq = copy_of(script), ScriptSequence(branch, settings)
     branch.begin_action()
-    branch.program = twin
+    branch.note_program(twin)
     with blaming(script, "main"):
         body = twin.main(seq)
         if not inspect.isawaitable(body):

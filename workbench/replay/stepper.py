@@ -36,7 +36,7 @@ class _Execution:
 
     def __init__(self, replayer: JobReplayer, chooser: Chooser | None, costs: Costs) -> None:
         self.replayer, self.driver, self.costs = replayer, replayer.driver(chooser), costs
-        self.driver.state.quiet = True
+        self.driver.state.quiet = self.driver.state.debugged = True
         self.position = 0
         self.attributes: dict[int, Attributes] = {}
 
