@@ -31,9 +31,12 @@ CELLS = {
     "search": "lm.run(controllers.BeamSearch(3), ' the', max_tokens=5)",
     "debugger": "debugger = lm.debug(Mixed(), ' the', seed=0)\ndebugger.resume()\ndebugger",
     "pool": "wb.KVView(lm)",
+    "crowded": "lm.generate(' the' * 3, n=64, max_tokens=12, seed=0)",
+    "cold": "lm.generate(' the', sampler=[wb.Temperature(0.09)], max_tokens=2, seed=0)",
     "constraint": "wb.ConstraintLab(lm, wb.Regex('( the)+ cat'), text=' the x')",
     "tokens": "wb.TokenLab(lm, ' the首 cat')",
     "sampler": "wb.SamplerLab(lm, ' the', [wb.XTC(), wb.TopK(2)])",
+    "certain": "wb.SamplerLab(lm, ' the', [wb.Temperature(0.09)])",
     "diff": "wb.DiffLab(run, run)",
     "explorer": "wb.sweep(lm, [' the'], {'temperature then min-p, in that order': "
     "wb.Grid(lambda t, p: [wb.Temperature(t), wb.MinP(p)], t=[0.7, 1.5], p=[0.02, 0.2])},"
@@ -71,6 +74,25 @@ FAULTS = """(root) => {
     if (Number.parseFloat(style.fontSize) < 12) faults.add(`${name}: ${style.fontSize}`);
   }
   return [...faults];
+}"""
+
+# Models' text may end in an ellipsis. A figure that does is a wrong number.
+CUT_FIGURES = """(root) => {
+  const cut = [];
+  const walker = document.createTreeWalker(root, NodeFilter.SHOW_TEXT);
+  while (walker.nextNode()) {
+    const [text, own] = [walker.currentNode.data.trim(), walker.currentNode.parentElement];
+    const cell = own.closest("th, td");
+    const matters = cell?.tagName === "TH" ? text : /^\\W?\\d[\\d.,e%+-]*$/.test(text);
+    if (!cell || !matters || !own.checkVisibility()) continue;
+    const range = document.createRange();
+    range.selectNode(walker.currentNode);
+    const { paddingLeft, paddingRight } = getComputedStyle(cell);
+    const padding = Number.parseFloat(paddingLeft) + Number.parseFloat(paddingRight);
+    const room = cell.getBoundingClientRect().width - padding;
+    if (range.getBoundingClientRect().width > room + 0.5) cut.push(text);
+  }
+  return cut;
 }"""
 
 
@@ -119,6 +141,8 @@ def test_no_view_is_cut_off_and_a_grids_rows_can_be_told_apart(notebook, width):
         view = view_of(notebook, name)
         notebook.page.wait_for_function(fits, arg=view.element_handle())
         assert view.locator(".wb-header").bounding_box()["height"] < 150, name
+    cut = {name: view_of(notebook, name).evaluate(CUT_FIGURES) for name in CELLS}
+    assert {name: found for name, found in cut.items() if found} == {}
     own_parts = view_of(notebook, "explorer").locator(".wb-named .wb-cut > :last-child")
     expect(own_parts).to_have_text([f"(t={t}, p={p})" for t in (0.7, 1.5) for p in (0.02, 0.2)])
     assert all(part.evaluate(fits) for part in own_parts.all())
@@ -126,3 +150,16 @@ def test_no_view_is_cut_off_and_a_grids_rows_can_be_told_apart(notebook, width):
     assert min(block.bounding_box()["width"] for block in blocks.all()) > 7
     assert all(text.strip() for text in blocks.all_text_contents())
     expect(view_of(notebook, "pool").locator(".wb-kv-names > .wb-note").first).to_contain_text("“")
+
+
+def test_a_crowded_tree_on_a_phone_shows_what_follows_its_selection(notebook):
+    tree = view_of(notebook, "crowded").locator(".wb-viewport")
+    tree.scroll_into_view_if_needed()
+    in_left_half = """(own) => {
+      const chip = own.querySelector(".wb-selected")?.getBoundingClientRect();
+      const box = own.getBoundingClientRect();
+      return box.width < 390 && chip?.left >= box.left && chip.right < box.left + box.width / 2;
+    }"""
+    notebook.page.set_viewport_size({"width": 390, "height": 1200})
+    notebook.page.wait_for_function(in_left_half, arg=tree.element_handle())
+    expect(tree.locator(".wb-selected")).to_have_count(1)

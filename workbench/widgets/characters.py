@@ -3,7 +3,9 @@
 import codecs
 import functools
 import unicodedata
+from collections.abc import Sequence
 
+from workbench.text.vocabulary import Vocabulary
 from workbench.trace.summary import printable
 from workbench.widgets.formats import Json
 
@@ -17,6 +19,11 @@ _LEAST_CODE_POINT = {2: 0x80, 3: 0x800, 4: 0x10000}
 def unfinished(data: bytes) -> bytes:
     """The start of a character that the bytes end in, if they do."""
     return data[-3:][codecs.utf_8_decode(data[-3:], "replace", False)[1] :]
+
+
+def unfinished_in(vocab: Vocabulary, tokens: Sequence[int]) -> bytes:
+    """The start of a character that the tokens end in, if they do."""
+    return unfinished(vocab.table.join(tokens[-3:]))
 
 
 def split_label(pending: bytes, data: bytes) -> Json | None:

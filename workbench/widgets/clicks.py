@@ -19,6 +19,8 @@ class Click(NamedTuple):
     content: int | str
     repeated_by: str
     """An expression that makes the run again."""
+    opened_as: str
+    """An expression that gave the inspector's own run, at the click."""
     kept_as: str | None = None
     """An expression that gives the very run, once it has ended."""
 
@@ -37,7 +39,7 @@ def describe_click(
     else:  # it came through a pickle
         start = f"{name}.branched[{opened.branched.index(origin)}]"
     call = f"{start}.branch({record.id}, {_literal(origin, record, content)!r})"
-    return Click(record.id, content, printable(call))
+    return Click(record.id, content, printable(call), name)
 
 
 def name_of(run: Run, inspector: object) -> str:

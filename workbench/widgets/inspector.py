@@ -160,7 +160,7 @@ class Inspector(RunWidget):
     def _keep(self, branched: Run, click: Click) -> None:
         """Show an ended branch, and store it with the run and in the notebook."""
         (kept := self._opened.branched).append(branched)
-        kept_as = f"{name_of(self._opened, self)}.branched[{kept.index(branched)}]"
+        kept_as = f"{click.opened_as}.branched[{kept.index(branched)}]"
         self._show_branch(branched, click._replace(kept_as=kept_as))
         with self._lock:
             if (settled := self._run_tree.settled()) is not self._run_tree:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from workbench.sampling import noise
 from workbench.sampling.prediction import Prediction
 from workbench.trace.draw import Draw
-from workbench.widgets.characters import unfinished
+from workbench.widgets.characters import unfinished_in
 from workbench.widgets.formats import Json, number, share
 from workbench.widgets.labs.lab import token_json
 from workbench.widgets.labs.mixture import Mixture
@@ -36,7 +36,7 @@ class SamplerChart:
     def __init__(self, draw: Draw, mixed: Mixture) -> None:
         self._vocab, chain, seeded = draw.vocab, mixed.chain, mixed.seeded
         self._mean_kept = dict(enumerate(mixed.kept, 2))
-        self._pending = unfinished(draw.vocab.table.join(draw.history[-3:]))
+        self._pending = unfinished_in(draw.vocab, draw.history)
         self._levels = [chain.model, chain.masked, *(shaped for _, shaped in chain.stages)]
         self._model, self._drawn = probabilities(chain.model), probabilities(chain.final)
         self._alive = np.stack([level.logits > -np.inf for level in self._levels])

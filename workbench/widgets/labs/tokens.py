@@ -12,7 +12,7 @@ from workbench.text import healing
 from workbench.text.prompt import encode_prompt
 from workbench.trace.summary import printable
 from workbench.widgets import assets
-from workbench.widgets.characters import unfinished
+from workbench.widgets.characters import unfinished_in
 from workbench.widgets.formats import Json, share, shorten
 from workbench.widgets.labs import alignment, continuations
 from workbench.widgets.labs.continuations import HealingPath
@@ -157,7 +157,7 @@ class TokenLab(Lab):
             new = self.vocab.table.join([*repeated, token])[len(self.vocab.table.join(tail)) :]
             text = new.decode(errors="ignore")
             before = tokens[: len(tokens) - len(tail) + len(repeated)]
-            pending = unfinished(self.vocab.table.join(before[-3:]))
+            pending = unfinished_in(self.vocab, before)
             if table[path, token] > 0:
                 rows.append(
                     {

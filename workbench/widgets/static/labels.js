@@ -12,6 +12,11 @@ export function sharedLength([first, ...others]) {
   return /^.*(?:[\s/-]|(?=\())/s.exec(first.slice(0, length))?.[0].length ?? 0;
 }
 
+/** How much of its start a label shares with the most similar of the others. */
+export function sharedWithAny(label, others) {
+  return Math.max(0, ...others.map((other) => sharedLength([label, other])));
+}
+
 /** A label in parts that end at these lengths. The earlier a part, the sooner it is cut. */
 export function cutLabel(label, ...lengths) {
   const cuts = lengths.filter((length) => length >= SHORTEST_CUT && length < label.length);

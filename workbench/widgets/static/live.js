@@ -3,15 +3,14 @@ import { html, mountFrame, refill } from "./dom.js";
 import { connect } from "./feed.js";
 import { count } from "./figures.js";
 import { LocalModel } from "./local_model.js";
-import { outputsPanel } from "./summary.js";
+import { modelName, outputsPanel } from "./summary.js";
 import { treePanel } from "./tree.js";
 import { View } from "./view.js";
 
 function render(store, el) {
   const view = new View(new LocalModel({ _place: {}, colour_by: "logprob" }), { store, ask: null });
   const facts = html("span", { class: "wb-note" });
-  const name = html("b", {}, store.runs[0].model.split("/").filter(Boolean).at(-1));
-  const header = html("div", { class: "wb-header" }, name, facts);
+  const header = html("div", { class: "wb-header" }, modelName(store.runs[0].model), facts);
   const bar = html("div", { class: "wb-progress", role: "progressbar" }, html("i"));
   const frame = mountFrame(
     el,

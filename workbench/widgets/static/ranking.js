@@ -2,7 +2,7 @@
 import { oneLine, visibleLabel } from "./chips.js";
 import { html, panel, refill } from "./dom.js";
 import { count, table } from "./figures.js";
-import { cutLabel, sharedLength } from "./labels.js";
+import { cutLabel, sharedWithAny } from "./labels.js";
 
 const ROWS_SHOWN = 100;
 
@@ -29,7 +29,7 @@ function rankingTable({ selection }, ranked) {
   const weighed = ranked.some((end) => end.weight);
   const row = (end, index) => {
     const rivals = index ? texts.slice(0, index) : texts.slice(1, 2);
-    const shared = Math.max(0, ...rivals.map((other) => sharedLength([texts[index], other])));
+    const shared = sharedWithAny(texts[index], rivals);
     const place = end.won ? html("b", { class: "wb-star" }, "★ winner") : `#${end.rank}`;
     const copies = end.nodes.length > 1 && ` ×${count(end.nodes.length)}`;
     const click = () => selection.selectBranch(end.node);

@@ -66,12 +66,15 @@ function following(view, element, draw) {
   return element;
 }
 
+export function modelName(model) {
+  return html("b", { title: model }, model.split("/").filter(Boolean).at(-1));
+}
+
 export function runHeader(view) {
   const { store } = view;
   const describe = ({ index, model, facts }) => {
     const which = store.runs.length > 1 ? [`run ${index + 1} of ${store.runs.length}`] : [];
-    const name = html("b", { title: model }, model.split("/").filter(Boolean).at(-1));
-    return [name, factList([...which, ...facts])];
+    return [modelName(model), factList([...which, ...facts])];
   };
   const isDebugger = view.model.get("state"); // which has the whole traceback instead
   const failure = ({ error }) =>

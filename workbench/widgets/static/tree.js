@@ -60,6 +60,7 @@ class Tree {
     view.onResize(this.viewport.element, () => {
       if (this.viewport.element.offsetWidth !== this.#laidOutFor) {
         this.#layOut();
+        this.#revealWhatFollows();
         this.#followSelection();
       }
       if (this.selection.node === null) this.#followGrowth();
@@ -137,6 +138,14 @@ class Tree {
     if (this.layout) this.drawing.show(visible, zoom, this.selection.node !== null);
     const fit = zoom === 1 ? "fit" : "1:1";
     if (this.fitButton.textContent !== fit) this.fitButton.textContent = fit; // or layout runs again
+  }
+
+  /** In a narrow view, the prompt would otherwise leave no room for the rows after the selection. */
+  #revealWhatFollows() {
+    if (!this.#selected || this.#wraps) return;
+    const [x, y, width, height] = this.#boxOf(this.#selected);
+    const { left, right } = this.viewport.visible;
+    this.viewport.reveal(x, y, width + (right - left) / 2, height);
   }
 
   /** Unfold whatever hides the selection, and scroll to it. */

@@ -2,24 +2,22 @@
 import { oneLine } from "../chips.js";
 import { button, html, panel, refill, setEnabled } from "../dom.js";
 import { count } from "../figures.js";
-import { cutLabel, sharedLength } from "../labels.js";
+import { cutLabel, sharedLength, sharedWithAny } from "../labels.js";
 import { formatNumber, sortRows } from "./cells.js";
 import { familyMark } from "./marks.js";
 
 const PAGE = 14;
 
-/** How much of its start a label shares with the most similar of the others. */
-function sharedWithAny(label, labels) {
-  return Math.max(
-    0,
-    ...labels.map((other) => (other === label ? 0 : sharedLength([label, other]))),
-  );
+/** How much of its start a row's label shares with the column's other labels. */
+function sharedInColumn(column, row) {
+  const others = column.labels.filter((other) => other !== column.at(row));
+  return sharedWithAny(column.at(row), others);
 }
 
 /** A strategy's name is cut first where other families share it, then where its own family does. */
 function strategyLabel({ strategy, family, members }, row) {
   const own = [...members[family.keys[row]]].map((code) => strategy.labels[code]);
-  const withOthers = sharedWithAny(family.at(row), family.labels);
+  const withOthers = sharedInColumn(family, row);
   const withOwn = own.length > 1 ? sharedLength(own) : 0;
   return cutLabel(strategy.at(row), withOthers, Math.max(withOthers, withOwn));
 }
@@ -48,8 +46,7 @@ function columnsOf({ cells, colours, state }) {
       familyMark(cells.family.keys[row], colours),
       strategyLabel(cells, row),
     );
-  const model = (row) =>
-    cutLabel(cells.model.at(row), sharedWithAny(cells.model.at(row), cells.model.labels));
+  const model = (row) => cutLabel(cells.model.at(row), sharedInColumn(cells.model, row));
   const text = (row) =>
     cells.failed(row)
       ? [html("b", { class: "wb-failure" }, "failed"), oneLine(cells.error.at(row))]
