@@ -143,6 +143,15 @@ def test_stages_helpers_and_nested_programs_are_taken_up(lm, cell, kind, rerun):
     assert debugger.divergence == "step 0: branch 0 now writes 'b' in the place of 'a'"
 
 
+@pytest.mark.parametrize("steps", [0, 1])
+def test_an_edit_is_said_to_write_the_same_only_if_something_was_written(lm, cell, steps):
+    debugger = stepped(lm, cell(BANNING.format(start=5)).Ban("a"), steps)
+    cell(BANNING.format(start=6))
+    debugger.step()
+    assert "Now running the new Ban." in str(debugger._status)
+    assert ("wrote the same" in str(debugger._status)) == bool(steps)
+
+
 HIDING = """
 class Hiding(wb.Controller):
     def __init__(self, word): self.text = word * {times}

@@ -9,6 +9,7 @@ pytestmark = [pytest.mark.notebook, pytest.mark.browser]
 
 SETUP = """
 import os, time
+import controllers
 import workbench as wb
 
 def predict(text):
@@ -18,6 +19,7 @@ def predict(text):
     return {"a": 0.5, "b": 0.3, "c": 0.2}
 
 lm = wb.toy("abc", predict)
+wide = wb.toy("abcdefg", lambda text: predict(text) | dict.fromkeys("defg", 0.01))
 greedy = {"sampler": [wb.Greedy()], "seed": 0}
 """
 FAULTY = """\
@@ -34,6 +36,7 @@ CELLS = {
     "setup": SETUP,
     "plain": "run = lm.generate('a', max_tokens=5, constraint=wb.Regex('[ab]+'), **greedy)\nrun",
     "long": "lm.generate('a', max_tokens=300, **greedy)",
+    "search": "wide.run(controllers.BeamSearch(5), 'a', max_tokens=30, seed=0)",
     "class": FAULTY,
     "debugger": "debugger = lm.debug(Count('b'), 'a', max_tokens=9, **greedy)\ndebugger",
     "sampler": "wb.SamplerLab(lm, 'a')",
@@ -133,6 +136,18 @@ def test_a_clicked_branch_grows_and_is_kept_when_it_is_stopped(notebook, flag, h
     assert re.fullmatch(r"Out\[3\]\.branched\[\d\]", reached)
     assert notebook.evaluate(f"{reached}.outputs[0].finish_reason") == "'cancelled'"
     expect(text).to_have_text("a" + notebook.evaluate(f"{reached}.text").strip("'"))
+
+
+def test_a_clicked_beam_stays_in_view_while_its_rivals_grow_past_it(notebook, flag):
+    view = view_of(notebook, "search")
+    flag("slow")
+    view.locator(".wb-branches td:first-child button").last.click()
+    expect(view.locator(".wb-python")).to_contain_text(".branched[0]")
+    tree = view.locator(".wb-viewport")
+    tree.scroll_into_view_if_needed()
+    expect(tree.locator(".wb-chosen.wb-selected")).to_be_in_viewport()
+    expect(view.locator(".wb-charts")).to_contain_text("chosen")
+    expect(view.locator(".wb-charts")).not_to_contain_text("drawn")
 
 
 @pytest.mark.parametrize("touched", ["menu", "closed menu", "greyed button"])

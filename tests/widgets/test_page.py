@@ -264,6 +264,12 @@ def test_a_search_opens_on_its_winner_and_says_when_and_why_the_others_went(show
     expect(page.locator(".wb-outcome")).to_contain_text(re.compile(rf"at step \d+ · {why}"))
 
 
+def test_a_row_of_copies_says_that_its_weight_is_that_of_one(show):
+    run = wb.toy("abc", weighted).run(controllers.SMC(8), "a", max_tokens=1, seed=0)
+    assert len({output.text for output in run.outputs}) < len(run.outputs)
+    expect(show(run).locator(".wb-ranking")).to_contain_text("each copy has its row's weight")
+
+
 def test_a_winner_that_wraps_is_whole_above_its_rivals(show):
     page = show(tiny.uniform().run(controllers.BestOfN(3), "a", max_tokens=50, seed=0))
     badges = page.locator(".wb-viewport .wb-ending")

@@ -147,9 +147,11 @@ class Debugger(Inspector):
         written, self.divergence = self._worker.watchdog.call(
             lambda: self._stepper.take_up_edits(last)
         )
-        outcome = f"The replay diverged at {self.divergence}." if self.divergence else None
-        outcome = outcome or f"It wrote the same up to step {last.step}, and goes on from there."
-        self._edit_notice = f"Now running the new {', '.join(names)}. {outcome}"
+        self._edit_notice = f"Now running the new {', '.join(names)}."
+        if self.divergence:
+            self._edit_notice += f" The replay diverged at {self.divergence}."
+        elif last.kind != TokenKind.PROMPT:
+            self._edit_notice += f" It wrote the same up to step {last.step}, and goes on."
         return written if self.divergence else []
 
     def _edited_names(self) -> list[str]:

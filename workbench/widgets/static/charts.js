@@ -86,7 +86,7 @@ function logprobChart(axis, { tokens }) {
   const top = Math.ceil(largest(nats, 1));
   const bar = (slot) => barShape(slot, 0, Math.max(0.02, -tokens.logprob[slot.id] / top));
   const kindOf = ({ id }) =>
-    ["forced", "taken"].includes(tokens.kind[id]) ? tokens.kind[id] : "drawn";
+    ["forced", "taken", "chosen"].includes(tokens.kind[id]) ? tokens.kind[id] : "drawn";
   const kinds = [...new Set(scored.map(kindOf))];
   return {
     title: "−logprob, nats",

@@ -64,6 +64,7 @@ export function rankingPanel(view) {
     const lost = ends.filter((end) => end.pruned && !end.rank).length;
     const facts = [
       ranked[0].won && ranked[0].weight && "the winner was drawn by weight",
+      shown.some((end) => end.weight && end.nodes.length > 1) && "each copy has its row's weight",
       ranked.length > ROWS_SHOWN && `the first ${ROWS_SHOWN} of ${count(ranked.length)}`,
       lost > 0 && `${count(lost)} more pruned on the way`,
     ];

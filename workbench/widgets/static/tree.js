@@ -27,7 +27,8 @@ class Tree {
   #wrapChosen = null;
   #laidOutFor = 0;
   #revealed;
-  #newest = null;
+  /** The drawn token that is kept in view as the tree grows and its rows move. */
+  #followed = null;
   #hasNewData = false;
   /** Whether the view moves along with a growing branch: until the user scrolls its end away. */
   #followsGrowth = true;
@@ -53,7 +54,7 @@ class Tree {
     });
     view.onData((reset) => {
       if (reset) this.#folds.folded.clear();
-      if (this.#newest) this.#followsGrowth = this.viewport.shows(...this.#boxOf(this.#newest));
+      if (this.#followed) this.#followsGrowth = this.viewport.shows(...this.#boxOf(this.#followed));
       [this.trie, this.#hasNewData] = [new Trie(this.store), true];
     });
     view.onColouring(() => this.#layOut());
@@ -159,7 +160,7 @@ class Tree {
       this.#layOut();
     }
     if (this.#selected) this.viewport.reveal(...this.#boxOf(this.#selected));
-    [this.#revealed, this.#newest] = [node, this.#openEnd];
+    [this.#revealed, this.#followed] = [node, this.#openEnd ?? this.#selected];
     this.#mark();
     this.#show();
   }
@@ -176,8 +177,8 @@ class Tree {
 
   #followGrowth() {
     if (!this.layout) return;
-    this.#newest = this.#openEnd;
-    if (this.#newest && this.#followsGrowth) this.viewport.reveal(...this.#boxOf(this.#newest));
+    this.#followed = this.#openEnd ?? this.layout.itemOf[this.trie.standIn[this.#followed?.node]];
+    if (this.#followed && this.#followsGrowth) this.viewport.reveal(...this.#boxOf(this.#followed));
     this.#mark();
     this.#show();
   }
