@@ -193,8 +193,9 @@ def test_an_error_is_shown_at_its_line_and_the_mended_class_goes_on(notebook):
     view = view_of(notebook, "debugger")
     text = view.locator(".wb-text .wb-body")
     button(view, "Run").click()
+    place = rf"Cell In\[{INDEX['class'] + 1}\], line 7, in Count.step"
     expect(view.locator(".wb-traceback")).to_contain_text(
-        re.compile(r"ZeroDivisionError.*Cell In\[4\], line 7, in Count.step.*share = 1 / \(4 -")
+        re.compile(rf"ZeroDivisionError.*{place}.*share = 1 / \(4 -")
     )
     expect(view.locator(".wb-locals")).to_contain_text("self.calls4")
     expect(view.locator(".wb-attributes")).to_have_text("letter'b'calls3")
