@@ -13,6 +13,7 @@ import sys
 import weakref
 from collections import deque
 from contextlib import suppress
+from contextvars import copy_context
 from typing import Any
 
 import anywidget
@@ -91,7 +92,9 @@ class Collectable(ipywidgets.DOMWidget):  # type: ignore[misc]
     def __del__(self) -> None:
         if self._proxy is not None and self.comm is not None and not self._exiting():
             _collected.append(self._proxy)
-            self._on_collected()
+            # The collector may be inside a ContextVar.set, and on Python 3.11 a second set in the
+            # same context then frees memory that the first still uses.
+            copy_context().run(self._on_collected)
 
 
 class Widget(Collectable, anywidget.AnyWidget):

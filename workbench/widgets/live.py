@@ -62,16 +62,18 @@ class _CellOutput:
         self._handle: Any = None
 
     def show(self, cell: str, widget: object) -> None:
-        from IPython.display import display
+        from IPython.display import DisplayHandle
 
         if cell == self._cell:
             self._handle.update(widget)
         else:
-            self._handle = display(widget, display_id=True)
+            self._handle = DisplayHandle()  # first, so that an interrupted display can be cleared
+            self._handle.display(widget)
             self._cell = cell
 
     def clear(self) -> None:
-        self._handle.update({}, raw=True)
+        if self._handle is not None:
+            self._handle.update({}, raw=True)
 
 
 _output = _CellOutput()
