@@ -1,0 +1,1 @@
+"""The checks of the course's exercises, a module for each lesson. None of them needs a download."""

@@ -1,0 +1,89 @@
+"""Compares a student's function with a right one, and recognises the usual mistakes."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+
+Function = Callable[..., Any]
+Arguments = tuple[Any, ...]
+
+
+def compare(
+    answer: Function,
+    right: Function,
+    inputs: Iterable[Arguments],
+    mistakes: Mapping[str, Function],
+    *,
+    describe: Callable[..., str] | None = None,
+) -> None:
+    """Raise an AssertionError that shows the first input on which `answer` is not `right`.
+
+    `mistakes` maps a sentence to a function that makes the mistake. The sentence is given only if
+    the answer behaves like that function on every input, since on one they can agree by chance.
+    `describe` words an input, by default as a call.
+    """
+    inputs = list(inputs)
+    results = [_result(answer, arguments) for arguments in inputs]
+    for arguments, result in zip(inputs, results, strict=True):
+        expected = right(*deepcopy(arguments))
+        if same(result, expected):
+            continue
+        name = getattr(answer, "__name__", "your function")
+        call = describe(*arguments) if describe else f"{name}({', '.join(map(show, arguments))})"
+        if isinstance(result, Exception):
+            found = f"{call} raised {type(result).__name__}: {str(result).partition(chr(10))[0]}"
+        else:
+            found = f"{call} gave {show(result)}"
+        found = f"{found.rstrip('.')}. It should give {show(expected)}."
+        if all(one is None for one in results):
+            raise AssertionError(f"{found}\nThe function has to `return` its answer.")
+        for sentence, mistaken in mistakes.items():
+            if all(map(same, results, (_result(mistaken, one) for one in inputs))):
+                raise AssertionError(f"{found}\n{sentence}")
+        raise AssertionError(found)
+
+
+def _result(function: Function, arguments: Arguments) -> Any:
+    """What the call returns or raises. It gets copies, which it may change."""
+    try:
+        return function(*deepcopy(arguments))
+    except Exception as error:
+        return error
+
+
+def same(a: Any, b: Any) -> bool:
+    """Equality, apart from rounding and from whether a sequence is a list, a tuple or an array."""
+    a, b = _plain(a), _plain(b)
+    if isinstance(a, Exception) or isinstance(b, Exception):
+        return type(a) is type(b)
+    if isinstance(a, list) and isinstance(b, list):
+        return len(a) == len(b) and all(map(same, a, b))
+    if isinstance(a, dict) and isinstance(b, dict):
+        return a.keys() == b.keys() and all(same(a[key], b[key]) for key in a)
+    if {type(a), type(b)} in ({float}, {float, int}):
+        both_nan = math.isnan(a) and math.isnan(b)
+        return both_nan or math.isclose(a, b, rel_tol=1e-5, abs_tol=1e-9)
+    return bool(a == b)
+
+
+def show(value: Any) -> str:
+    """Like `repr`, with floats rounded and sets in order."""
+    value = _plain(value)
+    if isinstance(value, float):
+        return np.format_float_positional(value, precision=4, trim="-")
+    if isinstance(value, list):
+        return f"[{', '.join(map(show, value))}]"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{show(key)}: {show(one)}" for key, one in value.items()) + "}"
+    if isinstance(value, set | frozenset) and value:
+        return "{" + ", ".join(sorted(map(show, value))) + "}"
+    return repr(value)
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):  # NumPy's and torch's arrays and numbers
+        return value.tolist()
+    return list(value) if isinstance(value, tuple) else value
