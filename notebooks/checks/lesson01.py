@@ -67,11 +67,11 @@ def safe_softmax(answer: Function) -> None:
         weights = [math.exp(logit - by) for logit in logits]
         return [weight / sum(weights) for weight in weights]
 
-    rows = [2.0, 1.0, 0.0], [1000.0, 999.0], [-1000.0, -1001.0], [0.0, 1000.0], [-math.inf, 1.0]
+    rows = [2.0, 1.0, 0.0], [1000.0, 999.0], [-1000.0, -1001.0], [0.0, 900.0], [900.0, 0.0]
     compare(
         answer,
         softmax,
-        [(row,) for row in rows],
+        [(row,) for row in (*rows, [-math.inf, 1.0])],
         {
             "`math.exp` of a large logit is too large for a float. Shift the logits first.": (
                 lambda logits: shifted(logits, 0)

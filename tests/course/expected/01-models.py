@@ -5,7 +5,7 @@ CLAIMS = [
     r"Counter\(\{(\s*'The[a-z ]*': \d+,?){5}\}",
     r"'The cat sat': 3[0-6]\d",
     r"their sum: -1.1\n",
-    r"(?s)Run.* cat.*<Inspector",
+    r"(?s)6 branches.*\n cat\n.*<Inspector",
     r"likeliest are:\n +[1-8]\d.\d%  ' Paris'",
 ]
 
