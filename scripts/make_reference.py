@@ -21,10 +21,20 @@ from workbench.programs.program import Program
 PAGE = Path(__file__).parent.parent / "docs" / "reference.md"
 HEAD = """# Reference
 
-Every public name. These, the `workbench` command and the saved formats keep working in later
-releases; what is reached through the package's modules may change. `help(name)` has the whole
-docstring, and each heading links to the page that explains its names.
-What a call returns, such as the explorer, is on that call's page.
+This page lists every public name, with its arguments and a line on what it does. Use it to look a
+name up. Each heading links to the page that explains its names, and `help` has the whole docstring:
+
+```python
+import workbench as wb
+
+help(wb.MinP)
+```
+
+This printed the signature and the description of the min-p sampling stage.
+
+These names, the `workbench` command and the [saved formats](formats.md) keep working in later
+releases. Anything that you reach through the package's modules may change. An object that only a
+call returns, such as the explorer, is described on that call's page.
 `scripts/make_reference.py` writes this page.
 """
 TOPICS = {
