@@ -29,6 +29,8 @@ command = str(Path(sys.executable).with_name("workbench"))
 subprocess.run([command, "view", "a.run", "-o", "a.html"], check=True)
 subprocess.run([command, "lab", "course", "--copy-only"], check=True)
 assert Path("course/docs/images/inspector.png").exists()
+assert Path("course/notebooks/diagrams/01-models.svg").exists()
+subprocess.run([sys.executable, "-c", "import checks.lesson01"], cwd="course/notebooks", check=True)
 
 sandboxed = wb.Sandboxed("course/notebooks/submissions/no_e/a.py", limits=wb.SandboxLimits(30))
 assert "e" not in lm.run(sandboxed, "My cat", seed=0).text

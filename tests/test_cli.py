@@ -21,7 +21,7 @@ SAVED = Path(__file__).parent / "fixtures" / "version-1.run"
 def test_lab_copies_the_course_and_never_replaces_an_edit(tmp_path, capsys):
     assert cli.main(["lab", str(tmp_path), "--copy-only"]) == 0
     lessons = sorted(tmp_path.glob("notebooks/*.ipynb"))
-    assert len(lessons) == 13
+    assert len(lessons) == 14  # with the tour
     assert (tmp_path / "docs/images/inspector.png").exists()
     assert not (tmp_path / "notebooks/solutions").exists()
     lessons[0].write_text("mine")
@@ -30,7 +30,7 @@ def test_lab_copies_the_course_and_never_replaces_an_edit(tmp_path, capsys):
     assert lessons[0].read_text() == "mine"
     assert lessons[1].exists()
     assert (tmp_path / "notebooks/solutions/02-tokens.py").exists()
-    assert "get ours again: notebooks/01-tour.ipynb\n" in capsys.readouterr().out
+    assert "get ours again: notebooks/01-models.ipynb\n" in capsys.readouterr().out
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="there it starts a child")

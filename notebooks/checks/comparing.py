@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+import workbench as wb
+
 Function = Callable[..., Any]
 Arguments = tuple[Any, ...]
 
@@ -44,6 +46,18 @@ def compare(
             if all(map(same, results, (_result(mistaken, one) for one in inputs))):
                 raise AssertionError(f"{found}\n{sentence}")
         raise AssertionError(found)
+
+
+def own_errors(function: Function) -> Function:
+    """The function, raising a student's own exception where the workbench has wrapped it."""
+
+    def call(*arguments: Any) -> Any:
+        try:
+            return function(*arguments)
+        except wb.WorkbenchError as error:
+            raise error.__cause__ or error from None
+
+    return call
 
 
 def _result(function: Function, arguments: Arguments) -> Any:

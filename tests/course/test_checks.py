@@ -6,8 +6,6 @@ import re
 import pytest
 from course import COURSE, each_lesson, expected, read, tagged
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture
 def verdict(path, monkeypatch, capsys):

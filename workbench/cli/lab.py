@@ -12,8 +12,8 @@ from workbench import shipped
 from workbench.errors import FileError, InputError
 from workbench.files import write_atomically
 
-_TOUR = "notebooks/01-tour.ipynb"
-_COPIED = {".ipynb", ".md", ".png", ".py", ".wit"}
+_TOUR = "notebooks/tour.ipynb"
+_COPIED = {".ipynb", ".md", ".png", ".py", ".svg", ".wit"}
 
 
 def add_arguments(command: argparse.ArgumentParser) -> None:
