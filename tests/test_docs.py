@@ -10,6 +10,7 @@ import pytest
 import tiny
 
 import workbench as wb
+from website.sources import manual_groups
 
 ROOT = Path(__file__).parent.parent
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md")), ROOT / "notebooks/README.md"]
@@ -49,10 +50,16 @@ def test_a_pages_links_and_source_files_exist(page):
         assert (ROOT / source).exists() or list(ROOT.glob(f"workbench/**/{source}"))
 
 
+@pytest.mark.parametrize("page", sorted(ROOT.glob("docs/*.md")), ids=lambda page: page.name)
+def test_a_page_opens_with_its_purpose_and_an_example(page):
+    opening = page.read_text("utf-8").partition("\n## ")[0]
+    assert re.match(r"# .+\n\n[^`#|!]|# .+\n\n`[^`]", opening)
+    assert re.search(r"^```(python|sh)$", opening, re.MULTILINE)
+
+
 def test_the_readme_lists_every_page():
-    listed = re.findall(
-        r"^\| \[.*\]\((docs/.*)\) \|", (ROOT / "README.md").read_text("utf-8"), re.M
-    )
+    pages = [page for group in manual_groups().values() for page in group]
+    listed = [page for page in pages if page.startswith("docs/")]
     assert sorted(listed) == sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))
 
 

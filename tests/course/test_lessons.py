@@ -6,9 +6,12 @@ from xml.etree import ElementTree
 import nbclient
 import nbformat
 import pytest
-from course import COURSE, LESSONS, each_lesson, expected, prose, read, tagged
+from course import COURSE, LESSONS, ROOT, each_lesson, expected, prose, read, tagged
+
+from website import execution
 
 TOUR = COURSE / "tour.ipynb"
+GALLERY = ROOT / "website/index.ipynb"
 WITHOUT_DOWNLOAD = LESSONS[:5]
 
 
@@ -66,9 +69,10 @@ def test_prose_follows_each_result(path):
 
 @pytest.mark.real
 @pytest.mark.notebook
-@pytest.mark.parametrize("path", [TOUR, *LESSONS], ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", [GALLERY, TOUR, *LESSONS], ids=lambda path: path.stem)
 def test_a_lesson_runs_and_its_claims_hold(path):
-    assert_claims_hold(path, nbclient.execute(read(path), cwd=COURSE, timeout=600))
+    """The site is built from these very outputs, unless a source changes first."""
+    assert_claims_hold(path, execution.execute(path))
 
 
 @pytest.mark.notebook

@@ -1,4 +1,4 @@
-"""A sweep's folder. docs/sweeps.md describes the format.
+"""A sweep's folder. docs/formats.md describes the format.
 
 Each file is written by a rename, and a cell's run before its row. So whenever the
 process dies, every row in the folder is whole and has its run.

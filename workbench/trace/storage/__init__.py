@@ -1,1 +1,1 @@
-"""A run as a file. docs/sharing.md describes the format."""
+"""A run as a file. docs/formats.md describes the format."""
