@@ -11,6 +11,7 @@ nb_code_prompt_show, nb_code_prompt_hide = "Show the code", "Hide the code"
 smartquotes = False  # models' text is quoted exactly
 
 html_theme = "furo"
+pygments_dark_style = "github-dark"
 html_static_path = ["static"]
 html_css_files = ["site.css"]
 html_js_files = ["site.js"]

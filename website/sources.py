@@ -45,7 +45,7 @@ def gather(folder: Path) -> None:
     gallery = executed(ROOT / "website/index.ipynb")
     for cell in gallery.cells:
         cell.source = cell.source.replace("](../", "](")  # it moves up, to be the first page
-    groups = {**manual_groups(), "The project": ["README.md", "CONTRIBUTING.md"]}
+    groups = {**manual_groups(), "The project": ["Overview <README.md>", "CONTRIBUTING.md"]}
     gallery.cells.append(nbformat.v4.new_markdown_cell(navigation(groups)))
     write_notebook(gallery, folder / "index.ipynb")
 

@@ -36,7 +36,7 @@ def _show_export(view: wb.Inspector) -> None:
 
 
 def _show_still(view: Any) -> None:
-    state = json.dumps(view.get_state(), default=lambda data: {"$bytes": b64encode(data).decode()})
+    state = json.dumps(view.get_state(), default=lambda raw: {"asBase64": b64encode(raw).decode()})
     state = state.replace("<", "\\u003c")  # or a text could end the script element
     page = Template(Path(__file__).with_name("still.html").read_text("utf-8"))
     _show_page(page.substitute(state=state), type(view).__name__, _STILL, repr(view))

@@ -1,6 +1,7 @@
 CLAIMS = [
     r'"country": "AU"',
-    r"likeliest tokens +logprob -([\d.]+) .*\nbeam search +logprob -(?!\1)",
+    "The constraint refuses 'Aust'",
+    r"likeliest tokens +logprob -8\.\d .*\nbeam search +logprob -5\.\d",
     r"in truth: 5\.9%, by masking: 50\.0%",
     "likeliest: greedy; most repetitive: greedy",
 ]
