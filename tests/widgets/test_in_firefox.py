@@ -1,24 +1,11 @@
 """The exported page in Firefox, from a file, on a SentencePiece vocabulary."""
 
-import os
-import shutil
-
 import pytest
 import tiny
-from firefox_driver import running_firefox
 
 import workbench as wb
 
 pytestmark = [pytest.mark.browser, pytest.mark.slow]
-
-
-@pytest.fixture(scope="module")
-def firefox(tmp_path_factory):
-    if (path := shutil.which("firefox") or shutil.which("firefox-esr")) is None:
-        required = os.environ.get("WORKBENCH_REQUIRE_FIREFOX") == "1"
-        (pytest.fail if required else pytest.skip)("Firefox is not installed")
-    with running_firefox(path, tmp_path_factory.mktemp("profile")) as started:
-        yield started
 
 
 @pytest.mark.parametrize("width", [1280, 390])

@@ -21,6 +21,8 @@ CELLS = [
     "wb.TokenLab(toy, HOSTILE)",
     "explorer = results.explore()\nexplorer.selected = 0\nexplorer",
 ]
+ALL_FIT = """[...document.querySelectorAll("iframe")].every(
+    (one) => Math.abs(one.clientHeight - one.contentDocument.body.offsetHeight) < 2)"""
 
 
 def write(path, *cells):
@@ -133,8 +135,15 @@ def test_views_are_drawn_whole_and_hostile_text_stays_text(page):
     expect(explorer.locator("main")).to_contain_text("greedy")
     expect(cell.locator(".wb-inspector")).to_be_visible()
     assert page.evaluate("window.hacked") is None
-    page.wait_for_function("""[...document.querySelectorAll("iframe")].every(
-        (one) => Math.abs(one.clientHeight - one.contentDocument.body.offsetHeight) < 2)""")
+    page.wait_for_function(ALL_FIT)
+
+
+@pytest.mark.browser
+def test_firefox_draws_the_views_too(site, firefox):
+    firefox.open((site / "lesson.html").as_uri(), 1280)
+    for frame, part in enumerate([".wb-inspector", "textarea", ".wb-chosen-cell", ".wb-inspector"]):
+        assert firefox.evaluate(f"!!frames[{frame}].document.querySelector({part!r})")
+    assert firefox.evaluate(ALL_FIT)
 
 
 @pytest.mark.browser
