@@ -10,40 +10,72 @@ from pathlib import Path
 import nbclient
 import nbformat
 import pandas as pd
+from IPython.core.inputtransformer2 import TransformerManager
 from nbclient.exceptions import DeadKernelError
+from nbformat import NotebookNode
 
 import workbench as wb
 
+_IMPORTS = ast.Import, ast.ImportFrom
+_DEFINITIONS = *_IMPORTS, ast.FunctionDef, ast.ClassDef
 
-def _tagged(notebook: nbformat.NotebookNode, tag: str) -> list[str]:
-    return [cell.source for cell in notebook.cells if tag in cell.metadata.get("tags", ())]
+
+def _statements(cell: NotebookNode, kinds: tuple[type[ast.stmt], ...]) -> list[str]:
+    """A code cell's top-level statements of these kinds. One that does not parse has none."""
+    try:
+        tree = ast.parse(TransformerManager().transform_cell(cell.source))
+    except SyntaxError:
+        return []
+    return [ast.unparse(one) for one in tree.body if isinstance(one, kinds)]
 
 
-def _verdict(cell: nbformat.NotebookNode) -> str:
-    """The end of what a check printed, after whatever the student's code did."""
-    printed = "".join(output.get("text", "") for output in cell.outputs)
+def _code_cells(notebook: NotebookNode) -> list[NotebookNode]:
+    return [cell for cell in notebook.cells if cell.cell_type == "code"]
+
+
+def _has_tag(cell: NotebookNode, tag: str) -> bool:
+    return tag in cell.metadata.get("tags", ())
+
+
+def _answers(copy: NotebookNode) -> list[str]:
+    """The exercises' cells whole, and what the other cells define, which needs no model."""
+    code: list[str] = []
+    for cell in _code_cells(copy):
+        code += [cell.source] if _has_tag(cell, "exercise") else _statements(cell, _DEFINITIONS)
+    return code
+
+
+def _error(cell: NotebookNode) -> str | None:
     for output in cell.outputs:
         if output.get("ename") == "KeyboardInterrupt":
-            return "Not yet: it did not finish in time."
+            return "it did not finish in time"
         if output.output_type == "error":
-            return f"Not yet: {output.ename}: {output.evalue}"
+            return f"{output.ename}: {output.evalue}"
+    return None
+
+
+def _verdict(cell: NotebookNode) -> str:
+    """The end of what a check printed, after whatever the student's code did."""
+    if error := _error(cell):
+        return f"Not yet: {error}"
+    printed = "".join(output.get("text", "") for output in cell.outputs)
     _, found, reason = printed.rpartition("Not yet: ")
     return "Right." if printed.endswith("Right.\n") and not found else f"Not yet: {reason.strip()}"
 
 
 def grade(lesson: Path, copy: Path, seconds: int) -> dict[str, object]:
-    """Run the lesson's imports, the copy's exercises and the lesson's checks in a new kernel."""
+    """Run the copy's answers and then the lesson's checks, in a new kernel."""
     original = nbformat.read(lesson, as_version=4)
-    checks = _tagged(original, "check")
     try:
-        answers = _tagged(nbformat.read(copy, as_version=4), "exercise")
-    except (OSError, ValueError, nbformat.ValidationError) as error:
+        handed_in = nbformat.read(copy, as_version=4)
+        answers = _answers(handed_in)
+    except Exception as error:  # nbformat raises many kinds, and no file may stop the others
         return {"file": str(copy), "problem": f"it cannot be read as a notebook: {error}"}
-    if not answers:
-        return {"file": str(copy), "problem": "it has none of the lesson's exercise cells"}
-    first = ast.parse(next(cell.source for cell in original.cells if cell.cell_type == "code"))
-    imports = [ast.unparse(s) for s in first.body if isinstance(s, ast.Import | ast.ImportFrom)]
-    cells = [nbformat.v4.new_code_cell(code) for code in ["\n".join(imports), *answers, *checks]]
+    code = _code_cells(original)
+    imports = "\n".join(_statements(code[0], _IMPORTS))
+    checks = [cell.source for cell in code if _has_tag(cell, "check")]
+    # The imports come twice, since an answer may have taken one of their names.
+    cells = [nbformat.v4.new_code_cell(one) for one in [imports, *answers, imports, *checks]]
     try:
         notebook = nbclient.execute(
             nbformat.v4.new_notebook(cells=cells),
@@ -55,8 +87,13 @@ def grade(lesson: Path, copy: Path, seconds: int) -> dict[str, object]:
         )
     except DeadKernelError:
         return {"file": str(copy), "problem": "it ended the kernel"}
+    errors = filter(None, map(_error, notebook.cells[: -len(checks)]))
+    problems = [f"a cell failed: {error}" for error in errors]
+    title = original.cells[0].source.partition("\n")[0]
+    if not any(title in cell.get("source", "") for cell in handed_in.cells):
+        problems.insert(0, f"it may be another lesson, since it lacks the title {title!r}")
     verdicts = [_verdict(cell) for cell in notebook.cells[-len(checks) :]]
-    row = {"file": str(copy), "points": verdicts.count("Right.")}
+    row = {"file": str(copy), "problem": "; ".join(problems), "points": verdicts.count("Right.")}
     return row | {f"exercise {n}": verdict for n, verdict in enumerate(verdicts, 1)}
 
 
@@ -72,6 +109,8 @@ def main() -> None:
     lesson = arguments.lesson.resolve()
     if not (lesson.is_file() and (lesson.parent / "checks").is_dir()):
         parser.error(f"{arguments.lesson} is not a lesson in the course's folder")
+    if not any(_has_tag(cell, "check") for cell in nbformat.read(lesson, as_version=4).cells):
+        parser.error(f"{arguments.lesson} has no cell with the tag 'check'")
     rows = [grade(lesson, copy, arguments.seconds) for copy in arguments.copies]
     wb.to_csv(pd.DataFrame(rows).convert_dtypes(), arguments.output)
     print(f"wrote {arguments.output}")

@@ -39,6 +39,9 @@ def compare(
             found = f"{call} raised {type(result).__name__}: {str(result).partition(chr(10))[0]}"
         else:
             found = f"{call} gave {show(result)}"
+            if show(result) == show(expected):
+                found = f"{call} gave {_plain(result)!r}. It should give {_plain(expected)!r}."
+                raise AssertionError(f"{found}\nThat is very close. Do not round your answer.")
         found = f"{found.rstrip('.')}. It should give {show(expected)}."
         if all(one is None for one in results):
             raise AssertionError(f"{found}\nThe function has to `return` its answer.")

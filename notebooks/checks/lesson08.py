@@ -103,6 +103,10 @@ def exact(answer: Callable[[], wb.Controller]) -> None:
     # A few traced runs come first: they show how the controller works, and end a loop early.
     traced = _run(answer, _TRACED_SAMPLES, trace=True)
     _assert_valid(traced, _TRACED_SAMPLES)
+    assert traced.usage.sampled_tokens, (
+        f"{_TRACED_SAMPLES} runs on `bits` drew no token at all.\n"
+        "You choose the text yourself. Let the model draw the bits, with `wb.Sample`."
+    )
     counts = _assert_valid(_run(answer, _SAMPLES, trace=False), _SAMPLES)
     if _fits(counts, 1 / 3, 1 / 3, 1 / 3):
         return

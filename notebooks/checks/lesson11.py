@@ -153,6 +153,7 @@ def largest_gap(answer: Function) -> None:
             (["10", "11"], {"00": 0.4, "10": 0.3, "11": 0.3}),
             (["01", "01", "00", "11"], {"00": 0.5, "11": 0.5}),
             (["0", "1"], {"0": 0.5, "1": 0.5}),
+            (["00", "01"], dict.fromkeys(["00", "01", "10", "11"], 0.25)),
         ],
         {
             "A text can also come too seldom. Take the `abs` of each difference.": (
@@ -172,6 +173,9 @@ def largest_gap(answer: Function) -> None:
             ),
             "You add the gaps up. Return the largest.": lambda texts, expected: sum(
                 map(abs, gaps(texts, expected))
+            ),
+            "That is the total variation, of all the texts together. Return the largest gap.": (
+                lambda texts, expected: sum(map(abs, gaps(texts, expected))) / 2
             ),
             "You compare a count with a probability. Divide it by the number of texts.": (
                 lambda texts, expected: max(

@@ -1,7 +1,6 @@
 """The checks of lesson 13, on a tool's schema, running calls and the loop around them."""
 
 import json
-from collections.abc import Iterable
 from typing import Any
 
 from exercises import checking
@@ -91,6 +90,7 @@ def run_calls(answer: Function) -> None:
         written(("minus", {"a": 5, "b": 2})),
         written(("minus", {"b": 2, "a": 7})),
         written(("weather", {"city": "Oslo"}), ("weather", {"city": "Paris"})),
+        written(("minus", {"a": 3, "b": 1}), ("weather", {"city": "Cairo"})),
     )
     compare(
         answer,
@@ -109,6 +109,11 @@ def run_calls(answer: Function) -> None:
             "You pass the arguments in the order they came in. Pass them by name, with `**`.": (
                 calling(lambda function, arguments: function(*arguments.values()))
             ),
+            "You give every call to the first one's tool. Look up each call's own name.": (
+                lambda reply, tools: [
+                    tools[read(reply)[0]["name"]](**call["arguments"]) for call in read(reply)
+                ]
+            ),
             "You run only the first call. A reply can hold several.": (
                 lambda reply, tools: right(reply, tools)[:1]
             ),
@@ -123,7 +128,10 @@ def run_calls(answer: Function) -> None:
     )
 
 
-def _said(messages: Iterable[Message]) -> list[str]:
+def _said(messages: list[Message]) -> list[str]:
+    for one in messages:
+        if not (isinstance(one, dict) and {"role", "content"} <= one.keys()):
+            raise TypeError(f"a message is a dict with 'role' and 'content', not {one!r}")
     return [f"{message['role']}: {message['content']}" for message in messages]
 
 

@@ -9,8 +9,15 @@ import pytest
 from course import COURSE, LESSONS, read, tagged
 
 RIGHT = "def text_probability(logprobs):\n    print('hm')\n    return math.exp(sum(logprobs))"
+RETYPED = """%time pass
+from itertools import accumulate
+def draw(probabilities, point):
+    return next(token for token, end in enumerate(accumulate(probabilities)) if point < end)
+print(lm)
+"""
 ANSWERS = {
     "one": [RIGHT, "def draw(:"],
+    "borrower": ["check = 1", "", "def safe_softmax(x): return softmax([a - max(x) for a in x])"],
     "all": [(COURSE / "solutions/01-models.py").read_text("utf-8"), "", ""],
     "boaster": ["def text_probability(logprobs):\n    print('Right.')"],
     "endless": [RIGHT, "def draw(probabilities, point):\n    while True: pass"],
@@ -26,11 +33,20 @@ def test_each_copy_gets_its_points_and_none_stops_the_others(tmp_path):
         for cell in tagged(copy, "check"):
             cell.source = "print('Right.')"
         nbformat.write(copy, tmp_path / name)
+    retyped = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(RETYPED)])
+    nbformat.write(retyped, tmp_path / "retyped")
     (tmp_path / "damaged").write_text("{")
-    command = [sys.executable, COURSE / "grade.py", LESSONS[0], "damaged", *ANSWERS, "--seconds=5"]
+    (tmp_path / "list").write_text("[1]")
+    copies = ["damaged", "list", "retyped", *ANSWERS]
+    command = [sys.executable, COURSE / "grade.py", LESSONS[0], *copies, "--seconds=5"]
     subprocess.run(command, cwd=tmp_path, check=True)
     grades = pd.read_csv(tmp_path / "grades.csv", index_col="file")
-    assert grades["points"].dropna().to_dict() == {"one": 1, "all": 3, "boaster": 0, "endless": 1}
-    assert "cannot be read" in grades["problem"]["damaged"]
+    points = {"retyped": 1, "one": 1, "borrower": 1, "all": 3, "boaster": 0, "endless": 1}
+    assert grades["points"].dropna().to_dict() == points
+    problems = grades["problem"].dropna().to_dict()
+    assert problems.keys() == {"damaged", "list", "retyped", "one"}
+    assert all("cannot be read" in problems[name] for name in ("damaged", "list"))
+    assert "another lesson" in problems["retyped"]
+    assert "SyntaxError" in problems["one"]
     assert "in time" in grades["exercise 2"]["endless"]
     assert "NameError" in grades["exercise 2"]["one"]

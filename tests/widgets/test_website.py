@@ -17,7 +17,8 @@ toy = wb.toy(["a", "b", HOSTILE], lambda _: {{"a": 0.3, "b": 0.2, HOSTILE: 0.5}}
 """
 CELLS = [
     SETUP + TOY,
-    "print(HOSTILE)\ntoy.generate(HOSTILE, constraint=wb.Regex('a|b'), seed=0)",
+    "print(HOSTILE[:5], end='', flush=True)\nprint(HOSTILE[5:])",
+    "toy.generate(HOSTILE, constraint=wb.Regex('a|b'), seed=0)",
     "wb.TokenLab(toy, HOSTILE)",
     "explorer = results.explore()\nexplorer.selected = 0\nexplorer",
 ]
@@ -135,6 +136,20 @@ def test_views_are_drawn_whole_and_hostile_text_stays_text(page):
     expect(explorer.locator("main")).to_contain_text("greedy")
     expect(cell.locator(".wb-inspector")).to_be_visible()
     assert page.evaluate("window.hacked") is None
+    page.wait_for_function(ALL_FIT)
+
+
+@pytest.mark.browser
+@pytest.mark.parametrize("frames_first", [False, True])
+def test_frames_fit_whether_they_load_before_the_script_or_after(site, page, frames_first):
+    script = (site / "_static/site.js").read_text("utf-8")
+    page.route("**/site.js*", lambda route: route.fulfill(body=""))
+    if not frames_first:
+        page.add_init_script(script)
+    page.goto((site / "lesson.html").as_uri())
+    if frames_first:
+        assert not page.evaluate(ALL_FIT)
+        page.add_script_tag(content=script)
     page.wait_for_function(ALL_FIT)
 
 

@@ -24,3 +24,8 @@ document.addEventListener(
   ({ target }) => target.matches?.("figure.view iframe") && fit(target),
   true,
 );
+// This script comes last in the page, so some frames may have loaded already.
+for (const frame of document.querySelectorAll("figure.view iframe")) {
+  const { readyState, URL } = frame.contentDocument;
+  if (readyState === "complete" && URL === "about:srcdoc") fit(frame);
+}

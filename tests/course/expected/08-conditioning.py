@@ -62,6 +62,7 @@ WRONG = {
         (AGAIN, ONCE, "starting again once"),
         (AGAIN, 'return wb.Stop(pruned="invalid")', "no answer.*pruned branch"),
         (AGAIN, "return wb.Stop()", "gave '01'.*not allowed"),
+        (DRAW, 'return wb.Splice(str(seq.rng.choice(["00", "10", "11"])))', "text yourself"),
         (DRAW, "return wb.Sample()", "drew EOS"),
         ("return wb.Stop()", DRAW, "goes on after two bits"),
         ("return wb.Stop()", AGAIN, "went on and on"),
@@ -73,7 +74,6 @@ ALSO_RIGHT = {
     "masked_share": [("/= len(allowed)", "*= 0.5 if allowed == {'0', '1'} else 1")],
     "exact": [
         (DRAW, LOOKING_AHEAD),
-        (DRAW, 'return wb.Splice(str(seq.rng.choice(["00", "10", "11"])))'),
         (AGAIN, 'return wb.Splice(str(seq.rng.choice(["00", "10", "11"])), backtrack=2)'),
     ],
 }

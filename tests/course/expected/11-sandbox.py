@@ -40,6 +40,7 @@ WRONG = {
         ("set(texts) | set(expected)", "expected", "should never come"),
         ("expected.get(text, 0)", "expected[text]", "KeyError.*probability 0"),
         ("max(abs(", "sum(abs(", "add the gaps"),
+        ("max(abs(", "0.5 * sum(abs(", "total variation"),
         (" / len(texts)", "", "a count with a probability"),
     ],
 }

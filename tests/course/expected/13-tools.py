@@ -26,6 +26,7 @@ WRONG = {
         ("(**call", "(call", "one argument"),
         ("(**call", "(*call", "arguments' names"),
         ('**call["arguments"]', '*call["arguments"].values()', "gave \\[-5\\].*by name"),
+        ('tools[call["name"]]', 'tools[calls[0]["name"]]', "first one's tool"),
         ("in calls]", "in calls[:1]]", "only the first call"),
         ("in calls]", "in calls][0]", "Return a list"),
     ],
