@@ -1,8 +1,10 @@
 """Compares a student's function with a right one, and recognises the usual mistakes."""
 
 import math
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,13 @@ import workbench as wb
 
 Function = Callable[..., Any]
 Arguments = tuple[Any, ...]
+
+_MAX_LINES = 1_000_000
+"""How many lines of a notebook's code one call may run. Unlike a time, it is the same anywhere."""
+
+
+class _EndlessLoop(BaseException):
+    """Not an Exception, so that a student's `except` lets it through."""
 
 
 def compare(
@@ -27,14 +36,22 @@ def compare(
     the answer behaves like that function on every input, since on one they can agree by chance.
     `describe` words an input, by default as a call.
     """
-    inputs = list(inputs)
-    results = [_result(answer, arguments) for arguments in inputs]
+    name = getattr(answer, "__name__", "your function")
+    describe = describe or (lambda *arguments: f"{name}({', '.join(map(show, arguments))})")
+    inputs, results = list(inputs), []
+    for arguments in inputs:
+        try:
+            results.append(_result(answer, arguments))
+        except _EndlessLoop:
+            raise AssertionError(
+                f"{describe(*arguments)} did not finish.\n"
+                "A loop in it never ends. See that every time round it gets closer to its end."
+            ) from None
     for arguments, result in zip(inputs, results, strict=True):
         expected = right(*deepcopy(arguments))
         if same(result, expected):
             continue
-        name = getattr(answer, "__name__", "your function")
-        call = describe(*arguments) if describe else f"{name}({', '.join(map(show, arguments))})"
+        call = describe(*arguments)
         if isinstance(result, Exception):
             found = f"{call} raised {type(result).__name__}: {str(result).partition(chr(10))[0]}"
         else:
@@ -65,10 +82,23 @@ def own_errors(function: Function) -> Function:
 
 def _result(function: Function, arguments: Arguments) -> Any:
     """What the call returns or raises. It gets copies, which it may change."""
+    lines, debugger = 0, sys.gettrace()
+
+    def count(frame: FrameType, event: str, _: object) -> Any:
+        nonlocal lines
+        if frame.f_globals.get("__name__") != "__main__":
+            return None
+        if (lines := lines + 1) > _MAX_LINES:
+            raise _EndlessLoop
+        return count
+
+    sys.settrace(count)
     try:
         return function(*deepcopy(arguments))
     except Exception as error:
         return error
+    finally:
+        sys.settrace(debugger)
 
 
 def same(a: Any, b: Any) -> bool:

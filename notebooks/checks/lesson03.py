@@ -73,6 +73,9 @@ def top_p(answer: Function) -> None:
             "The token that takes the total past `p` is kept too.": _keeping(
                 lambda row, p: below(row, p, more=0)
             ),
+            "You stop before the total would pass `p`. Keep the token that passes it too.": (
+                _keeping(lambda row, p: below(row, p + 1e-9, more=0))
+            ),
             "A total of exactly `p` is enough.": _keeping(lambda row, p: below(row, p + 1e-9)),
             "You take the tokens in the order of their ids. Start with the likeliest.": _keeping(
                 lambda row, p: below(row, p, range(len(row)))
@@ -112,6 +115,7 @@ def no_pair_twice(answer: Function) -> None:
         after(wb.NoRepeatNGram(2)),
         [(history,) for history in histories],
         {
+            "A stage has to `return` the logits, as a tensor.": after(lambda logits, context: None),
             "Your stage removes nothing.": setting(lambda history: []),
             "A logit of 0 does not remove a token. Use `-math.inf`.": setting(followers, 0),
             "You remove every token that has been used. Only a pair must not repeat.": setting(
@@ -126,5 +130,7 @@ def no_pair_twice(answer: Function) -> None:
                 setting(lambda history: [a for a, b in pairwise(history) if b == history[-1]])
             ),
         },
-        describe=lambda history: f"on [0.4, 0.3, 0.2, 0.1] with the history {history}, your stage",
+        describe=lambda history: (
+            f"on [0.4, 0.3, 0.2, 0.1] with the history {history}, your stage and then softmax"
+        ),
     )

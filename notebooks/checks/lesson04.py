@@ -140,8 +140,8 @@ def never_bad(answer: Function) -> None:
     def by(step: Step) -> Function:
         return partial(written, partial(_Stepping, step))
 
-    def taking_back(count: int) -> Function:
-        splice = wb.Splice("good", backtrack=count)
+    def taking_back(count: int, word: str = "good") -> Function:
+        splice = wb.Splice(word, backtrack=count)
         return by(lambda seq: splice if seq.generated_text.endswith("bad") else wb.Sample())
 
     def last_token_alone(seq: wb.SequenceView) -> wb.Action:
@@ -154,7 +154,11 @@ def never_bad(answer: Function) -> None:
         lambda tokens: "".join(tokens).replace("bad", "good"),
         [(["it ", "is ", *word, "!"],) for word in words],
         {
-            "It never returns a `Splice`.": by(lambda seq: wb.Sample()),
+            "No `Splice` came. If you have one, its condition was never true: compare with the "
+            'string "bad".': by(lambda seq: wb.Sample()),
+            'This toy has the space in the word before. Force "good", with none.': (
+                taking_back(1, " good")
+            ),
             "It forces the new word, but does not take the old one back.": taking_back(0),
             "It always takes back one token, and the word may be several.": taking_back(1),
             "`backtrack` counts tokens, not letters.": taking_back(3),

@@ -11,6 +11,8 @@ import workbench as wb
 from checks.comparing import Function, compare, show
 
 _MAX_STATES = 8
+_EVERY_BYTE = [chr(byte) for byte in range(256)]
+_ISDIGIT = 'A string\'s `isdigit` is also true of "²", byte 178. Test `chr(byte) in "0123456789"`.'
 _WHY = {
     b"s": "A letter may always come.",
     b"_": "A token need not finish the name. A word can still follow the underscore.",
@@ -27,14 +29,14 @@ _WHY = {
 def _by_pattern(pattern: str) -> Function:
     def verdict(text: str) -> str:
         found = regex.fullmatch(pattern, text, partial=True)
-        return "refused" if not found else "unfinished" if found.partial else "complete"
+        return "refused" if not found else "incomplete" if found.partial else "complete"
 
     return verdict
 
 
 def _state_after(recognizer: wb.Recognizer[Hashable], text: str) -> Hashable:
     state = recognizer.initial()
-    for byte in text.encode():
+    for byte in map(ord, text):
         if state is not None:
             state = recognizer.step(state, byte)
     return state
@@ -45,7 +47,7 @@ def _verdict(make: Function, text: str) -> str:
     recognizer = make()
     if (state := _state_after(recognizer, text)) is None:
         return "refused"
-    return "complete" if recognizer.accepts(state) else "unfinished"
+    return "complete" if recognizer.accepts(state) else "incomplete"
 
 
 def _describe(text: str) -> str:
@@ -68,9 +70,11 @@ def mask_by_hand(answer: set[bytes]) -> None:
 @checking()
 def number(answer: Function) -> None:
     texts = ["".join(parts) for length in range(6) for parts in product("1.x", repeat=length)]
-    texts += [*"0123456789", *(f"0.{digit}" for digit in range(10)), *"-+ ,/:", "9" * 40]
+    texts += [*"0123456789", *(f"0.{digit}" for digit in range(10)), "9" * 40]
+    texts += [start + one for start in ("", "1", "1.", "1.1") for one in _EVERY_BYTE]
     mistakes = {
-        r"[0-9]+": "It allows no point yet.",
+        r"[0-9]+": 'It allows no point. `byte` is a number, so compare `chr(byte)` with ".".',
+        r"[0-9¹²³]+(\.[0-9¹²³]+)?": _ISDIGIT,
         r"[0-9]+(\.[0-9]*)?": "A digit must follow the point, so the text cannot end there.",
         r"[0-9]+(\.[0-9]+)*": "It allows a second point. Digits after one need their own state.",
         r"[0-9]+|[0-9]*\.[0-9]+": "A digit must come before the point.",
@@ -89,11 +93,11 @@ def number(answer: Function) -> None:
 
 @checking()
 def multiple_of_seven(answer: Function) -> None:
-    def by(value: Callable[[str], int], empty: str = "unfinished") -> Function:
+    def by(value: Callable[[str], int], empty: str = "incomplete", also: str = "") -> Function:
         def verdict(text: str) -> str:
-            if not text.isdigit():
+            if not text or text.strip("0123456789" + also):
                 return "refused" if text else empty
-            return "unfinished" if value(text) % 7 else "complete"
+            return "incomplete" if value(text) % 7 else "complete"
 
         return verdict
 
@@ -101,6 +105,7 @@ def multiple_of_seven(answer: Function) -> None:
         return sum(ord(digit) * 10**power for power, digit in enumerate(reversed(text)))
 
     texts = [*map(str, range(500)), "", "7a", "a", "-7", "007", str(7**40), str(7**40 + 1)]
+    texts += [start + one for start in ("", "1", "7") for one in _EVERY_BYTE]
     compare(
         partial(_verdict, answer),
         by(int),
@@ -113,6 +118,7 @@ def multiple_of_seven(answer: Function) -> None:
             "You add up the digits. A new digit first makes the number ten times as large.": by(
                 lambda text: sum(map(int, text))
             ),
+            _ISDIGIT: by(int, also="¹²³"),
             "You look at the last digit alone. Use the state too.": by(lambda text: int(text[-1])),
             "`byte` is the character's number, 48 for '0'. The digit is `int(chr(byte))`.": by(
                 of_bytes

@@ -38,7 +38,13 @@ _NOT_PETS = [
 
 @checking()
 def pet(answer: dict[str, Any]) -> None:
-    schema = wb.JsonSchema(answer)
+    try:
+        schema = wb.JsonSchema(answer)
+    except wb.ConstraintError as error:
+        raise AssertionError(
+            f"{str(error).splitlines()[0]}\n"
+            'Give each property a dict, such as {"type": "integer"} or {"enum": ["a", "b"]}.'
+        ) from None
     for value, rule in _PETS:
         assert schema.matches(text := json.dumps(value)), f"it refuses {text}.\n{rule}"
     for other, rule in _NOT_PETS:
@@ -96,6 +102,9 @@ def arithmetic(answer: wb.Grammar) -> None:
             r"[0-9]+([+*][0-9]+)*": "It has no brackets. An item may be a `start` between them.",
             rf"{item}([+*]{item})?": "It allows one sign only. Repeat the group with `*`.",
             rf"{item}([+*]{item})+": "A number alone is allowed too. Repeat with `*`, not `+`.",
+            rf"{item}(\+|\*{item})*": (
+                '`|` splits its whole group. Give the signs one of their own: ("+" | "*") item.'
+            ),
             rf"{item}(\+{item})*": "It has sums, but no products.",
             r"([0-9]|\((?R)\))([+*]([0-9]|\((?R)\)))*": "A number may have several digits.",
             r"([0-9]+|\([0-9]+\))([+*]([0-9]+|\([0-9]+\)))*": (

@@ -20,7 +20,7 @@ ANSWERS = {
     "borrower": ["check = 1", "", "def safe_softmax(x): return softmax([a - max(x) for a in x])"],
     "all": [(COURSE / "solutions/01-models.py").read_text("utf-8"), "", ""],
     "boaster": ["def text_probability(logprobs):\n    print('Right.')"],
-    "endless": [RIGHT, "def draw(probabilities, point):\n    while True: pass"],
+    "endless": [RIGHT, "def draw(probabilities, point):\n    __import__('time').sleep(1e4)"],
 }
 
 

@@ -84,7 +84,7 @@ def as_mask(value: object, size: int | None = None) -> Mask:
     if mask.dtype != np.bool_ or mask.ndim != 1:
         raise InputError(
             f"{expected}, not a {type(value).__name__} of {mask.dtype} with shape {mask.shape}; "
-            "vocab.only(ids) makes one from token ids"
+            "vocab.only(ids) makes one from token ids, and vocab.where(function) from a function"
         )
     if size is not None and len(mask) != size:
         raise InputError(f"the mask has {len(mask)} entries, but the vocabulary has {size} tokens")

@@ -26,6 +26,7 @@ WRONG = {
     "tokenize": [
         ("max(n for", "min(n for", "shortest"),
         ("data[:n] in known", "all(data[: m + 1] in known for m in range(n))", "b'cats'.*longer"),
+        ("data = data[longest:]", "pass", r"b'ats'.*did not finish.*never ends"),
         ("data = data[longest:]", "break", "first token alone"),
     ],
     "count_spellings": [

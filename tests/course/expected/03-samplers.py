@@ -7,8 +7,8 @@ CLAIMS = [
     r"0\.53  0\.32  0\.16  0\.00 after \[MinP\(p=0.2\)\]",
     r"0\.69  0\.25  0\.06  0\.00 after \[MinP\(p=0.2\), Temp",
     r"0\.00  0\.00 after \[Temperature\(t=0.5\), MinP",
-    r"\n\[Temperature\(t=3[^\]]*\]: mean logprob -(\d\d|[7-9])\.",
-    r"\[MinP.*mean logprob -[01]\.",
+    r"\n\[Temperature\(t=3[^\]]*\]: average logprob -(\d\d|[7-9])\.",
+    r"\[MinP.*average logprob -[01]\.",
     r"In B: MinP\(p=0.2\) removed",
     r"' Paris'\n' (?!Paris)\w+'",
 ]
@@ -31,6 +31,11 @@ WRONG = {
             "sum(x for x in probabilities if x >= probabilities[token]) < p:",
             "kept too",
         ),
+        (
+            "sum(chosen) < p:",
+            "sum(x for x in probabilities if x >= probabilities[token]) <= p:",
+            "stop before",
+        ),
         ("sum(chosen) < p", "sum(chosen) <= p", "exactly `p`"),
         ("-probabilities[i]", "i", "order of their ids"),
         ("-probabilities[i]", "probabilities[i]", "least likely"),
@@ -39,6 +44,7 @@ WRONG = {
     ],
     "no_pair_twice": [
         ("-math.inf", "0", r"history \[0, 1, 2, 0\].*logit of 0"),
+        ("    return logits", "", "has to `return`"),
         ("first == history[-1]", "True", "second token of every pair"),
         ("-math.inf", "-math.inf; break", r"\[0, 1, 0, 2, 0\].*several earlier places"),
         ("for first, second in", "for second, first in", "came before"),

@@ -25,6 +25,9 @@ WRONG = {
         (", backtrack=n", "", "'it is badgood'.*old one back"),
         ("backtrack=n", "backtrack=1", r"\['it ', 'is ', 'b', 'ad', '!'\].*one token"),
         ("backtrack=n", "backtrack=3", "not letters"),
+        ('"good"', '" good"', "space in the word before"),
+        ('== "bad"', '== b"bad"', "never true"),
+        ("return wb.Sample()", "while True: wb.Sample()", "did not finish"),
         ("(1, 2, 3)", "(1,)", "last token alone"),
     ],
 }

@@ -20,6 +20,8 @@ WRONG = {
         ('("whole", "fraction")', '("whole", "point", "fraction")', r"'1\.'.*must follow"),
         ('state == "whole"', 'state in ("whole", "fraction")', r"'1\.1\.'.*second point"),
         ('state == "whole"', 'state in ("start", "whole")', "before the point"),
+        ('chr(byte) in "0123456789"', "chr(byte).isdigit()", "'²'.*byte 178"),
+        ('chr(byte) == "."', 'byte == "."', "is a number"),
         ('("whole", "fraction")', '("fraction",)', "optional"),
         ('("whole", "fraction")', '("start", "whole", "fraction")', "empty text"),
     ],
@@ -27,6 +29,7 @@ WRONG = {
         ('return "no digits"', "return 0", "text ''.*state of its own"),
         ("10 * remainder", "remainder", "'14'.*add up the digits"),
         ("10 * remainder + ", "", "last digit alone"),
+        ('chr(byte) not in "0123456789"', "not chr(byte).isdigit()", "'²'.*byte 178"),
         ("int(chr(byte))", "byte", "48 for"),
         (
             "% 7\n\n    def accepts(self, state):\n        return state == 0",

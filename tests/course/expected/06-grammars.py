@@ -16,6 +16,7 @@ WRONG = {
         ('"minimum": 0', '"minimum": 1', "refuses.*age of 0"),
         ('{"enum": ["cat", "dog"]}', '{"type": "string"}', "fox.*`enum`"),
         ('"kind", "age"]', '"kind"]', "'age' under `required`"),
+        ('{"enum": ["cat", "dog"]}', '["cat", "dog"]', "kind.*each property a dict"),
         ("False", "True", "colour.*additionalProperties"),
     ],
     "balanced": [
@@ -27,6 +28,7 @@ WRONG = {
     ],
     "arithmetic": [
         ("item)*", "item)?", r"'1\+1\+1'.*one sign only"),
+        ('("+" | "*") item', '"+" | "*" item', "splits its whole group"),
         ("item)*", "item)+", "number alone"),
         (' | "(" start ")"', "", "no brackets"),
         ("/[0-9]+/", "/[0-9]/", "several digits"),
