@@ -212,10 +212,9 @@ def _survival(record: TokenRecord, candidate: Candidate) -> str:
 
 
 def _stage_removal(candidate: Candidate, stage: str, size: int) -> str:
-    reached = (
-        f"{stage} removed {_quoted(candidate)}, which reached it with {percent(candidate.reached)}"
-    )
+    before = percent(candidate.reached)
+    removal = f"{stage} removed {_quoted(candidate)}, which had {before} before this stage"
     if not size:
-        return f"{reached}. It kept nothing."
+        return f"{removal}. It kept nothing."
     kept = "The one token that it kept" if size == 1 else f"The least of the {size:,} that it kept"
-    return f"{reached}. {kept} had {percent(candidate.cutoff)}."
+    return f"{removal}. {kept} had {percent(candidate.cutoff)}."

@@ -168,7 +168,8 @@ class Causes:
 
     def _in_key(self, frame: Frame, shape: Shape, written: bytes, closed: bool) -> str | None:
         parts, closing = self._shapes.parts(shape), self._closed_by(shape)
-        what = f"the key {shorten(written)}" if closed else f"a key that begins {shorten(written)}"
+        key = shorten(written)
+        what = f"the key {key}" if closed else f"a key that begins `{key}`"
         for part in parts:
             names = self.scanner.guards.property_names(part)
             if not scalars.meets(names, written):

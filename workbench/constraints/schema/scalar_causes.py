@@ -49,7 +49,7 @@ def not_listed(schema: dict[str, Any], what: str) -> str:
 
 def string_cause(schema: dict[str, Any], written: bytes, closed: bool) -> str | None:
     """`written` has the opening quote, and if `closed` the other one."""
-    what = shorten(written) if closed else f"a string that begins {shorten(written)}"
+    what = shorten(written) if closed else f"a string that begins `{shorten(written)}`"
     length = len(_CHARACTER_START.findall(written)) - 1 - closed
     if listed(schema) is not None and not fits({"enum": listed(schema)}, written):
         return not_listed(schema, what)
