@@ -93,7 +93,7 @@ def test_the_cause_is_named(schema, text, cause):
 
 
 def test_a_refused_character_is_quoted_whole():
-    with pytest.raises(wb.ConstraintError, match='begins "aé cannot match'):
+    with pytest.raises(wb.ConstraintError, match='begins `"aé` cannot match'):
         wb.JsonSchema(string(pattern="^[a-z]+$")).parse('"aé"')
 
 

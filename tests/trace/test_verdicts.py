@@ -35,7 +35,7 @@ def test_each_verdict_names_what_removed_the_token(lm):
         "The least of the 2 that it kept had "
         "27.3%."
     )
-    assert "33.3%. The one token that it kept had 66.7%" in str(found["c"])
+    assert "33.3% before this stage. The one token that it kept had 66.7%" in str(found["c"])
     assert "the text is not complete. Expected" in str(found["<eos>"])
     assert "no probability" in str(lm.generate("a", max_tokens=1, seed=1).why(1, "e"))
 
