@@ -37,6 +37,16 @@ def _has_tag(cell: NotebookNode, tag: str) -> bool:
     return tag in cell.metadata.get("tags", ())
 
 
+def tagged(notebook: NotebookNode, tag: str) -> list[NotebookNode]:
+    """The cells that have this tag."""
+    return [cell for cell in notebook.cells if _has_tag(cell, tag)]
+
+
+def imports_of(lesson: NotebookNode) -> str:
+    """The import statements of a lesson's first code cell, which are all that its checks need."""
+    return "\n".join(_statements(_code_cells(lesson)[0], _IMPORTS))
+
+
 def _answers(copy: NotebookNode) -> list[str]:
     """The exercises' cells whole, and what the other cells define, which needs no model."""
     code: list[str] = []
@@ -71,9 +81,7 @@ def grade(lesson: Path, copy: Path, seconds: int) -> dict[str, object]:
         answers = _answers(handed_in)
     except Exception as error:  # nbformat raises many kinds, and no file may stop the others
         return {"file": str(copy), "problem": f"it cannot be read as a notebook: {error}"}
-    code = _code_cells(original)
-    imports = "\n".join(_statements(code[0], _IMPORTS))
-    checks = [cell.source for cell in code if _has_tag(cell, "check")]
+    imports, checks = imports_of(original), [cell.source for cell in tagged(original, "check")]
     # The imports come twice, since an answer may have taken one of their names.
     cells = [nbformat.v4.new_code_cell(one) for one in [imports, *answers, imports, *checks]]
     try:
@@ -109,7 +117,7 @@ def main() -> None:
     lesson = arguments.lesson.resolve()
     if not (lesson.is_file() and (lesson.parent / "checks").is_dir()):
         parser.error(f"{arguments.lesson} is not a lesson in the course's folder")
-    if not any(_has_tag(cell, "check") for cell in nbformat.read(lesson, as_version=4).cells):
+    if not tagged(nbformat.read(lesson, as_version=4), "check"):
         parser.error(f"{arguments.lesson} has no cell with the tag 'check'")
     rows = [grade(lesson, copy, arguments.seconds) for copy in arguments.copies]
     wb.to_csv(pd.DataFrame(rows).convert_dtypes(), arguments.output)

@@ -6,7 +6,6 @@ extensions = ["myst_nb"]
 myst_enable_extensions = ["html_image"]
 myst_heading_anchors = 4  # the anchors that a code host makes, so that links work in both
 nb_execution_mode = "off"  # execution.py has run them, with the views exported
-nb_merge_streams = True  # for its reading of \r; sources.py has joined the pieces
 nb_code_prompt_show, nb_code_prompt_hide = "Show the code", "Hide the code"
 smartquotes = False  # models' text is quoted exactly
 

@@ -25,7 +25,11 @@ def execute(path: Path) -> NotebookNode:
     setup = f"__import__('runpy').run_path({str(ROOT / 'website/views.py')!r})"
     notebook.cells.insert(0, nbformat.v4.new_code_cell(setup))
     nbclient.execute(
-        notebook, cwd=str(path.parent), timeout=_CELL_SECONDS, store_widget_state=False
+        notebook,
+        cwd=str(path.parent),
+        timeout=_CELL_SECONDS,
+        store_widget_state=False,
+        coalesce_streams=True,  # MyST-NB's own merging ends a line wherever a piece ends
     )
     del notebook.cells[0]
     _KEPT.mkdir(parents=True, exist_ok=True)

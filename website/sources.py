@@ -66,19 +66,8 @@ def write_notebook(notebook: NotebookNode, path: Path) -> None:
     """Write an executed notebook without its progress displays, which only a kernel can draw."""
     for cell in notebook.cells:
         if cell.cell_type == "code":
-            cell.outputs = _joined(one for one in cell.outputs if not _is_progress(one))
+            cell.outputs = [one for one in cell.outputs if not _is_progress(one)]
     nbformat.write(notebook, path)
-
-
-def _joined(outputs: Iterable[NotebookNode]) -> list[NotebookNode]:
-    """Join the pieces of each stream. They end anywhere, and MyST-NB would end a line there."""
-    joined: list[NotebookNode] = []
-    for one in outputs:
-        if joined and one.output_type == "stream" and one.name == joined[-1].get("name"):
-            joined[-1].text += one.text
-        else:
-            joined.append(one)
-    return joined
 
 
 def _is_progress(output: NotebookNode) -> bool:

@@ -128,9 +128,13 @@ def run_calls(answer: Function) -> None:
     )
 
 
+def _is_message(value: object) -> bool:
+    return isinstance(value, dict) and {"role", "content"} <= value.keys()
+
+
 def _said(messages: list[Message]) -> list[str]:
     for one in messages:
-        if not (isinstance(one, dict) and {"role", "content"} <= one.keys()):
+        if not _is_message(one):
             raise TypeError(f"a message is a dict with 'role' and 'content', not {one!r}")
     return [f"{message['role']}: {message['content']}" for message in messages]
 
@@ -162,9 +166,7 @@ def _played(converse: Function, faults: list[str]) -> Function:
             return [{"Oslo": "snow", "Cairo": "sun"}[city] for city in reply.split()[1:]]
 
         result = converse([{"role": "user", "content": "Cold?"}], model, run)
-        if not isinstance(result, list) or not all(
-            isinstance(one, dict) and {"role", "content"} <= one.keys() for one in result
-        ):
+        if not isinstance(result, list) or not all(map(_is_message, result)):
             return result
         lines = _said(result)
         asked_at = [at for at, line in enumerate(lines) if line.startswith("assistant: ")]

@@ -26,9 +26,5 @@ def expected(path):
     return runpy.run_path(str(Path(__file__).parent / "expected" / f"{path.stem}.py"))
 
 
-def tagged(notebook, tag):
-    return [cell for cell in notebook.cells if tag in cell.metadata.get("tags", ())]
-
-
 def prose(notebook):
     return "\n\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")

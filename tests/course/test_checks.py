@@ -1,10 +1,11 @@
 """Each exercise's check passes right answers, and names the mistake in wrong ones."""
 
-import ast
 import re
 
 import pytest
-from course import COURSE, each_lesson, expected, read, tagged
+from course import COURSE, each_lesson, expected, read
+
+from notebooks.grade import imports_of, tagged
 
 
 @pytest.fixture
@@ -13,13 +14,12 @@ def verdict(path, monkeypatch, capsys):
     monkeypatch.syspath_prepend(COURSE)
     monkeypatch.chdir(COURSE)
     notebook = read(path)
-    first = ast.parse(next(cell.source for cell in notebook.cells if cell.cell_type == "code"))
-    imports = [ast.unparse(s) for s in first.body if isinstance(s, ast.Import | ast.ImportFrom)]
+    imports = imports_of(notebook)
     stubs = [cell.source for cell in tagged(notebook, "exercise")]
 
     def verdict(exercise, answers):
         names = {"__name__": "__main__"}
-        exec("\n".join([*imports, *stubs, answers]), names)
+        exec("\n".join([imports, *stubs, answers]), names)
         capsys.readouterr()
         exec(checks(path)[exercise], names)
         return capsys.readouterr().out

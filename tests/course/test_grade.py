@@ -6,7 +6,9 @@ import sys
 import nbformat
 import pandas as pd
 import pytest
-from course import COURSE, LESSONS, read, tagged
+from course import COURSE, LESSONS, read
+
+from notebooks.grade import tagged
 
 RIGHT = "def text_probability(logprobs):\n    print('hm')\n    return math.exp(sum(logprobs))"
 RETYPED = """%time pass

@@ -6,8 +6,9 @@ from xml.etree import ElementTree
 import nbclient
 import nbformat
 import pytest
-from course import COURSE, LESSONS, ROOT, each_lesson, expected, prose, read, tagged
+from course import COURSE, LESSONS, ROOT, each_lesson, expected, prose, read
 
+from notebooks.grade import tagged
 from website import execution
 
 TOUR = COURSE / "tour.ipynb"

@@ -32,8 +32,7 @@ def test_each_verdict_names_what_removed_the_token(lm):
     assert str(found["b"]) == "'b' was drawn, with 30.0% under the model and 100.0% in the draw."
     assert str(found["d"]) == (
         "TopK(k=2) removed 'd', which had 18.2% before this stage. "
-        "The least of the 2 that it kept had "
-        "27.3%."
+        "The least of the 2 that it kept had 27.3%."
     )
     assert "33.3% before this stage. The one token that it kept had 66.7%" in str(found["c"])
     assert "the text is not complete. Expected" in str(found["<eos>"])
