@@ -17,6 +17,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import generate
+import hybrid
 import large
 import masks
 import records
@@ -60,6 +61,7 @@ COMPARISONS: dict[str, Callable[[], Iterator[Row]]] = {
     "masks": mask_rows,
     "overheads": generate.overheads,
     "startup": startup.startup,
+    "hybrid": hybrid.decoding,
     "large-load": large.loading,
     "large": large.decoding,
 }

@@ -43,7 +43,7 @@ def with_shared_prompt(name: str, prompt: list[int], branches: int) -> int:
     """More than `generate` does by itself: the prompt's cache is made once, and copied."""
     with torch.inference_mode():
         cache = their_model(name).base_model(torch.tensor([prompt[:-1]])).past_key_values
-        cache.batch_repeat_interleave(branches)
+        cache.reorder_cache(torch.zeros(branches, dtype=torch.int64))
     return with_transformers(name, [prompt] * branches, past_key_values=cache, **SAMPLING)
 
 
@@ -75,7 +75,9 @@ def step_and_floor(name: str, branches: int) -> str:
     return f"a step {step * 1e3:.1f} ms, its floor {statistics.median(floors) * 1e3:.1f} ms"
 
 
-def branching(name: str, branches: int, peers: dict[str, LlamaCpp]) -> dict[str, float]:
+def branching(
+    name: str, branches: int, peers: dict[str, LlamaCpp], repeats: int = 5
+) -> dict[str, float]:
     options = {"num_return_sequences": branches, **SAMPLING}
     runners: dict[str, Any] = {
         "transformers": lambda prompt: with_transformers(name, [prompt], **options),
@@ -84,7 +86,7 @@ def branching(name: str, branches: int, peers: dict[str, LlamaCpp]) -> dict[str,
     }
     if branches > 1:
         runners["by hand"] = partial(with_shared_prompt, name, branches=branches)
-    times = race(runners, fresh_prompt, branches * NEW_TOKENS, 5)
+    times = race(runners, fresh_prompt, branches * NEW_TOKENS, repeats)
     return times | ({"llama.cpp": min(times[peer] for peer in peers)} if peers else {})
 
 

@@ -90,7 +90,38 @@ _SHAPE = {
     "max_position_embeddings": 96,
 }
 _MIXED = {"sliding_window": 8, "layer_types": ["sliding_attention", "full_attention"]}
-ARCHITECTURES = {
+_LINEAR = {
+    "num_hidden_layers": 3,
+    "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+}
+_DELTA_NET = {
+    "head_dim": 8,
+    "linear_key_head_dim": 8,
+    "linear_value_head_dim": 8,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+}
+_MAMBA_2 = {"mamba_n_heads": 4, "mamba_d_state": 8, "mamba_chunk_size": 8}
+_EXPERTS = {"num_experts": 2, "num_experts_per_tok": 1, "moe_intermediate_size": 16}
+HYBRIDS = {
+    "lfm2": _SHAPE | {"layer_types": ["conv", "full_attention"]},
+    "qwen3_5_text": _SHAPE | _LINEAR | _DELTA_NET,
+    "qwen3_next": _SHAPE | _LINEAR | _DELTA_NET | _EXPERTS | {"shared_expert_intermediate_size": 8},
+    "granitemoehybrid": _SHAPE
+    | _LINEAR
+    | _MAMBA_2
+    | {"num_local_experts": 0, "shared_intermediate_size": 32},
+    "falcon_h1": _SHAPE | _MAMBA_2 | {"mamba_d_ssm": 32, "head_dim": 8},
+    "nemotron_h": _SHAPE
+    | {"layers_block_type": ["mamba", "attention", "mlp"], "num_hidden_layers": 3, "head_dim": 8}
+    | {"mamba_num_heads": 4, "mamba_head_dim": 8, "ssm_state_size": 8, "n_groups": 1}
+    | {"chunk_size": 8},
+    "jamba": _SHAPE | _EXPERTS | {"attn_layer_period": 2, "attn_layer_offset": 1},
+    "mamba": {"hidden_size": 16, "num_hidden_layers": 2, "state_size": 4},
+    "mamba2": {"hidden_size": 16, "num_hidden_layers": 2, "state_size": 4, "chunk_size": 8}
+    | {"num_heads": 4, "head_dim": 8, "n_groups": 1},
+}
+ARCHITECTURES = HYBRIDS | {
     "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 4, "n_positions": 96},
     "llama": _SHAPE,
     "mistral": _SHAPE | {"sliding_window": 8},
@@ -115,8 +146,8 @@ ARCHITECTURES = {
     },
     "bloom": {"hidden_size": 32, "n_layer": 2, "n_head": 4},
     "falcon": {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "alibi": True},
-    "mamba": {"hidden_size": 16, "num_hidden_layers": 2, "state_size": 4},
-    "lfm2": _SHAPE | {"layer_types": ["conv", "full_attention"]},
+    "rwkv": {"hidden_size": 16, "num_hidden_layers": 2, "intermediate_size": 32},
+    "zamba": _SHAPE | {"num_hidden_layers": 6, "attn_layer_period": 2, "attn_layer_offset": 1},
     "llama4_text": _SHAPE
     | {
         "head_dim": 8,

@@ -40,6 +40,7 @@ def load(
     kv_tokens: int | None = None,
     step_tokens: int = STEP_TOKENS,
     swap_tokens: int | None = None,
+    state_bytes: int | None = None,
     runner: RunnerChoice = "auto",
     image_options: Mapping[str, Any] | None = None,
 ) -> LM:
@@ -56,6 +57,7 @@ def load(
     kv_tokens    the size of the KV pool, by default from the free memory; taken only as used
     step_tokens  the most tokens in one forward pass
     swap_tokens  the most tokens whose KV preempted runs may keep in host memory
+    state_bytes  the most memory for a hybrid model's recurrent states, or a fallback's caches
     runner       "fused", "packed", "plain" or "stepwise"; "auto" takes the quickest that is right
     image_options  for a model that takes images, its processor's: {"do_image_splitting": False}
     """
@@ -63,6 +65,7 @@ def load(
         "kv_tokens": kv_tokens,
         "step_tokens": step_tokens,
         "swap_tokens": swap_tokens,
+        "state_bytes": state_bytes,
     }
     check_fork()
     files = checkpoint.Checkpoint(source, revision, adapter, gguf_file, token)
@@ -92,6 +95,7 @@ def from_transformers(
     kv_tokens: int | None = None,
     step_tokens: int = STEP_TOKENS,
     swap_tokens: int | None = None,
+    state_bytes: int | None = None,
     runner: RunnerChoice = "auto",
     image_options: Mapping[str, Any] | None = None,
 ) -> LM:
@@ -114,7 +118,7 @@ def from_transformers(
     for warning in watch.model.warnings:
         warn(warning)
     sizes = {"kv_tokens": kv_tokens, "step_tokens": step_tokens, "swap_tokens": swap_tokens}
-    return LM(ThreadedEngine(watch.model, watch=watch, **sizes))
+    return LM(ThreadedEngine(watch.model, watch=watch, state_bytes=state_bytes, **sizes))
 
 
 def toy(

@@ -129,7 +129,6 @@ def changed_weight():
     [
         (changed_weight, "weights differ"),
         (lambda: fixed_lm(dtype="bfloat16"), "in float32"),
-        (lambda: fixed_lm(runner="plain"), "different KV"),
         (lambda: tiny.quiet_lm(fixed_model()[0], tiny.TOKENIZER), "vocabularies"),
         (
             lambda: tiny.quiet_lm(
@@ -145,6 +144,15 @@ def test_another_models_file(make, message):
     with pytest.raises(wb.FileError, match=message):
         lm.load_snapshot(FIXTURE)
     assert lm.engine.tree.used == 0
+
+
+def test_kv_of_another_size_is_refused_but_the_plain_runner_takes_the_tokens(monkeypatch):
+    loaded = fixed_lm(runner="plain").load_snapshot(FIXTURE)["b"]
+    tiny.assert_close(loaded.logprobs(), tiny.cold(fixed_model()[0], [*SHARED, 41, 42])[-1])
+    lm = fixed_lm()
+    monkeypatch.setattr(type(lm.engine.runner), "bytes_per_token", 8)
+    with pytest.raises(wb.FileError, match="different KV"):
+        lm.load_snapshot(FIXTURE)
 
 
 def test_a_damaged_or_foreign_file(tmp_path):

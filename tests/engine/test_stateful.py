@@ -19,23 +19,28 @@ from hypothesis.stateful import (
 )
 
 import workbench as wb
-from workbench.engine import cache, engine, request, step, tree
+from workbench.engine import cache, checkpoints, engine, request, step, tree
 from workbench.model import pool
 
-MODEL = tiny.tiny_model()
-ROOMY = tiny.quiet_lm(MODEL)
+MODELS = {kind: tiny.tiny_model(kind) for kind in ("llama", "lfm2")}
+ROOMY = {kind: tiny.quiet_lm(model) for kind, model in MODELS.items()}
 PHASES = {
     "order": (engine, "in_order"),
     "schedule": (engine, "schedule"),
     "evict": (tree.PrefixTree, "unlink"),
     "swap out": (cache.Cache, "hold_on_host"),
     "assign": (tree.PrefixTree, "assign"),
-    "swap in": (pool.KVPool, "write_all"),
+    "swap in": (pool.SlotPool, "write_all"),
     "batch": (step, "build_batch"),
-    "layer": (pool.KVPool, "write"),
+    "layer": (pool.SlotPool, "write"),
     "logits": (step, "Prediction"),
     "commit": (tree.PrefixTree, "commit"),
     "answer": (request.Request, "receive"),
+}
+HYBRID_PHASES = {
+    "plan": (checkpoints.Checkpoints, "plan"),
+    "checkpoint": (checkpoints.Checkpoints, "commit"),
+    **{phase: PHASES[phase] for phase in ("layer", "swap out")},
 }
 FAULTS = [KeyboardInterrupt, MemoryError, RuntimeError]
 REACHED = set()
@@ -57,17 +62,17 @@ def options(n, seed):
 
 
 @functools.cache
-def alone(prompt, wanders, n, seed):
-    ROOMY.engine.evict()
+def alone(kind, prompt, wanders, n, seed):
+    (lm := ROOMY[kind]).engine.evict()
     arguments = [Wanders(), prompt] if wanders else [prompt]
-    run = (ROOMY.run if wanders else ROOMY.generate)(*arguments, **options(n, seed))
+    run = (lm.run if wanders else lm.generate)(*arguments, **options(n, seed))
     return run.outputs
 
 
 @contextlib.contextmanager
 def failing(phase, fault, countdown, after):
     """The phase raises at one of its calls, before or after doing its work."""
-    owner, name = PHASES[phase]
+    owner, name = (PHASES | HYBRID_PHASES)[phase]
     real, calls = getattr(owner, name), iter(range(10**6))
 
     def faulty(*arguments, **named):
@@ -87,12 +92,16 @@ class Machine(RuleBasedStateMachine):
     @initialize(
         budget=st.sampled_from([2, 5, 64]),
         swap_tokens=st.sampled_from([0, 6, 99, 99]),
+        states=st.sampled_from([1, 3, 50]),
         start=st.lists(tokens, min_size=3, max_size=3),
     )
-    def load(self, budget, swap_tokens, start):
-        self.lm = tiny.quiet_lm(MODEL, kv_tokens=18, step_tokens=budget, swap_tokens=swap_tokens)
+    def load(self, budget, swap_tokens, states, start):
+        self.model, roomy = MODELS[self.kind], ROOMY[self.kind]
+        sizes = {"kv_tokens": 18, "step_tokens": budget, "swap_tokens": swap_tokens}
+        state_bytes = states * roomy.engine.runner.bytes_per_checkpoint or None
+        self.lm = tiny.quiet_lm(self.model, state_bytes=state_bytes, **sizes)
         self.lm.background, self.lm.engine.policy = False, wb.Policy(patience=4, turn=2)
-        self.sequences = [(self.lm.sequence([10]), ROOMY.sequence([10]))]
+        self.sequences = [(self.lm.sequence([10]), roomy.sequence([10]))]
         """Each with its twin on an engine that has room and no faults."""
         self.handles, self.harmed, self.saved = [], set(), None
         self.folder = tempfile.TemporaryDirectory()
@@ -113,7 +122,7 @@ class Machine(RuleBasedStateMachine):
     def submit(self, prompt, wanders, n, seed, priority):
         arguments = [Wanders(), prompt] if wanders else [prompt]
         handle = self.lm.submit(*arguments, priority=priority, **options(n, seed))
-        self.handles.append((handle, alone(tuple(prompt), wanders, n, seed)))
+        self.handles.append((handle, alone(self.kind, tuple(prompt), wanders, n, seed)))
 
     @rule(count=st.integers(1, 6))
     def step(self, count):
@@ -160,12 +169,12 @@ class Machine(RuleBasedStateMachine):
     def drop(self, index, shift):
         for sequence in self.pick(index):
             if len(sequence) > 3:
-                sequence.drop(1, 2, shift=shift)
+                sequence.drop(1, 2, shift=shift and self.kind == "llama")
 
     @rule(index=picks)
     def ask(self, index):
         sequence, twin = self.pick(index)
-        expected = twin.logprobs() if twin.approximate else tiny.cold(MODEL, twin.tokens)[-1]
+        expected = twin.logprobs() if twin.approximate else tiny.cold(self.model, twin.tokens)[-1]
         tiny.assert_close(sequence.logprobs(), expected)
 
     @rule(count=st.none() | st.integers(0, 9))
@@ -208,12 +217,16 @@ class Machine(RuleBasedStateMachine):
         self.folder.cleanup()
 
 
-@pytest.mark.parametrize("phase", PHASES)
+@pytest.mark.parametrize(
+    ("kind", "phase"), [*(("llama", p) for p in PHASES), *(("lfm2", p) for p in HYBRID_PHASES)]
+)
 @pytest.mark.slow
-def test_every_output_is_that_of_the_request_alone(phase, monkeypatch):
+def test_every_output_is_that_of_the_request_alone(kind, phase, monkeypatch):
+    REACHED.clear()
+    monkeypatch.setattr(Machine, "kind", kind, raising=False)
     monkeypatch.setattr(Machine, "phase", phase, raising=False)
     quiet = {"database": None, "deadline": None, "suppress_health_check": list(HealthCheck)}
-    machine = seed(list(PHASES).index(phase))(lambda: Machine())
+    machine = seed(list(PHASES | HYBRID_PHASES).index(phase))(lambda: Machine())
     run_state_machine_as_test(
         machine, settings=settings(max_examples=20, stateful_step_count=25, **quiet)
     )

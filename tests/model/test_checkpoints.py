@@ -198,7 +198,7 @@ def test_a_multimodal_wrapper_runs_on_text(kind, tmp_path):
         parameter.data += torch.randn_like(parameter) * 0.15
     tiny.saved(model.bfloat16(), tmp_path)
     lm = load(tmp_path)
-    assert lm.engine.runner.kind == ("plain" if kind == "qwen3_5" else "packed")
+    assert lm.engine.runner.kind == "packed"
     tiny.assert_runs_as(lm, type(model).from_pretrained(tmp_path, dtype=torch.float32))
     assert lm.chat([{"role": "user", "content": "Hi"}], max_tokens=2).error is None
     with pytest.raises(wb.InputError, match="images work on Idefics3"):

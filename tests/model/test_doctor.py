@@ -22,13 +22,15 @@ def doctor(capsys, model, *options):
         ("llama", ["--quantize", "int8"], "fused, in float32", "largest"),
         ("gpt2", ["--dtype", "auto"], "fused, in bfloat16", "KL divergence"),
         ("gemma2", [], "packed, in float32, since the fused runner is for", "largest"),
-        ("lfm2", [], "plain, in float32, since the packed runner cannot run", "largest"),
+        ("qwen3_5_text", [], "packed, in float32", "largest"),
+        ("bloom", [], "plain, in float32, since the packed runner cannot run", "largest"),
     ],
 )
 def test_the_report(kind, options, runner, measure, tmp_path, capsys):
     status, said = doctor(capsys, tiny.saved(tiny.tiny_model(kind).bfloat16(), tmp_path), *options)
     assert status == 0
-    assert bool(said.pop("warning", None)) == (kind == "lfm2")
+    assert bool(said.pop("warning", None)) == (kind == "bloom")
+    assert ("checkpoints" in said["memory"]) == (kind == "qwen3_5_text")
     assert " ".join(said) == "versions system device model runner kernels memory speed parity"
     assert said["runner"].startswith(runner)
     assert said["parity"].startswith("ok")

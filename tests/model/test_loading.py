@@ -13,7 +13,9 @@ from workbench.model import linear
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize(("kind", "runner"), [("qwen3", "fused"), ("gemma2", "packed")])
+@pytest.mark.parametrize(
+    ("kind", "runner"), [("qwen3", "fused"), ("gemma2", "packed"), ("lfm2", "packed")]
+)
 def test_the_quickest_runner_is_chosen_in_silence(kind, runner):
     assert wb.from_transformers(tiny.tiny_model(kind), tiny.TOKENIZER).engine.runner.kind == runner
 
@@ -22,7 +24,7 @@ def test_the_quickest_runner_is_chosen_in_silence(kind, runner):
     ("kind", "reason"),
     [
         ("bloom", "attention interface"),
-        ("lfm2", "conv layers"),
+        ("zamba", "one token at a time"),
         ("llama4_text", "chunked_attention"),
     ],
 )
@@ -34,15 +36,6 @@ def test_a_fallback_says_why(kind, reason):
         )
     with pytest.raises(wb.ModelError, match=reason):
         wb.from_transformers(tiny.tiny_model(kind), tiny.TOKENIZER, runner="packed")
-
-
-@pytest.mark.parametrize("kind", ["bloom", "mamba", "lfm2"])
-def test_the_plain_runner_decodes_from_its_cache_and_counts_what_it_runs(kind):
-    lm = tiny.quiet_lm(tiny.tiny_model(kind))
-    usage = lm.generate([5] * 10, max_tokens=6, ignore_eos=True, seed=0).usage
-    assert usage.computed_tokens == 15
-    usage = lm.generate([5] * 10 + [6, 7], max_tokens=1).usage
-    assert (usage.computed_tokens, usage.cached_tokens) == (12, 0)
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,8 @@ CASES = [
     *((kind, "packed") for kind in ("llama", "mistral", "qwen3", "gpt2", "gemma2", "gemma3_text")),
     *((kind, "packed") for kind in ("gpt_neox", "gpt_oss", "phi3", "opt", "qwen2_moe")),
     *((kind, "plain") for kind in ("bloom", "falcon", "mamba", "lfm2", "llama4_text", "gemma2")),
+    ("rwkv", "plain"),
+    *((kind, "packed") for kind in tiny.HYBRIDS),
 ]
 
 
@@ -23,7 +25,10 @@ CASES = [
 @pytest.mark.parametrize("seed", [0, 1])
 def test_random_forks_appends_rewinds_and_evictions(kind, runner, seed):
     model, rng = tiny.tiny_model(kind), random.Random(seed)
-    lm = tiny.quiet_lm(model, runner=runner, kv_tokens=[48, 400][seed], step_tokens=[7, 64][seed])
+    sizes = {"kv_tokens": [48, 400][seed], "step_tokens": [7, 64][seed]}
+    lm = tiny.quiet_lm(model, runner=runner, **sizes)
+    if state := lm.engine.runner.bytes_per_checkpoint:
+        lm = tiny.quiet_lm(model, runner=runner, state_bytes=[3, 12][seed] * state, **sizes)
 
     def some_tokens(most):
         return rng.choices(range(5, 9), k=rng.randint(1, most))  # few, so that paths meet
@@ -58,7 +63,11 @@ def test_random_forks_appends_rewinds_and_evictions(kind, runner, seed):
             tiny.assert_close(request.logprobs(), tiny.cold(model, mirrors[j])[-1], 2e-4)
 
 
-@pytest.mark.parametrize(("kind", "runner"), [CASES[0], ("gpt2", "packed"), ("mamba", "plain")])
+@pytest.mark.parametrize(
+    ("kind", "runner"),
+    [CASES[0], ("mamba", "plain"), ("bloom", "plain")]
+    + [(kind, "packed") for kind in ("gpt2", "mamba", "qwen3_5_text", "falcon_h1")],
+)
 def test_drawn_forced_and_scored_logprobs(kind, runner):
     model = tiny.tiny_model(kind)
     lm = tiny.quiet_lm(model, runner=runner, step_tokens=5)

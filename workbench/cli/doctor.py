@@ -114,6 +114,9 @@ def _report_memory(lm: LM) -> None:
         used.append(f"{in_units(torch.mps.current_allocated_memory())} on the GPU")
     if each := runner.bytes_per_token:
         used.append(f"KV takes {in_units(each)} a token, for up to {lm.engine.tree.capacity:,}")
+    if each := runner.bytes_per_checkpoint:
+        most = lm.engine.sharing().checkpoint_capacity
+        used.append(f"a recurrent state takes {in_units(each)}, for up to {most:,} checkpoints")
     _say("memory", "; ".join(used))
 
 

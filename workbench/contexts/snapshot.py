@@ -28,13 +28,14 @@ def save(engine: Engine, path: FilePath, saved: object) -> None:
     engine.refresh(thorough=True)
     sequences = [_checked_sequence(item, engine) for item in items]
     index: dict[Node, int] = {engine.tree.root: -1}
-    parts, logits = [], {}
+    parts, logits, states = [], {}, dict[Node, torch.Tensor]()
     # The longest go first, so that the last tokens of the others are computed along the way.
     for sequence in sorted(filter(len, sequences), key=len, reverse=True):
         tip = sequence.node
         new = [node for node in tip.path() if node not in index]
         kv, prediction = engine.read(new or [tip])
         parts.append(kv[: len(new)])
+        states |= engine.read_checkpoints(new or [tip])
         index.update((node, number) for number, node in enumerate(new, len(index) - 1))
         logits[index[tip]] = torch.from_numpy(prediction.logits)
     nodes = list(index)[1:]
@@ -48,6 +49,9 @@ def save(engine: Engine, path: FilePath, saved: object) -> None:
         "ends": torch.tensor(list(logits), dtype=torch.int64),
         "logits": torch.stack(list(logits.values())) if logits else torch.zeros(0, 0),
     }
+    if states:
+        tensors["checkpoints"] = torch.tensor([index[node] for node in states], dtype=torch.int64)
+        tensors["states"] = torch.stack(list(states.values()))
     images, ends = SavedImages(), (index[sequence.node] for sequence in sequences)
     entries = [_entry(item, end, images) for item, end in zip(items, ends, strict=True)]
     images.write(nodes, contents := {"shape": shape, "items": entries}, tensors)
@@ -95,6 +99,7 @@ def load(lm: Chatting, path: FilePath) -> Any:
     contents, tensors = snapshot_file.read(path, engine)
     columns = (tensors[name].tolist() for name in ("tokens", "parents", "shifted"))
     same_code = "code" not in contents or contents["code"] == snapshot_file.code_digest(engine)
+    same_runner = snapshot_file.keeps_the_same(contents, engine)
     nodes: list[Node] = []
     pieces = (images := SavedImages()).read(engine, contents, tensors)
     for token, parent, shifted, row in zip(*columns, tensors["kv"], strict=True):
@@ -108,15 +113,25 @@ def load(lm: Chatting, path: FilePath) -> Any:
     ends = zip(tensors["ends"].tolist(), tensors["logits"].numpy(), strict=True)
     known = {nodes[end]: Prediction(row.copy()) for end, row in ends}
     try:
-        if same_code:
-            engine.adopt(nodes, tensors["kv"], known)
-        else:
+        if not same_code:
             warn(f"{path} was saved with other hooks or settings, so its tokens are computed again")
+        elif same_runner:
+            engine.adopt(nodes, tensors["kv"], known)
+            engine.adopt_checkpoints(_states(tensors, nodes))
     except (MemoryError, RuntimeError) as error:
         raise FileError(f"the KV in {path} could not be taken in: {error}") from error
     if isinstance(shape := contents["shape"], list):
         return dict(zip(shape, items, strict=True))
     return items if shape == "list" else items[0]
+
+
+def _states(tensors: snapshot_file.Tensors, nodes: list[Node]) -> dict[Node, torch.Tensor]:
+    """The recurrent states by node. Those at the items' ends come first, in case room is short."""
+    if "states" not in tensors:
+        return {}
+    ends = set(tensors["ends"].tolist())
+    saved = dict(zip(tensors["checkpoints"].tolist(), tensors["states"], strict=True))
+    return {nodes[i]: saved[i] for i in sorted(saved, key=lambda i: (i not in ends, -i))}
 
 
 def _item(

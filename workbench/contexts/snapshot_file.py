@@ -15,15 +15,16 @@ from workbench.fingerprint import bytes_of, fingerprint
 from workbench.trace.storage.manifest import check_version
 
 FORMAT = "controller-workbench snapshot"
-VERSION = 2
-"""It adds a conversation's options. A file that has none is marked as version 1."""
+VERSION = 3
+"""Version 2 adds a conversation's options, and 3 checkpoints. A file takes the oldest it can."""
 
 Tensors = dict[str, torch.Tensor]
 
 
 def write(path: FilePath, engine: Engine, contents: dict[str, Any], tensors: Tensors) -> None:
     text = json.dumps({"model": _describe(engine), **contents})
-    version = 2 if any("options" in item for item in contents["items"]) else 1
+    has_options = any("options" in item for item in contents["items"])
+    version = 3 if "states" in tensors else 2 if has_options else 1
     metadata = {"format": FORMAT, "version": str(version), "contents": text}
     metadata["checksum"] = _checksum(text, tensors)
     write_atomically(path, safetensors.torch.save(tensors, metadata))
@@ -73,8 +74,18 @@ def _describe(engine: Engine) -> dict[str, Any]:
         "weights": identity.weights or fingerprint(identity.rest),
         "vocabulary": xxhash.xxh3_128_hexdigest(b" ".join(t.hex().encode() for t in engine.vocab)),
         "bytes_per_token": runner.bytes_per_token,
+        "bytes_per_checkpoint": runner.bytes_per_checkpoint,
         "sample": list(identity.sample),
     }
+
+
+def _sizes(model: dict[str, Any]) -> tuple[int, int]:
+    return model["bytes_per_token"], model.get("bytes_per_checkpoint", 0)
+
+
+def keeps_the_same(contents: dict[str, Any], engine: Engine) -> bool:
+    """False if just one of the two runners keeps nothing but tokens, which are then computed."""
+    return _sizes(contents["model"]) == _sizes(_describe(engine))
 
 
 def code_digest(engine: Engine) -> str:
@@ -90,7 +101,7 @@ def _difference(saved: dict[str, Any], own: dict[str, Any]) -> str | None:
         return "their weights differ" if own["sample"] else "their functions differ"
     if saved["vocabulary"] != own["vocabulary"]:
         return "their vocabularies differ"
-    if saved["bytes_per_token"] != own["bytes_per_token"]:
+    if _sizes(saved) != _sizes(own) and any(_sizes(saved)) and any(_sizes(own)):
         return "their runners keep different KV"
     # Another device rounds in another way, and in 16 bits that shows.
     tolerance = np.std(own["sample"] or [0]) * (2e-3 if own["dtype"] == "float32" else 0.25)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 import numpy as np
 from cachetools import LRUCache
 
+from workbench.engine.checkpoints import Plan
 from workbench.engine.tree import Node, PrefixTree
 from workbench.errors import IntegrityError
 from workbench.model.runner import SCRATCH_SLOT, Batch, Indices, Span
@@ -39,9 +40,9 @@ class SlotPaths:
         self._known[tip] = path
         return path
 
-    def span(self, rows: slice, tip: Node) -> Span:
+    def span(self, rows: slice, tip: Node, checkpoint: int | None) -> Span:
         path = self.to(tip)
-        return Span(rows, path, self._tree.prompt_length(path[0]))
+        return Span(rows, path, self._tree.prompt_length(path[0]), checkpoint)
 
     def forget(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
@@ -58,6 +59,7 @@ def build_batch(
     rows: Sequence[Sequence[Node]],
     fresh: Collection[Node],
     wanted: Collection[Node],
+    plan: Plan,
 ) -> tuple[Batch, list[Node]]:
     """Lay out the rows of each span. Also gives the node of each row of logits.
 
@@ -65,8 +67,8 @@ def build_batch(
     """
     nodes: list[Node] = []
     spans = []
-    for own in rows:
-        spans.append(paths.span(slice(len(nodes), len(nodes) + len(own)), own[-1]))
+    for own, checkpoint in zip(rows, plan.sources, strict=True):
+        spans.append(paths.span(slice(len(nodes), len(nodes) + len(own)), own[-1], checkpoint))
         nodes += own
     outputs = [row for row, node in enumerate(nodes) if node in wanted]
     batch = Batch(
@@ -78,5 +80,6 @@ def build_batch(
         embeddings={
             i: n.key.embedding for i, n in enumerate(nodes) if isinstance(n.key, ImagePiece)
         },
+        checkpoints={i: plan.targets[n].slot for i, n in enumerate(nodes) if n in plan.targets},
     )
     return batch, [nodes[row] for row in outputs]

@@ -1,14 +1,16 @@
-"""An engine's cache: the tree, the KV in the pool and in host memory, and recent logits."""
+"""An engine's cache: the tree, KV in the pool and in host memory, checkpoints, recent logits."""
 
 from collections import OrderedDict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from weakref import WeakSet
 
 import numpy as np
 import torch
 
 from workbench.engine.batching import SlotPaths
+from workbench.engine.checkpoints import Checkpoints
 from workbench.engine.evictions import Cause, EvictionLog
+from workbench.engine.request import Request
 from workbench.engine.tree import Node, PrefixTree, Shifted, resident_ends
 from workbench.errors import IntegrityError
 from workbench.model.runner import Runner
@@ -19,10 +21,11 @@ _MAX_PREDICTIONS = 4096
 
 
 class Cache:
-    """Keeps the tree's slots, the runner's KV, swapped KV and cached logits in step."""
+    """Keeps the tree's slots, the runner's KV, swapped KV, checkpoints and logits in step."""
 
     def __init__(self, runner: Runner, tree: PrefixTree, swap_tokens: int, vocab_size: int) -> None:
         self.runner, self.tree, self.swap_tokens = runner, tree, swap_tokens
+        self.checkpoints = Checkpoints(0, 0)
         self.paths = SlotPaths(self.tree)
         self.evictions = EvictionLog()
         self.swapped: WeakSet[Node] = WeakSet()
@@ -65,6 +68,7 @@ class Cache:
 
     def _forget(self, nodes: Sequence[Node], cause: Cause, owner: str | None) -> None:
         self.paths.forget(nodes)
+        self.checkpoints.forget(node for node in nodes if node.host_kv is None)
         for node in nodes:
             self._predictions.pop(node, None)
         self.evictions.add(nodes, cause, owner)
@@ -72,6 +76,21 @@ class Cache:
     def read(self, nodes: Sequence[Node]) -> torch.Tensor:
         """A host copy of the KV of resident nodes, a row each."""
         return self.runner.read(np.array([node.slot for node in nodes], dtype=np.int64))
+
+    def read_checkpoints(self, nodes: Iterable[Node]) -> dict[Node, torch.Tensor]:
+        """Host copies of the recurrent states of those nodes that have a checkpoint."""
+        slots = self.checkpoints.slots()
+        kept = [node for node in nodes if node in slots]
+        return {node: self.runner.read_checkpoints(np.array([slots[node]]))[0] for node in kept}
+
+    def write_checkpoints(
+        self, states: Mapping[Node, torch.Tensor], waiting: Iterable[Request]
+    ) -> None:
+        """Keep as many of the states as there is room for, the first ones first."""
+        targets = self.checkpoints.make_room(list(states), waiting)
+        for node, checkpoint in targets.items():
+            self.runner.write_checkpoints(np.array([checkpoint.slot]), states[node][None])
+        self.checkpoints.commit(targets)
 
     def copy_to_host(self, nodes: Sequence[Node]) -> bool:
         """Swap out the nodes' KV. False if that would take more than `swap_tokens`."""
@@ -107,6 +126,7 @@ class Cache:
     def clear(self, capacity: int) -> None:
         """Forget all that the model has computed."""
         self._predictions.clear()
+        self.checkpoints.clear()
         self.runner.forget()
         self.tree.clear(capacity)
         self.repair()
@@ -123,6 +143,7 @@ class Cache:
     def check(self) -> None:
         self.tree.check()
         self.paths.check()
+        self.checkpoints.check()
         on_host = {node for node in self.tree.nodes() if node.host_kv is not None}
         swapped = {node for node in on_host if not isinstance(node.key, Shifted)}
         if swapped != set(self.swapped) or any(node.slot is not None for node in swapped):

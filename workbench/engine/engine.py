@@ -11,6 +11,7 @@ import torch
 
 from workbench.checks import check_integer
 from workbench.engine.cache import Cache
+from workbench.engine.checkpoints import Checkpoints
 from workbench.engine.policy import Policy
 from workbench.engine.request import Pass, Request, Ticket, charged_to
 from workbench.engine.scheduler import in_order, schedule
@@ -21,7 +22,7 @@ from workbench.errors import ContextError, InputError, ModelError, WorkbenchErro
 from workbench.forking import check_fork
 from workbench.model.devices import return_memory
 from workbench.model.loading import Model
-from workbench.model.pool import default_capacity
+from workbench.model.pool import default_budget, default_capacity
 from workbench.model.runner import ClosedRunner, Runner, is_out_of_memory
 from workbench.model.watch import Watch
 from workbench.sampling.prediction import Prediction
@@ -46,6 +47,7 @@ class Engine:
         kv_tokens: int | None = None,
         step_tokens: int = STEP_TOKENS,
         swap_tokens: int | None = None,
+        state_bytes: int | None = None,
         watch: Watch | None = None,
     ) -> None:
         """A `watch` is for a model that its owner can still change."""
@@ -56,12 +58,14 @@ class Engine:
         self.step_tokens = check_integer("step_tokens", step_tokens, minimum=1)
         """The most tokens in one forward pass. A longer prompt runs in chunks."""
         runner, self._kv_tokens, self._watch = model.runner, kv_tokens, watch
+        self._state_bytes = state_bytes
         if swap_tokens is None:
             swap_tokens = default_capacity(runner.bytes_per_token, torch.device("cpu")) // 2
         capacity = self._capacity_for(runner)
         swap_tokens = check_integer("swap_tokens", swap_tokens, minimum=0)
         self._cache = Cache(runner, self.tree_type(capacity), swap_tokens, len(self.vocab))
         runner.reserve(capacity)
+        self._cache.checkpoints = self._checkpoints_for(runner)
         self.max_length = min(self.context_length, capacity)
         """The most tokens in one sequence."""
         self.changes, self.last_change = 0, ""
@@ -79,6 +83,17 @@ class Engine:
         if self._kv_tokens is None:
             return default_capacity(runner.bytes_per_token, runner.device)
         return check_integer("kv_tokens", self._kv_tokens, minimum=1)
+
+    def _checkpoints_for(self, runner: Runner) -> Checkpoints:
+        """Give the runner its budget for recurrent states."""
+        each = runner.bytes_per_checkpoint
+        if self._state_bytes is None:
+            size = max(each, default_budget(runner.device) // (2 if runner.bytes_per_token else 1))
+        elif (size := check_integer("state_bytes", self._state_bytes, minimum=1)) < each:
+            raise InputError(
+                f"state_bytes is {size:,}, but one recurrent state of {self.name} takes {each:,}"
+            )
+        return Checkpoints(runner.reserve_states(size), each)
 
     @property
     def runner(self) -> Runner:
@@ -149,6 +164,7 @@ class Engine:
         capacity = self.tree.capacity if same_size else self._capacity_for(model.runner)
         model.runner.reserve(capacity)
         self._cache.clear(capacity)
+        self._cache.checkpoints = self._checkpoints_for(model.runner)
         self._cache.runner, self.identity, self.images = model.runner, model.identity, model.images
         self.context_length = model.context_length
         self.max_length = min(self.context_length, capacity)
@@ -301,12 +317,12 @@ class Engine:
     def read(self, nodes: Sequence[Node]) -> tuple[torch.Tensor, Prediction]:
         """A host copy of the KV of the end of a path, a row a node; and what follows its last.
 
-        Whatever is not in the pool is computed first.
+        Whatever is not in the pool is computed first, and so is the last node's checkpoint.
         """
         self.check_open()
         tip = nodes[-1]
         prediction = self._cache.prediction(tip)
-        while tip.slot is None or prediction is None:
+        while tip.slot is None or prediction is None or self._cache.checkpoints.lacks(tip):
             request = Request([tip], ticket=Ticket("a copy of KV", math.inf))
             try:
                 self._queue(request)
@@ -316,6 +332,14 @@ class Engine:
                 self.cancel([request])
             (prediction,) = request.predictions()
         return self._cache.read(nodes), prediction
+
+    def read_checkpoints(self, nodes: Sequence[Node]) -> dict[Node, torch.Tensor]:
+        """Host copies of the recurrent states that the pool has for these nodes."""
+        return self._cache.read_checkpoints(nodes)
+
+    def adopt_checkpoints(self, states: Mapping[Node, torch.Tensor]) -> None:
+        """Take states that were read earlier, for as long as the pool has room."""
+        self._cache.write_checkpoints(states, self._open_requests())
 
     def adopt(
         self, nodes: Sequence[Node], kv: torch.Tensor, known: Mapping[Node, Prediction]
@@ -340,7 +364,10 @@ class Engine:
         history = cache.evictions.total, list(cache.evictions.latest)
         tickets = self._live_tickets() | {request.ticket for request in self._open_requests()}
         queue = describe_queue(tickets)
-        return Sharing(*sizes, *history, queue, *lay_out(tree, named or {}))
+        kept = cache.checkpoints
+        layout = lay_out(tree, named or {}, kept)
+        states = len(kept.slots()), kept.capacity, kept.bytes_each
+        return Sharing(*sizes, *history, queue, *layout, *states)
 
     def check(self) -> None:
         """Check the tree against the pool's slots, and raise an IntegrityError if they differ."""

@@ -67,8 +67,8 @@ class NestedCost:
     def __init__(self) -> None:
         self.rounds: deque[tuple[Any, list[Node]]] = deque()
         """For each batch of requests, the engine and their tips."""
-        self.passes: deque[tuple[Pass, int]] = deque()
-        """Each pass that served one, and the tokens that it computed for it."""
+        self.passes: deque[tuple[Pass, int, int]] = deque()
+        """Each pass that served one, the tokens that it computed for it, and how many again."""
 
     def close(self) -> None:
         """Keep nothing from now on. A copied context, or an interrupt, can outlast the run."""
@@ -106,6 +106,7 @@ class Request:
         self.passes: list[Pass] = []
         self.computed_tokens = 0
         """Tokens run for this request. One that several requests need counts for the first."""
+        self.recomputed_tokens = 0
 
     @property
     def done(self) -> bool:

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from workbench.engine.cache import Cache
+from workbench.engine.checkpoints import Checkpoints
 from workbench.engine.policy import Policy
 from workbench.engine.request import Request, Ticket
 from workbench.engine.tree import Node
@@ -47,7 +48,7 @@ def schedule(
     """Pick up to `budget` tokens, and free slots for them. With `alone`, for the first request."""
     tree = cache.tree
     admitted, spared = _admit(requests, tree.capacity)
-    work = _select(requests[: 1 if alone else admitted], budget)
+    work = _select(requests[: 1 if alone else admitted], budget, cache.checkpoints)
     needed = sum(len(item.placed) for item in work)
     if needed > tree.free:
         cache.evict(needed - tree.free, "full", keep=[request.tip for request in requests])
@@ -78,7 +79,7 @@ def _admit(requests: Sequence[Request], capacity: int) -> tuple[int, set[Node]]:
     return len(requests), held
 
 
-def _select(requests: Sequence[Request], budget: int) -> list[Work]:
+def _select(requests: Sequence[Request], budget: int, checkpoints: Checkpoints) -> list[Work]:
     work: list[Work] = []
     has_slot: set[Node] = set()
     runs: set[Node] = set()
@@ -90,14 +91,10 @@ def _select(requests: Sequence[Request], budget: int) -> list[Work]:
             node = node.parent
         # Logits are not stored with the KV, so a node that has KV runs again when they are wanted.
         again = (n for n in request.wanted if n.position <= node.position and n not in runs)
-        nodes, placed = sorted(again, key=lambda node: node.position)[:budget], []
-        for node in reversed(missing):
-            if len(nodes) == budget:
-                break
-            placed.append(node)
-            if node.host_kv is None or node in request.wanted:
-                nodes.append(node)
-        if nodes:
+        needed = sorted(again, key=lambda node: node.position)
+        needed += [n for n in reversed(missing) if n.host_kv is None or n in request.wanted]
+        if nodes := checkpoints.rows_for(needed[:budget], runs)[:budget]:
+            placed = [node for node in reversed(missing) if node.position <= nodes[-1].position]
             work.append(Work(request, nodes, placed))
             has_slot.update(placed)
             runs.update(nodes)

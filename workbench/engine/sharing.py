@@ -1,8 +1,8 @@
 """A picture of the KV pool at one moment: which sequences it holds, and what they share."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from workbench.engine.evictions import Eviction
@@ -49,6 +49,8 @@ class Stretch:
     keys: list[Hashable]
     first: int
     end: int = 0
+    checkpoints: list[int] = field(default_factory=list)
+    """The positions of the tokens after which the recurrent state is kept."""
 
 
 @dataclass
@@ -69,6 +71,10 @@ class Sharing:
     sequences: list[Holder]
     """Those that share a prefix are neighbours."""
     stretches: list[Stretch]
+    checkpoints: int = 0
+    """How many recurrent states are kept. This and the next two are 0 unless the model has one."""
+    checkpoint_capacity: int = 0
+    bytes_per_checkpoint: int = 0
 
     @property
     def unshared(self) -> int:
@@ -77,7 +83,7 @@ class Sharing:
 
 
 def lay_out(
-    tree: PrefixTree, named: Mapping[str, Sequence[Hashable]]
+    tree: PrefixTree, named: Mapping[str, Sequence[Hashable]], checkpoints: Container[Node]
 ) -> tuple[list[Holder], list[Stretch]]:
     children: dict[Node, dict[Hashable, Node]] = defaultdict(dict)
     for node in tree.resident():
@@ -103,10 +109,12 @@ def lay_out(
         if isinstance(item := waiting.pop(), Stretch):  # all below it is laid out
             item.end = len(sequences)
             continue
-        node, stretch = item, Stretch(item.position, [item.token], len(sequences))
+        nodes = [node := item]
         while len(children[node]) == 1 and node not in ends:
             (node,) = children[node].values()
-            stretch.keys.append(node.token)
+            nodes.append(node)
+        stretch = Stretch(item.position, [one.token for one in nodes], len(sequences))
+        stretch.checkpoints = [one.position for one in nodes if one in checkpoints]
         length = node.position + 1
         leaf = [] if children[node] else [Holder(None, length, length, node.last_used)]
         sequences += ends.get(node, leaf)

@@ -9,6 +9,7 @@ from workbench.engine.batching import build_batch
 from workbench.engine.cache import Cache
 from workbench.engine.request import Pass, Request, Ticket
 from workbench.engine.scheduler import Work
+from workbench.engine.tree import Node
 from workbench.errors import ModelError
 from workbench.model.runner import Batch, Forward, Runner
 from workbench.sampling.prediction import Prediction
@@ -25,8 +26,9 @@ def run_pass(
     placed = [node for item in work for node in item.placed]
     fresh = {node for node in placed if node.host_kv is None}
     wanted = {node for request in requests for node in request.wanted}
+    plan = cache.checkpoints.plan([(item.request, item.nodes) for item in work], requests)
     cache.place(placed)
-    batch, nodes = build_batch(cache.paths, [item.nodes for item in work], fresh, wanted)
+    batch, nodes = build_batch(cache.paths, [item.nodes for item in work], fresh, wanted, plan)
     started = perf_counter()
     forward = _forward(cache.runner, batch)
     seconds = perf_counter() - started
@@ -34,19 +36,22 @@ def run_pass(
     rows = zip(nodes, forward.logits.numpy(), strict=True)
     predictions = {node: Prediction(row.copy()) for node, row in rows}
     cache.commit()
+    cache.checkpoints.commit(plan.targets)
 
-    for (request, _, own), count in zip(work, forward.computed, strict=True):
+    worked: dict[Request, tuple[int, int]] = {}
+    for (request, ran, own), count in zip(work, forward.computed, strict=True):
+        worked[request] = count, (again := _count_recomputed(ran, count))
         request.computed_tokens, request.suspect = request.computed_tokens + count, False
+        request.recomputed_tokens += again
         if restored := sum(node not in fresh for node in own):
             request.ticket.tally["restored_tokens"] += restored
-    worked = {item.request: count for item, count in zip(work, forward.computed, strict=True)}
     served = [r for r in requests if r in worked or not predictions.keys().isdisjoint(r.wanted)]
     states = _update_tickets(queue, {request.ticket for request in served})
     report = Pass(len(work), sum(forward.computed), seconds, evicted, len(served), states)
     for request in served:
         request.passes.append(report)  # first, since its caller goes on as soon as it is done
         for cost in request.charged_to:
-            cost.passes.append((report, worked.get(request, 0)))
+            cost.passes.append((report, *worked.get(request, (0, 0))))
         for node in [node for node in request.wanted if node in predictions]:
             if node in request.to_predict:
                 cache.remember(node, predictions[node])
@@ -61,6 +66,16 @@ def _forward(runner: Runner, batch: Batch) -> Forward:
     if len(batch.outputs) and not forward.logits.amax(-1).abs().max() < math.inf:
         raise ModelError(f"the model gave NaN or infinite logits in {runner.dtype}")
     return forward
+
+
+def _count_recomputed(rows: Sequence[Node], count: int) -> int:
+    """How many of the `count` tokens that a span ran had been run before. All are then marked."""
+    if count != len(rows):  # a runner that keeps no KV runs the end of the path
+        rows = rows[-1].path()[-count:] if count else []
+    again = sum(node.computed for node in rows)
+    for node in rows:
+        node.computed = True
+    return again
 
 
 def _update_tickets(queue: Queue, served: set[Ticket]) -> tuple[int, int, int]:

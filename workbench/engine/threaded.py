@@ -129,6 +129,8 @@ class ThreadedEngine(Engine):
     release = _exclusive(Engine.release)
     read = _exclusive(Engine.read)
     adopt = _exclusive(Engine.adopt)
+    read_checkpoints = _exclusive(Engine.read_checkpoints)
+    adopt_checkpoints = _exclusive(Engine.adopt_checkpoints)
     sharing = _exclusive(Engine.sharing)
     check = _exclusive(Engine.check)
     close = _exclusive(Engine.close)

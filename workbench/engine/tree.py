@@ -6,6 +6,7 @@ sequence refers to it, so neither an idle sequence nor a dropped one costs pool 
 """
 
 import heapq
+import itertools
 import weakref
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable
@@ -57,6 +58,7 @@ class Node:
 
     __slots__ = (
         "__weakref__",
+        "computed",
         "first_child",
         "host_kv",
         "key",
@@ -86,6 +88,16 @@ class Node:
         self.last_used = 0
         self.score: Score | None = None
         """Its logprob and candidates, once a request has asked for them."""
+        self.computed = False
+        """Whether the model has run it, though its KV may be gone."""
+
+    def branches(self) -> bool:
+        """Whether it has several children."""
+        if not self.other_children:
+            return False
+        children = (self.first_child, *list(self.other_children.values()))
+        alive = (child for child in children if child and child())
+        return len(list(itertools.islice(alive, 2))) == 2
 
     def path(self) -> "list[Node]":
         """The nodes from the first token to this one."""
@@ -259,6 +271,7 @@ class PrefixTree:
         """Take all that was computed from the nodes, which stay. `repair` must follow."""
         for node in reversed(self.nodes()):  # leaves first, in case of an interrupt
             node.slot = node.score = node.host_kv = None
+            node.computed = False
             if isinstance(node.key, Shifted):
                 node.key.kv = None
         self.capacity, self._by_slot, self._freed = capacity, [None], []

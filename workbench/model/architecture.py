@@ -14,6 +14,8 @@ _CONTEXT_ATTRIBUTES = ("max_position_embeddings", "n_positions", "max_seq_len", 
 _CONTEXT_IF_UNSTATED = 1 << 20
 _WINDOWS = ("sliding_window", "attention_chunk_size")
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention"}
+_HYBRID_LAYERS = {"linear_attention", "conv", "hybrid", "mlp", "moe"}
+CACHE_ARGUMENTS = ("cache", "past_key_values", "cache_params", "state")
 
 
 class UnsupportedError(Exception):
@@ -65,12 +67,14 @@ def rope_switch(config: Any) -> tuple[str, int] | None:
     return None
 
 
-def check_attention_only(model: Any) -> None:
-    """Refuse a model in which tokens meet anywhere but in transformers' attention interface."""
+def check_layers(model: Any, *, has_mixers: bool) -> None:
+    """Refuse a model whose tokens meet outside of mixers and transformers' attention interface."""
     config = model.config.get_text_config()
-    if not model.is_backend_compatible():
+    known = _ATTENTION_LAYERS | _HYBRID_LAYERS if has_mixers else _ATTENTION_LAYERS
+    # Most hybrids use the interface without saying so. The probe finds one that does not.
+    if not (has_mixers or model.is_backend_compatible()):
         raise UnsupportedError("it does not use transformers' attention interface")
-    if other := set(getattr(config, "layer_types", None) or ()) - _ATTENTION_LAYERS:
+    if other := set(getattr(config, "layer_types", None) or ()) - known:
         raise UnsupportedError(f"it has {' and '.join(sorted(other))} layers")
 
 

@@ -6,14 +6,14 @@ import torch
 from torch.nn import functional
 
 from workbench.model.grouping import Group, group_spans
-from workbench.model.pool import KVPool
+from workbench.model.pool import SlotPool
 from workbench.model.runner import Batch, upload
 
 
 class PoolAttention:
     """The attention of one forward pass. Indices and masks are made once, for all layers."""
 
-    def __init__(self, batch: Batch, pool: KVPool, device: torch.device) -> None:
+    def __init__(self, batch: Batch, pool: SlotPool, device: torch.device) -> None:
         self._pool = pool
         self._slots = upload(batch.slots, device)
         self._highest_slot = int(batch.slots.max())

@@ -13,7 +13,7 @@ import torch
 
 from workbench.interrupts import guarded
 from workbench.model.llama_block import Block
-from workbench.model.pool import KVPool
+from workbench.model.pool import SlotPool
 from workbench.model.runner import Batch, Indices
 
 _ROWS_A_SPAN = 8
@@ -60,7 +60,7 @@ def _kernels(heads: int, kv_heads: int, dim: int) -> Any:
 def decode(
     blocks: Sequence[Block],
     batch: Batch,
-    pool: KVPool,
+    pool: SlotPool,
     embedded: torch.Tensor,
     rotary: Sequence[torch.Tensor],
 ) -> torch.Tensor:

@@ -7,7 +7,7 @@ from torch import nn
 
 from workbench.model.architecture import (
     UnsupportedError,
-    check_attention_only,
+    check_layers,
     is_customised,
     layer_window,
     private_copy,
@@ -15,29 +15,32 @@ from workbench.model.architecture import (
 from workbench.model.attention import PoolAttention
 from workbench.model.linear import join, weight_of
 from workbench.model.pooled import PooledRunner
+from workbench.model.recurrent import RecurrentLayers
 from workbench.model.runner import Batch
 
 _ATTENTION_NAME = "workbench_pool"
 
 
 class PackedRunner(PooledRunner):
-    """For any model whose tokens meet only in transformers' attention interface."""
+    """For any model whose tokens meet only in transformers' attention and recurrent layers."""
 
     kind = "packed"
 
     def __init__(self, model: Any) -> None:
         from transformers import AttentionInterface
 
-        check_attention_only(model)
         super().__init__(model)
-        AttentionInterface.register(_ATTENTION_NAME, _attend)
         self._model = private_copy(model)
+        self._recurrent = RecurrentLayers(self._model, self._states)
+        check_layers(model, has_mixers=bool(self._recurrent.mixers))
+        AttentionInterface.register(_ATTENTION_NAME, _attend)
         self._model.set_attn_implementation(_ATTENTION_NAME)
         prepack_layers(self._model)
 
     def _logits(self, batch: Batch) -> torch.Tensor:
         tokens, positions, outputs = self._on_device(batch)
         attention = PoolAttention(batch, self._pool, self.device)
+        self._recurrent.begin(batch)
         result = self._model(
             input_ids=tokens[None],
             position_ids=positions[None],

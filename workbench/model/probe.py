@@ -13,7 +13,7 @@ from workbench.model.conversion import quantized_layers
 from workbench.model.hooks import code_of
 from workbench.model.runner import Batch, Runner, Span
 
-_SHARED, _LENGTH = 4, 7
+_START, _SHARED, _LENGTH = 2, 4, 7
 _BUCKETS, _CLAMP = 16, 1000
 NARROW_WINDOW = 3
 """A sliding window that the probe reaches past, as it cannot reach past a real one."""
@@ -152,22 +152,24 @@ class ParityProbe:
         return float((self._possible(found) - self._possible(expected)).abs().max())
 
     def check(self, runner: Runner) -> None:
-        """Raise UnsupportedError unless the runner agrees, in a forked prefill and in decoding."""
+        """Raise UnsupportedError unless the runner agrees: in a prefill, a fork, and decoding."""
         slots = np.arange(1, 2 * _LENGTH + 1).reshape(2, _LENGTH)
         slots[1, :_SHARED] = slots[0, :_SHARED]
         last = _LENGTH - 1
-        for ranges in ([(0, last), (_SHARED, last)], [(last, _LENGTH)] * 2):
+        for ranges in ([(0, _START)], [(_START, last), (_SHARED, last)], [(last, _LENGTH)] * 2):
             paths = np.concatenate([np.full(b - a, i) for i, (a, b) in enumerate(ranges)])
             positions = np.concatenate([np.arange(a, b) for a, b in ranges])
-            cut = ranges[0][1] - ranges[0][0]
-            spans = [
-                Span(slice(0, cut), slots[0, : ranges[0][1]]),
-                Span(slice(cut, len(paths)), slots[1, : ranges[1][1]]),
-            ]
-            outputs = np.arange(1 if cut > 1 else 0, len(paths))  # not all, to test the selection
-            batch = Batch(
-                self._paths[paths, positions], positions, slots[paths, positions], spans, outputs
-            )
+            spans: list[Span] = []
+            for i, (a, b) in enumerate(ranges):  # each path keeps its recurrent state in slot i
+                row = spans[-1].rows.stop if spans else 0
+                checkpoint = i if a in (_START, last) else None
+                spans.append(Span(slice(row, row + b - a), slots[i, :b], checkpoint=checkpoint))
+            outputs = np.arange(len(paths))
+            if ranges[0][0] == 0:
+                outputs = outputs[1:]  # not all, to test the selection
+            tokens, written = self._paths[paths, positions], slots[paths, positions]
+            saved = {span.rows.stop - 1: i for i, span in enumerate(spans)}
+            batch = Batch(tokens, positions, written, spans, outputs, checkpoints=saved)
             expected = self._expected[paths[outputs], positions[outputs]]
             error = self._error(runner.forward(batch).logits, expected)
             if not self.allows(error):

@@ -26,6 +26,8 @@ class Span:
     """The slot of every token on the path, by position, up to the span's last row."""
     prompt_length: int = 0
     """For a runner that needs it, how much of the path is a prompt. 0 stands for all of it."""
+    checkpoint: int | None = None
+    """The slot with the recurrent state before its first row, unless an earlier row gives that."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class Batch:
     """The rows whose logits are wanted, in ascending order."""
     embeddings: Mapping[int, NDArray[np.float32]] = field(default_factory=dict)
     """By row, what takes the place of the token's own embedding: a piece of an image."""
+    checkpoints: Mapping[int, int] = field(default_factory=dict)
+    """By row, the slot that is to keep the recurrent state after it."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +83,7 @@ class Runner(ABC):
 
     @abstractmethod
     def forward(self, batch: Batch) -> Forward:
-        """Run the batch. It writes `batch.slots` alone, so a failed call spoils nothing else."""
+        """Run the batch. A failed call spoils only `batch.slots` and `batch.checkpoints`."""
 
     @abstractmethod
     def read(self, slots: Indices) -> torch.Tensor:
@@ -108,6 +112,26 @@ class Runner(ABC):
 
     def reserve(self, slots: int) -> None:  # noqa: B027 (only runners that store KV need it)
         """Promise that no slot will be above `slots`."""
+
+    @property
+    def bytes_per_checkpoint(self) -> int:
+        """The memory that one recurrent state takes, or 0 if the runner needs no checkpoints.
+
+        If it does, the rows of a span follow each other.
+        """
+        return 0
+
+    def reserve_states(self, size: int) -> int:
+        """Limit the bytes of what it keeps beside KV. Gives how many checkpoints those hold."""
+        return 0
+
+    def read_checkpoints(self, slots: Indices) -> torch.Tensor:
+        """`read`, for the slots of checkpoints."""
+        raise NotImplementedError
+
+    def write_checkpoints(self, slots: Indices, rows: torch.Tensor) -> None:
+        """`write`, for the slots of checkpoints."""
+        raise NotImplementedError
 
     def forget(self) -> None:  # noqa: B027 (most runners keep nothing of the kind)
         """Drop whatever it has computed and keeps outside the slots."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import torch
 
@@ -13,7 +13,7 @@ from workbench.model.conversion import Target, convert, quantized_layers
 from workbench.model.fused import FUSED_MODELS, FusedRunner, is_llama_shaped
 from workbench.model.fused_gpt2 import FusedGPT2Runner, is_gpt2_shaped
 from workbench.model.packed import PackedRunner
-from workbench.model.plain import PlainRunner
+from workbench.model.plain import Continuation, PlainRunner
 from workbench.model.probe import NARROW_WINDOW, ParityProbe
 from workbench.model.runner import Runner
 from workbench.model.shape_reads import find_shape_read
@@ -24,7 +24,7 @@ RunnerChoice = Literal["auto", "fused", "packed", "plain", "stepwise"]
 RUNNERS: dict[str, list[Callable[[Any], Runner]]] = {
     "fused": [lambda model: (FusedGPT2Runner if is_gpt2_shaped(model) else FusedRunner)(model)],
     "packed": [PackedRunner],
-    "plain": [partial(PlainRunner, continues=True), partial(PlainRunner, continues=False)],
+    "plain": [partial(PlainRunner, continues=how) for how in get_args(Continuation)],
     "stepwise": [StepwiseRunner],
 }
 _USUAL_REASONS = {

@@ -4,15 +4,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from cachetools import LRUCache
 
 from workbench.model.architecture import UnsupportedError
 from workbench.model.plain import PlainRunner
-from workbench.model.pool import default_capacity
 from workbench.model.probe import ParityProbe
 from workbench.model.runner import Batch, Indices, Span
 
-_MAX_CACHES = 256
 _CHECKED_TOKENS = 3
 
 
@@ -26,28 +23,18 @@ class StepwiseRunner(PlainRunner):
     needs_prompt_length = True
 
     def __init__(self, model: Any) -> None:
-        super().__init__(model, continues=True)
-        config = model.config.get_text_config()
-        token_bytes = 2 * config.num_hidden_layers * config.hidden_size * model.dtype.itemsize
-        room = default_capacity(token_bytes, model.device)
-        self._caches = LRUCache(room, lambda kept: min(room, max(kept[0], room // _MAX_CACHES)))
+        super().__init__(model, "token by token")
 
-    def _run(self, path: Indices, positions: Indices, span: Span) -> tuple[torch.Tensor, int]:
+    def _pass_ends(self, span: Span, start: int, length: int) -> list[int]:
         if self._cache_argument is None:
-            return super()._run(path, positions, span)
-        prompt, first = min(span.prompt_length or len(path), len(path)), int(positions[0])
-        rows, start = [], first
-        kept = self._caches.pop((prompt, path[:first].tobytes()), None) if first >= prompt else None
-        if kept:
-            cache = kept[1]
-        else:
-            logits, cache = self._call(path[:prompt], None, max(1, prompt - first))
-            rows, start = [logits[(positions[positions < prompt] - prompt).tolist()]], 0
-        for position in range(max(start, prompt), len(path)):
-            logits, cache = self._call(path[position : position + 1], cache, 1)
-            rows += [logits] if position in positions else []
-        self._caches[prompt, path.tobytes()] = len(path), cache
-        return torch.cat(rows), len(path) - start
+            return [length]
+        prompt = min(span.prompt_length or length, length)
+        return list(range(max(start + 1, prompt), length + 1))
+
+    def _cached_length(self, span: Span, path: Indices) -> int:
+        """A prompt runs in one pass, so the cache of a part of it is of no use."""
+        length = super()._cached_length(span, path)
+        return length if 0 < span.prompt_length <= length else 0
 
 
 def check_against_generate(probe: ParityProbe) -> None:

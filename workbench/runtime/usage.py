@@ -36,13 +36,15 @@ class UsageMeter:
         asked = [*served.items(), *_drain(self.nested.rounds)]
         nested = list(_drain(self.nested.passes))
         passes = {one for request in requests for one in request.passes}
-        passes.update(one for one, _ in nested)
+        passes.update(one for one, _, _ in nested)
         own_tokens = sum(request.computed_tokens for request in requests)
-        nested_tokens = sum(tokens for _, tokens in nested)
+        nested_tokens = sum(tokens for _, tokens, _ in nested)
         computed = own_tokens + nested_tokens
 
         self.model_rounds += len(asked)
         usage.computed_tokens += computed
+        usage.recomputed_tokens += sum(request.recomputed_tokens for request in requests)
+        usage.recomputed_tokens += sum(again for _, _, again in nested)
         usage.unshared_tokens += nested_tokens
         usage.cached_tokens += max(0, sum(self._count_new(*one) for one in asked) - computed)
         usage.forward_passes += len(passes)

@@ -392,6 +392,8 @@ class Usage:
     seconds: float = 0.0
     time_to_first_token: float | None = None
     """Seconds until the first draw."""
+    recomputed_tokens: int = 0
+    """The computed tokens that had been run before: their recurrent state or their KV was gone."""
 
     @property
     def tokens_per_second(self) -> float:

@@ -72,6 +72,11 @@ def kv_picture(engine: Engine, run: Run | None) -> Json:
         "swapped": sharing.swapped,
         "queues": [_queue(state, sharing.queue) for state in ("running", "waiting", "swapped")],
         "bytesPerToken": sharing.bytes_per_token,
+        "checkpoints": {
+            "used": sharing.checkpoints,
+            "capacity": sharing.checkpoint_capacity,
+            "bytesEach": sharing.bytes_per_checkpoint,
+        },
         "evicted": sharing.evicted,
         "evictions": [
             {
@@ -98,6 +103,7 @@ def kv_picture(engine: Engine, run: Run | None) -> Json:
                 "start": stretch.start,
                 "tokens": len(stretch.keys),
                 "text": text(stretch.keys),
+                "checkpoints": stretch.checkpoints,
                 "sharers": stretch.end - stretch.first,
                 "rows": [row_of[stretch.first], row_of[stretch.end]],
             }

@@ -54,7 +54,7 @@ def _as_is(names: str) -> Fields:
 _RUN = _as_is("model seed program settings environment variables error paused traced")
 _USAGE = _as_is(
     "prompt_tokens sampled_tokens forced_tokens computed_tokens cached_tokens unshared_tokens "
-    "forward_passes seconds time_to_first_token"
+    "forward_passes seconds time_to_first_token recomputed_tokens"
 )
 _OUTPUT: Fields = {
     **_as_is("text tokens logprobs branch last_record data constraint annotations pruned model"),
@@ -245,6 +245,7 @@ def build(plain: Plain, candidates: np.ndarray) -> Run:
     given = plain["prompt"]
     chat = Chat(tuple(given["messages"])) if "messages" in given else None
     prompt = EncodedPrompt(given["tokens"], given["roles"], images=images, chat=chat)
+    plain["usage"].setdefault("recomputed_tokens", 0)  # the key is optional
     usage = Usage(**{name: plain["usage"][name] for name in _USAGE})
     run = Run(prompt=prompt, usage=usage, **{name: plain[name] for name in _RUN}, **tables)
     _deal_candidates(run.records, plain["candidates"], candidates)

@@ -6,6 +6,7 @@ import { queueColumns } from "./kv_queues.js";
 import { cutLabel } from "./labels.js";
 
 const LETTERS_SHOWN = 9;
+const CHECKPOINTS_LISTED = 8;
 const CAUSES = {
   asked: "on request",
   full: "pool full",
@@ -13,14 +14,25 @@ const CAUSES = {
   preempted: "preempted, to recompute",
 };
 
-function memory(tokens, bytesPerToken) {
-  const [bytes, slots] = [tokens * bytesPerToken, `${count(tokens)} tokens`];
-  if (!bytesPerToken) return slots;
+function inUnits(bytes) {
   const [unit, name] = bytes >= 1e9 ? [1e9, "GB"] : bytes >= 1e6 ? [1e6, "MB"] : [1e3, "kB"];
-  return `${slots}, ${(bytes / unit).toFixed(1)} ${name}`;
+  return `${(bytes / unit).toFixed(1)} ${name}`;
 }
 
-function totals({ used, unshared, capacity, bytesPerToken, evicted, swapped }) {
+function memory(tokens, bytesPerToken) {
+  const slots = `${count(tokens)} tokens`;
+  return bytesPerToken ? `${slots}, ${inUnits(tokens * bytesPerToken)}` : slots;
+}
+
+function checkpointLine({ used, capacity, bytesEach }) {
+  return [
+    html("span", {}, html("i", { class: "wb-checkpoint" }), " checkpoints"),
+    meter(used / capacity, `${counted(used, "recurrent state")}, ${inUnits(used * bytesEach)}`),
+    html("span", { class: "wb-note" }, `of ${count(capacity)}, ${inUnits(capacity * bytesEach)}`),
+  ];
+}
+
+function totals({ used, unshared, capacity, bytesPerToken, evicted, swapped, checkpoints }) {
   const line = (name, tokens, remark) => [
     html("span", {}, name),
     meter(tokens / Math.max(1, unshared, swapped), memory(tokens, bytesPerToken)),
@@ -30,6 +42,7 @@ function totals({ used, unshared, capacity, bytesPerToken, evicted, swapped }) {
   const pool = `${percent(used / capacity)} of ${count(capacity)} slots; ${count(evicted)} evicted`;
   const lines = [line("used", used, pool), line("without sharing", unshared, saving)];
   if (swapped) lines.push(line("swapped out", swapped, "in host memory"));
+  if (checkpoints?.capacity) lines.push(checkpointLine(checkpoints));
   return html("div", { class: "wb-kv-totals" }, lines);
 }
 
@@ -53,7 +66,16 @@ function evictionList({ evictions }) {
   );
 }
 
-function describeBlock({ start, tokens, sharers, rows: [first, end], text }, picture) {
+function describeCheckpoints(positions) {
+  if (!positions.length) return "";
+  const listed = positions.slice(0, CHECKPOINTS_LISTED).map(count);
+  if (positions.length > listed.length) listed.push("…");
+  return ` ${counted(positions.length, "checkpoint")}, after position ${listed.join("; ")}.`;
+}
+
+function describeBlock(block, picture) {
+  const { start, tokens, sharers, text, checkpoints = [] } = block;
+  const [first, end] = block.rows;
   const rows = picture.rows.slice(first, end);
   const names = rows.map((row) => row.name).filter(Boolean);
   const listed = names.slice(0, 6);
@@ -62,7 +84,7 @@ function describeBlock({ start, tokens, sharers, rows: [first, end], text }, pic
   const who = sharers > 1 ? `shared by ${count(sharers)} sequences` : "held by one sequence";
   const size = `From position ${count(start)}: ${memory(tokens, picture.bytesPerToken)}`;
   const quote = html("div", { class: "wb-kv-text" }, oneLine(text));
-  return [`${size}, ${who} (${listed.join(", ")}).`, quote];
+  return [`${size}, ${who} (${listed.join(", ")}).${describeCheckpoints(checkpoints)}`, quote];
 }
 
 /** `onRow(name)` is called on a click on a named row. */
@@ -97,7 +119,12 @@ export function kvDiagram(picture, onRow = null) {
       html("span", {}, words),
       shared && html("b", {}, `×${count(one.sharers)}`),
     );
-    return html("div", attributes, label);
+    const mark = (position) =>
+      html("i", {
+        class: "wb-checkpoint",
+        style: `--at:${(position + 1 - one.start) / one.tokens}`,
+      });
+    return html("div", attributes, label, (one.checkpoints ?? []).map(mark));
   };
   // A sequence's last token has no KV until another follows it.
   const missing = ({ cached, length }, index) => {
@@ -126,9 +153,12 @@ export function kvDiagram(picture, onRow = null) {
     rows.map(missing),
   );
   const note = (text) => html("div", { class: "wb-note" }, text);
+  const withoutKV = picture.checkpoints?.capacity
+    ? "This model has no attention layers, and no KV"
+    : "This model's runner keeps no KV in the pool";
   return [
     totals(picture),
-    !bytesPerToken && note("This model's runner keeps no KV in the pool, so only tokens count."),
+    !bytesPerToken && note(`${withoutKV}, so only tokens count.`),
     rows.length
       ? [html("div", { class: "wb-kv-rows" }, names, area), detail]
       : note("The pool is empty."),
