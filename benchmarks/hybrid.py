@@ -41,8 +41,9 @@ def random_model() -> Iterator[str]:
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model("qwen3_5_text", **SHAPE)
     with tempfile.TemporaryDirectory() as folder:
-        make = transformers.AutoModelForCausalLM.from_config
-        make(config, dtype=torch.bfloat16).save_pretrained(folder)
+        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+        model.save_pretrained(folder)
+        del model
         transformers.AutoTokenizer.from_pretrained(SMOLLM).save_pretrained(folder)
         yield folder
 

@@ -50,6 +50,22 @@ submit("a storm that lasted for a whole year", 1, priority=5)
 submit("a map", 2, priority=-1)
 wb.KVView(small)
 """
+HYBRID = """
+import transformers
+
+tokenizer = transformers.AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
+config = transformers.Qwen3_5TextConfig(
+    vocab_size=len(tokenizer), hidden_size=32, intermediate_size=32, num_hidden_layers=4
+)
+transformers.logging.set_verbosity_error()
+transformers.set_seed(0)
+hybrid = wb.from_transformers(transformers.AutoModelForCausalLM.from_config(config), tokenizer)
+cats = hybrid.sequence("The cat sat on the mat." * 20).tokens
+hybrid.generate(cats, n=4, max_tokens=8, seed=0, ignore_eos=True)
+for ending in ("dog", "bird"):
+    hybrid.generate(cats[:70] + hybrid.vocab.encode(ending), max_tokens=1, seed=0)
+wb.KVView(hybrid)
+"""
 IMAGE = """
 from PIL import Image, ImageDraw
 
@@ -76,6 +92,7 @@ IN_DOCS = {
     "kv": "lm.generate('The sea at night is', n=2, max_tokens=12, sampler=sampler, seed=0)\n"
     "lm.chat(question, n=5, max_tokens=30, sampler=sampler, seed=1)\nwb.KVView(lm)",
     "queues": QUEUES,
+    "hybrid": HYBRID,
     "image": IMAGE,
     "debugger": "lm.debug(controllers.EveryFourthUpper(), 'Here is a tweet about spring:', n=3,"
     " sampler=sampler, seed=0, breakpoint='step.step > 8 and step.mask_kept < 0.01')",

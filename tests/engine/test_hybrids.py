@@ -260,7 +260,8 @@ def test_an_interrupt_at_any_point_of_a_step_spoils_no_checkpoint():
         tiny.assert_close(seq.logprobs(), expected)
         return points
 
-    assert (points := interrupted(0)) > 300
+    points = interrupted(0)
+    assert points > 300
     for point in range(1, points, 3):
         interrupted(point)
 

@@ -4,6 +4,7 @@ import json
 import re
 
 import pytest
+import tiny
 from playwright.sync_api import expect
 
 pytestmark = [pytest.mark.notebook, pytest.mark.browser]
@@ -59,6 +60,9 @@ CELLS = {
     "debugger",
     "pool": "own = wb.toy('ab', lambda _: {'a': 1, 'b': 1})\n"
     "own.generate('a' * 9, n=3, max_tokens=6, seed=0)\nwb.KVView(own)",
+    "hybrid": f"import sys\nsys.path.append({str(tiny.HERE)!r})\nimport tiny\n"
+    "mixed = tiny.quiet_lm(tiny.tiny_model('qwen3_5_text'), state_bytes=40960)\n"
+    "mixed.sequence([9] * 80).logprobs()\nwb.KVView(mixed)",
     "diff": "one = lm.generate('a', n=2, max_tokens=9, seed=0)\n"
     "diff = wb.DiffLab(one, lm.generate('a', n=2, max_tokens=9, seed=0, sampler=[wb.TopK(1)]))\n"
     "diff",
@@ -222,6 +226,19 @@ def test_the_kv_view_shows_what_is_shared_and_evicted(notebook):
     press(view, "refresh")
     expect(view.locator(".wb-kv-totals")).to_contain_text(f"{used} evicted")
     expect(view.locator(".wb-missing")).to_have_count(3)
+
+
+def test_the_kv_view_marks_each_checkpoint_where_it_is(notebook):
+    view = cell(notebook, "hybrid")
+    expect(view.locator(".wb-kv-totals")).to_contain_text(
+        "3 recurrent states, 12.3 kBof 10, 41.0 kB"
+    )
+    (block := view.locator(".wb-block")).hover()
+    expect(view.locator(".wb-kv-detail")).to_contain_text("Checkpoints after 64, 72 and 80 tokens")
+    whole, marks = block.bounding_box(), block.locator(".wb-checkpoint").all()
+    places = [(mark.bounding_box()["x"] - whole["x"]) / whole["width"] for mark in marks]
+    assert places == pytest.approx([64 / 80, 72 / 80, 1], abs=0.02)
+    expect(cell(notebook, "pool").locator(".wb-checkpoint")).to_have_count(0)
 
 
 def test_the_inspectors_kv_tab_selects_a_branch(notebook):

@@ -68,9 +68,11 @@ function evictionList({ evictions }) {
 
 function describeCheckpoints(positions) {
   if (!positions.length) return "";
-  const listed = positions.slice(0, CHECKPOINTS_LISTED).map(count);
-  if (positions.length > listed.length) listed.push("…");
-  return ` ${counted(positions.length, "checkpoint")}, after position ${listed.join("; ")}.`;
+  const lengths = positions.map((position) => count(position + 1));
+  if (lengths.length === 1) return ` A checkpoint after ${counted(positions[0] + 1, "token")}.`;
+  const last = lengths.pop();
+  if (lengths.length > CHECKPOINTS_LISTED) lengths.splice(CHECKPOINTS_LISTED, Infinity, "…");
+  return ` Checkpoints after ${lengths.join(", ")} and ${last} tokens.`;
 }
 
 function describeBlock(block, picture) {
