@@ -37,7 +37,7 @@ def cost_of_going_on(lm, path, kind="qwen3_5_text", tolerance=2e-4):
 
 
 @pytest.mark.parametrize("kind", ["qwen3_5_text", "lfm2", "falcon_h1", "mamba"])
-@pytest.mark.parametrize("states", [1, 50])
+@pytest.mark.parametrize("states", [2, 50])
 def test_a_snapshot_goes_on_from_its_checkpoints(kind, states, tmp_path):
     fresh, path = fixed_lm(kind), tmp_path / "a.snapshot"
     lm = fixed_lm(kind, state_bytes=states * fresh.engine.runner.bytes_per_checkpoint)
@@ -64,7 +64,7 @@ def test_a_small_pool_takes_the_checkpoints_at_the_ends_first():
     (lm := fixed_lm(state_bytes=3 * size)).load_snapshot(path)
     kept = [at + 1 for one in lm.engine.sharing().stretches for at in one.checkpoints]
     assert sorted(kept) == sorted(map(len, PATHS.values()))
-    assert max(cost_of_going_on(fixed_lm(state_bytes=size, kv_tokens=34), path)) > 1
+    assert max(cost_of_going_on(fixed_lm(state_bytes=2 * size, kv_tokens=34), path)) > 1
 
 
 def test_a_snapshot_of_the_plain_runner_opens_and_its_tokens_are_computed():

@@ -146,10 +146,12 @@ def test_another_models_file(make, message):
     assert lm.engine.tree.used == 0
 
 
-def test_kv_of_another_size_is_refused_but_the_plain_runner_takes_the_tokens(monkeypatch):
-    loaded = fixed_lm(runner="plain").load_snapshot(FIXTURE)["b"]
-    tiny.assert_close(loaded.logprobs(), tiny.cold(fixed_model()[0], [*SHARED, 41, 42])[-1])
-    lm = fixed_lm()
+def test_kv_of_another_size_is_refused_but_the_plain_runner_takes_the_tokens(monkeypatch, tmp_path):
+    (lm := fixed_lm()).save_snapshot(tmp_path / "a", lm.sequence(SHARED))
+    loaded = fixed_lm(runner="plain").load_snapshot(tmp_path / "a")
+    tiny.assert_close(loaded.logprobs(), tiny.cold(fixed_model()[0], SHARED)[-1])
+    with pytest.raises(wb.InputError, match="cannot shift KV"):
+        fixed_lm(runner="plain").load_snapshot(FIXTURE)
     monkeypatch.setattr(type(lm.engine.runner), "bytes_per_token", 8)
     with pytest.raises(wb.FileError, match="different KV"):
         lm.load_snapshot(FIXTURE)

@@ -33,6 +33,19 @@ def hybrid(kind=QWEN, states=None, **options):
     return wb.from_transformers(model_of(kind), tiny.TOKENIZER, state_bytes=size, **options)
 
 
+def spread(count):
+    """A script whose branches each begin with a token of their own."""
+
+    async def main(seq):
+        await seq.logprobs()
+        branches = seq.fork(count)
+        for token, branch in enumerate(branches, 10):
+            branch.append([token])
+        await wb.gather(*(branch.gen(max_tokens=5) for branch in branches))
+
+    return tiny.script(main)
+
+
 def kept(lm):
     """The lengths of the paths that end at a checkpoint."""
     return sorted(at + 1 for one in lm.engine.sharing().stretches for at in one.checkpoints)
@@ -160,7 +173,7 @@ def test_a_beam_search_computes_nothing_twice_and_agrees_with_transformers():
 
 def test_a_branch_of_a_finished_run():
     run = (lm := hybrid()).generate(PROMPT, max_tokens=8, **OPTIONS)
-    assert_exact(branched := run.branch(run.records[104], [5]))
+    assert_exact(branched := run.branch(run.records[104], 5))
     assert branched.usage.recomputed_tokens == 4
     assert 104 in kept(lm)
 
@@ -178,8 +191,8 @@ def test_preemption_changes_no_text_and_swapping_keeps_the_state(swap):
         assert run.text == hybrid().generate(run.prompt.tokens, **options).text
 
 
-def test_one_checkpoint_is_enough_for_a_long_prompt_in_small_passes():
-    run = hybrid(states=1, step_tokens=7).generate(PROMPT, max_tokens=5, **OPTIONS)
+def test_two_checkpoints_are_enough_for_a_long_prompt_in_small_passes():
+    run = hybrid(states=2, step_tokens=7).generate(PROMPT, max_tokens=5, **OPTIONS)
     assert (run.usage.computed_tokens, run.usage.recomputed_tokens) == (104, 0)
     assert_exact(run)
 
@@ -201,7 +214,9 @@ def test_a_thousand_forks_stay_within_the_budget(monkeypatch):
     monkeypatch.setattr(
         recurrent._Mixer, "_run", lambda self, x, s: calls.append(len(s)) or run_mixer(self, x, s)
     )
-    run = lm.generate(PROMPT, n=1000, max_tokens=5, **OPTIONS)
+    with pytest.warns(wb.WorkbenchWarning, match="holds 200 recurrent states") as said:
+        run = lm.generate(PROMPT, n=1000, max_tokens=5, **OPTIONS)
+    assert len(said) == 1
     tables = lm.engine.runner._states._tables.values()
     assert sum(table.untyped_storage().nbytes() for table in tables) == 200 * state_size(QWEN)
     assert max(calls) == 20  # each of the two mixers has half of the state
@@ -211,21 +226,46 @@ def test_a_thousand_forks_stay_within_the_budget(monkeypatch):
     assert_exact(run)
 
 
-def test_one_sequence_too_many_is_no_cliff():
-    lm = hybrid(states=16)
-    lm.background = False
-    handles = [lm.submit([10 + i] * 10, max_tokens=4, **OPTIONS) for i in range(17)]
-    assert sum(handle.result().usage.recomputed_tokens for handle in handles) == 10 + 11 + 12
+def test_one_branch_too_many_is_no_cliff():
+    with pytest.warns(wb.WorkbenchWarning, match="17 sequences run at once"):
+        run = hybrid(states=16).run(spread(17), PROMPT, max_tokens=6, **OPTIONS)
+    # The prompt's checkpoint takes a slot, so two branches have none.
+    assert run.usage.recomputed_tokens == 2 * (1 + 2 + 3 + 4)
+    assert_exact(run)
+
+
+@pytest.mark.parametrize(("count", "length", "states"), [(8, 600, 12), (32, 100, 40), (32, 100, 9)])
+def test_a_sweep_computes_nothing_again_however_many_checkpoints_fit(count, length, states):
+    prompts, lm = [[10 + i] * length for i in range(count)], hybrid("lfm2", states)
+    results = wb.sweep(lm, prompts, {"a": None}, max_tokens=12, ignore_eos=True, progress=False)
+    usages = [results.run(i).usage for i in range(count)]
+    assert sum(usage.computed_tokens for usage in usages) == count * (length + 11)
+
+
+def test_long_prompts_get_to_their_ends_under_a_policy_that_rotates_them():
+    class Rotating(wb.Policy):
+        def order(self, tickets):
+            first = lm.engine.steps % len(tickets)
+            return [*tickets[first:], *tickets[:first]]
+
+    lm = hybrid("lfm2", states=2, step_tokens=16)
+    lm.background, lm.engine.policy = False, Rotating()
+    handles = [lm.submit([5 + i, *PROMPT], max_tokens=3, **OPTIONS) for i in range(3)]
+    for _ in range(200):
+        lm.step()
+    assert [handle.state for handle in handles] == ["done"] * 3
+    assert_exact(handles[0].result(), "lfm2")
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*sequences run at once")
 @pytest.mark.parametrize("seed", range(12))
 def test_random_requests_on_a_dense_tree_with_few_checkpoints(seed, monkeypatch):
     """Requests want several positions, and overlap within one pass."""
     monkeypatch.setattr(checkpoints, "_INTERVALS", (6,))
     rng, kind = random.Random(seed), ["lfm2", QWEN, "mamba"][seed % 3]
     sizes = {"kv_tokens": rng.choice([40, 400]), "step_tokens": rng.choice([3, 16, 512])}
-    engine = hybrid(kind, rng.choice([1, 2, 5, 40]), **sizes).engine
+    engine = hybrid(kind, rng.choice([2, 3, 5, 40]), **sizes).engine
     paths = [[5]]
     for _ in range(25):
         asked = []
@@ -287,6 +327,17 @@ def test_a_hook_on_a_block_a_mixer_or_a_part_of_one_sees_one_row(path):
     assert_exact(lm.generate(PROMPT[:20], n=3, max_tokens=4, **OPTIONS), model=model)
 
 
+def test_a_mixer_can_be_ablated_and_its_hooks_see_only_finite_numbers():
+    def ablate(module, inputs, output):
+        assert output.isfinite().all()
+        return torch.zeros_like(output)
+
+    model = tiny.tiny_model(QWEN)
+    model.model.layers[0].linear_attn.out_proj.register_forward_hook(ablate)
+    lm = wb.from_transformers(model, tiny.TOKENIZER)
+    assert_exact(lm.generate(PROMPT[:20], n=2, max_tokens=3, **OPTIONS), model=model)
+
+
 @pytest.mark.parametrize("kind", [QWEN, "granitemoehybrid", "mamba"])
 @pytest.mark.parametrize("options", [{"dtype": "bfloat16"}, {"quantize": "int8"}])
 def test_narrow_types_keep_the_packed_runner(kind, options):
@@ -302,7 +353,7 @@ def test_a_mixer_whose_state_is_handled_wrongly_fails_the_probe(monkeypatch):
 
 @pytest.mark.parametrize(
     ("size", "message"),
-    [(100, "one recurrent state .* takes 4,096"), (0, "at least 1"), ("1GB", "state_bytes")],
+    [(8191, "two recurrent states .* 4,096 bytes each"), (0, "at least 1"), ("1GB", "state_bytes")],
 )
 def test_a_budget_that_cannot_be_used(size, message):
     with pytest.raises(wb.InputError, match=message):

@@ -92,7 +92,7 @@ class Machine(RuleBasedStateMachine):
     @initialize(
         budget=st.sampled_from([2, 5, 64]),
         swap_tokens=st.sampled_from([0, 6, 99, 99]),
-        states=st.sampled_from([1, 3, 50]),
+        states=st.sampled_from([2, 3, 50]),
         start=st.lists(tokens, min_size=3, max_size=3),
     )
     def load(self, budget, swap_tokens, states, start):
@@ -221,6 +221,7 @@ class Machine(RuleBasedStateMachine):
     ("kind", "phase"), [*(("llama", p) for p in PHASES), *(("lfm2", p) for p in HYBRID_PHASES)]
 )
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*sequences run at once")
 def test_every_output_is_that_of_the_request_alone(kind, phase, monkeypatch):
     REACHED.clear()
     monkeypatch.setattr(Machine, "kind", kind, raising=False)

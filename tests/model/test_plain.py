@@ -64,6 +64,17 @@ def test_with_too_little_memory_only_some_sequences_start_again():
     lm = plain("rwkv", state_bytes=6 * size)[1]
     assert in_lockstep(lm, 8, 4) == 8 * 13 + 2 * (10 + 11 + 12)
     assert len(lm.engine.runner._caches._caches) == 6
+    lm.engine.evict()
+    assert len(lm.engine.runner._caches._caches) == 0
+
+
+def test_a_state_that_adds_too_little_for_the_probe_is_kept_all_the_same():
+    torch.manual_seed(0)
+    model = type(large := tiny.tiny_model("mamba"))(large.config).eval()
+    seq = tiny.quiet_lm(model, runner="plain").sequence(list(range(10, 50)))
+    seq.logprobs()
+    seq.append([5, 6, 7])
+    tiny.assert_close(seq.logprobs(), tiny.cold(model, seq.tokens)[-1], 3e-6)
 
 
 def test_a_lone_sequence_keeps_a_cache_that_is_over_the_budget():

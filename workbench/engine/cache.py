@@ -58,6 +58,8 @@ class Cache:
         """Free up to `count` slots, but none on the way to a node of `keep`."""
         evicted = self.tree.evict(count, resident_ends(keep), among)
         self._forget(evicted, cause, None)
+        if not self.tree.used:
+            self.runner.forget()
         return len(evicted)
 
     def free(self, nodes: Sequence[Node], cause: Cause, owner: str) -> None:

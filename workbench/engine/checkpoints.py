@@ -9,7 +9,7 @@ there, and enters it afterwards. So an interrupt can lose a checkpoint, but neve
 """
 
 import itertools
-from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
@@ -52,6 +52,8 @@ class Wish(NamedTuple):
     node: Node
     cost: int
     moves: bool
+    is_last: bool
+    """Whether the span ends there."""
     replaces: Node | None
     """The span's own starting point, if no other path needs that."""
 
@@ -115,33 +117,53 @@ class Checkpoints:
             rows.append(node)
         return rows[::-1]
 
+    def admits(self, requests: Sequence[Request]) -> int:
+        """How many of the requests, in whole runs, can each keep a checkpoint. The first run does.
+
+        The others wait, where they would otherwise run their paths again at every step.
+        """
+        room = self.capacity - self.capacity // 8  # some are for branch points
+        if self.capacity and len(requests) > room:
+            tips, start = set[Node](), 0
+            for _, group in itertools.groupby(requests, key=lambda request: request.ticket):
+                own = list(group)
+                tips.update(request.tip for request in own if request.to_predict)
+                if start and len(tips) > room:
+                    return start
+                start += len(own)
+        return len(requests)
+
     def plan(
-        self, spans: Sequence[tuple[Request, Sequence[Node]]], waiting: Collection[Request]
+        self, spans: Sequence[tuple[Request, Sequence[Node]]], waiting: Sequence[Request]
     ) -> Plan:
         """Choose the checkpoints that a pass makes, and free their slots. `commit` follows it."""
         if not self.capacity:
             return Plan([None] * len(spans), {})
-        sources = [self._table.get(ref(rows[0].parent)) for _, rows in spans]
+        starts = [rows[0].parent for _, rows in spans]
+        sources = [self._table.get(ref(node)) for node in starts]
         for source in filter(None, sources):
             source.priority = self._clock + source.cost
-        wishes = sorted(
-            (wish for request, rows in spans for wish in self._wishes(request, rows)),
-            key=lambda wish: wish.reason,
-        )
-        if len(spans) == 1:  # its end comes first, so that a long prompt always gets on
-            wishes.sort(key=lambda wish: wish.node is not spans[0][1][-1])
-        targets: dict[Node, Checkpoint] = {}
-        spare = self._spare_slots(self._taken(), [rows[0].parent for _, rows in spans], waiting)
-        for _, node, cost, moves, replaces in wishes:
-            old = self._table[ref(replaces)] if replaces else None
+        # A long prompt runs alone. To get on, its end comes first and may take any slot.
+        alone = len(spans) == 1
+        wishes = [wish for request, rows in spans for wish in self._wishes(request, rows)]
+        wishes.sort(key=lambda w: (not (alone and w.is_last), w.reason, w.replaces is not None))
+        spare = self._spare_slots(self._taken(), starts, waiting)
+        running = ([], []) if alone else (starts, waiting[: self.admits(waiting)])
+        # The furthest stays, so that some prompt gets to its end in whatever order the runs come.
+        last_resort = self._evict_in_order(*running, key=lambda node: node.position)
+
+        targets, moved = dict[Node, Checkpoint](), list[Node]()
+        for wish in wishes:
+            old, cost = self._table.get(ref(wish.replaces)) if wish.replaces else None, wish.cost
             slot = None if old and old.moves else next(spare, None)
-            if slot is None and replaces and old:
-                del self._table[ref(replaces)]
+            if slot is None and wish.replaces and old:
+                moved.append(wish.replaces)
                 slot, cost = old.slot, cost + old.cost
-            if slot is None and len(spans) == 1 and not targets:
-                slot = self._evict(min(self._table, key=lambda key: self._table[key].priority))
+            if slot is None and wish.is_last:
+                slot = next(last_resort, None)
             if slot is not None:
-                targets[node] = Checkpoint(slot, cost, moves)
+                targets[wish.node] = Checkpoint(slot, cost, wish.moves)
+        self.forget(moved)  # only now, or their requests would seem to need older checkpoints
         return Plan([source.slot if source else None for source in sources], targets)
 
     def _wishes(self, request: Request, rows: Sequence[Node]) -> Iterator[Wish]:
@@ -169,7 +191,7 @@ class Checkpoints:
                 moves = reason is Reason.END and not (is_long or at_interval)
                 is_own = node is end and start in self and not start.branches()
                 cost = node.position - previous.position
-                yield Wish(reason, node, cost, moves, start if is_own else None)
+                yield Wish(reason, node, cost, moves, node is end, start if is_own else None)
             previous = node
 
     def _taken(self) -> set[int]:
@@ -187,29 +209,27 @@ class Checkpoints:
         for key in [key for key in table if key() is None]:
             yield table.pop(key).slot
         yield from (slot for slot in range(self.capacity) if slot not in taken)
+        yield from self._evict_in_order(spared, waiting, lambda node: table[ref(node)].priority)
+
+    def _evict_in_order(
+        self, spared: Sequence[Node], requests: Iterable[Request], key: Callable[[Node], int]
+    ) -> Iterator[int]:
+        """Evict, one at a time, the checkpoints that none of the requests starts from."""
         needed: set[Node] = set()
-        for request in waiting:
+        for request in requests:
             first = min(request.wanted, key=lambda node: node.position, default=None)
-            needed.update(self._way_back(first.parent if first else request.tip, needed))
+            node = first.parent if first else request.tip
+            while node.position >= 0 and node not in needed:
+                needed.add(node)
+                if node in self and node.slot is not None:
+                    break
+                node = node.parent
         needed.update(spared)
-        unneeded = [key for key in table if key() not in needed]
-        for key in sorted(unneeded, key=lambda key: table[key].priority):
-            yield self._evict(key)
-
-    def _way_back(self, node: Node, known: Container[Node]) -> list[Node]:
-        """The nodes from this one back to the nearest checkpoint that has KV to go with it."""
-        nodes = []
-        while node.position >= 0 and node not in known:
-            nodes.append(node)
-            if node in self and node.slot is not None:
-                break
-            node = node.parent
-        return nodes
-
-    def _evict(self, key: "ref[Node]") -> int:
-        checkpoint = self._table.pop(key)
-        self._clock = max(self._clock, checkpoint.priority)
-        return checkpoint.slot
+        unneeded = [node for node in self.slots() if node not in needed]
+        for node in sorted(reversed(unneeded), key=key):  # among equals, the oldest stays
+            checkpoint = self._table.pop(ref(node))
+            self._clock = max(self._clock, checkpoint.priority)
+            yield checkpoint.slot
 
     def make_room(
         self, nodes: Sequence[Node], waiting: Iterable[Request]

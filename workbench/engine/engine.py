@@ -18,7 +18,7 @@ from workbench.engine.scheduler import in_order, schedule
 from workbench.engine.sharing import Sharing, describe_queue, lay_out
 from workbench.engine.step import run_pass
 from workbench.engine.tree import Key, Node, PrefixTree, PromptStart
-from workbench.errors import ContextError, InputError, ModelError, WorkbenchError, describe
+from workbench.errors import ContextError, InputError, ModelError, WorkbenchError, describe, warn
 from workbench.forking import check_fork
 from workbench.model.devices import return_memory
 from workbench.model.loading import Model
@@ -58,7 +58,7 @@ class Engine:
         self.step_tokens = check_integer("step_tokens", step_tokens, minimum=1)
         """The most tokens in one forward pass. A longer prompt runs in chunks."""
         runner, self._kv_tokens, self._watch = model.runner, kv_tokens, watch
-        self._state_bytes = state_bytes
+        self._state_bytes, self._has_warned = state_bytes, False
         if swap_tokens is None:
             swap_tokens = default_capacity(runner.bytes_per_token, torch.device("cpu")) // 2
         capacity = self._capacity_for(runner)
@@ -88,10 +88,13 @@ class Engine:
         """Give the runner its budget for recurrent states."""
         each = runner.bytes_per_checkpoint
         if self._state_bytes is None:
-            size = max(each, default_budget(runner.device) // (2 if runner.bytes_per_token else 1))
-        elif (size := check_integer("state_bytes", self._state_bytes, minimum=1)) < each:
+            size = max(
+                2 * each, default_budget(runner.device) // (2 if runner.bytes_per_token else 1)
+            )
+        elif (size := check_integer("state_bytes", self._state_bytes, minimum=1)) < 2 * each:
             raise InputError(
-                f"state_bytes is {size:,}, but one recurrent state of {self.name} takes {each:,}"
+                f"state_bytes is {size:,}, but must hold two recurrent states of {self.name}, "
+                f"which take {each:,} bytes each"
             )
         return Checkpoints(runner.reserve_states(size), each)
 
@@ -196,6 +199,7 @@ class Engine:
 
     def enqueue(self, requests: Sequence[Request]) -> None:
         """`submit`, for requests that are waited for together."""
+        self._warn_of_too_many(requests)
         for cost in charged_to.get():
             cost.rounds.append((self, [request.tip for request in requests]))
         for request in requests:
@@ -207,6 +211,19 @@ class Engine:
                     request.receive(node, prediction, self.vocab)
             if not request.done:
                 self._queue(request)
+
+    def _warn_of_too_many(self, requests: Sequence[Request]) -> None:
+        """Once, for a run with more sequences than checkpoints. Its branches cannot take turns."""
+        most = self._cache.checkpoints.capacity
+        if self._has_warned or not 0 < most < len(requests):
+            return
+        if (count := len({request.tip for request in requests if request.to_predict})) > most:
+            self._has_warned = True
+            warn(
+                f"{count:,} sequences run at once, and state_bytes holds {most:,} recurrent states "
+                f"of {self.name}. The others are computed again at each step, which is slow for "
+                "long texts: raise state_bytes, or run fewer at a time"
+            )
 
     def _queue(self, request: Request) -> None:
         request.charged_to = charged_to.get()

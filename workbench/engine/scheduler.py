@@ -4,7 +4,7 @@ Requests are taken in the policy's order for as long as their paths fit in the p
 those are *admitted*. The first always is, so the engine always makes progress. A request that is
 already done can be among them, to reserve its KV for a run that is about to ask again. Room
 comes first from KV that no request needs, and then from the requests that were not admitted, the
-last one first.
+last one first. For a hybrid model, only as many run as can each keep a checkpoint.
 """
 
 from collections.abc import Iterable, Sequence
@@ -48,7 +48,8 @@ def schedule(
     """Pick up to `budget` tokens, and free slots for them. With `alone`, for the first request."""
     tree = cache.tree
     admitted, spared = _admit(requests, tree.capacity)
-    work = _select(requests[: 1 if alone else admitted], budget, cache.checkpoints)
+    running = 1 if alone else cache.checkpoints.admits(requests[:admitted])
+    work = _select(requests[:running], budget, cache.checkpoints)
     needed = sum(len(item.placed) for item in work)
     if needed > tree.free:
         cache.evict(needed - tree.free, "full", keep=[request.tip for request in requests])

@@ -8,6 +8,7 @@ import torch
 from workbench.model.architecture import CACHE_ARGUMENTS
 from workbench.model.kept_caches import KeptCaches
 from workbench.model.pool import default_budget
+from workbench.model.recurrent import find_mixers
 from workbench.model.runner import Batch, Forward, Indices, Span, TokenRunner
 
 Continuation = Literal["at once", "token by token", "never"]
@@ -28,7 +29,9 @@ class PlainRunner(TokenRunner):
     def __init__(self, model: Any, continues: Continuation) -> None:
         """`continues` says how the model takes several tokens after those in its cache."""
         self.device, self.dtype = model.device, model.dtype
-        self._model, self._continues = model, continues
+        # Some mixers drop their state in a pass of several tokens, which the probe may not show.
+        unsafe = continues == "at once" and any(find_mixers(model))
+        self._model, self._continues = model, "token by token" if unsafe else continues
         super().__init__()
         # peft's wrapper passes its options on to the model inside.
         inner = model.get_base_model() if hasattr(model, "get_base_model") else model

@@ -32,7 +32,7 @@ class RecurrentLayers:
     def __init__(self, model: Any, pool: SlotPool) -> None:
         """It replaces the mixers' `forward`, so the model must be a private copy."""
         self._groups: list[list[Segment]] = []
-        self.mixers = [_Mixer(module, pool, self._groups) for module in _find_mixers(model)]
+        self.mixers = [_Mixer(module, pool, self._groups) for module in find_mixers(model)]
 
     def begin(self, batch: Batch) -> None:
         """Say what the row of the next pass holds."""
@@ -40,8 +40,8 @@ class RecurrentLayers:
             self._groups[:] = cut_into_segments(batch)
 
 
-def _find_mixers(model: Any) -> Iterator[Any]:
-    """In transformers, each has a short convolution, and knows its layer of the cache."""
+def find_mixers(model: Any) -> Iterator[Any]:
+    """The modules that have a short convolution and a layer of the cache, as all mixers do."""
     for module in model.modules():
         convolves = any(isinstance(child, nn.Conv1d) for child in module.children())
         if convolves and hasattr(module, "layer_idx") and _cache_argument(module):
@@ -145,6 +145,8 @@ class _Mixer:
         self._zeros = zeros
 
     def _ignores_state(self, inputs: torch.Tensor, zeros: State) -> bool:
-        """NaN shows it, however little the state would add to the probe's logits."""
-        poisoned = [*zeros[:-1], torch.full_like(zeros[-1], torch.nan)]
-        return not self._run(inputs, [poisoned])[0].isnan().any()
+        """Whether two recurrent states lead to the same one. The probe's logits may not show it."""
+        if len(zeros) == 1:
+            return False
+        starts = zeros, [zeros[0], torch.ones_like(zeros[1])]
+        return torch.equal(*(self._run(inputs, [start])[1][0][1] for start in starts))
