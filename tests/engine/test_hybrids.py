@@ -10,7 +10,7 @@ import torch
 import controllers
 import workbench as wb
 from workbench.engine import checkpoints
-from workbench.engine.request import Request
+from workbench.engine.request import Request, Ticket
 from workbench.model import recurrent
 
 OPTIONS = {"ignore_eos": True, "seed": 0}
@@ -224,6 +224,18 @@ def test_a_thousand_forks_stay_within_the_budget(monkeypatch):
     assert 0 < run.usage.recomputed_tokens < 1000 * (1 + 2 + 3)
     run.outputs = run.outputs[::50]
     assert_exact(run)
+
+
+@pytest.mark.filterwarnings("ignore:.*sequences run at once")
+def test_a_checkpoint_that_a_pass_reads_is_not_given_to_another_of_its_sequences():
+    lm, ticket = hybrid(states=2), Ticket()
+    lm.sequence(PROMPT[:10]).logprobs()
+    path, other = lm.sequence(PROMPT[:15]).node.path(), lm.sequence([7]).node
+    # The first computes the second's early node, so that starts at a checkpoint beyond it.
+    wanted = [path[2]], [path[2], path[14]], [other]
+    lm.engine.complete(requests := [Request(nodes, ticket=ticket) for nodes in wanted])
+    assert [request.computed_tokens for request in requests] == [3, 5, 1]
+    tiny.assert_close(requests[1].logprobs(), tiny.cold(model_of(QWEN), PROMPT[:15])[-1])
 
 
 def test_one_branch_too_many_is_no_cliff():
