@@ -212,7 +212,7 @@ def test_a_thousand_forks_stay_within_the_budget(monkeypatch):
     lm, calls, run_mixer = hybrid(states=200), [], recurrent._Mixer._run
     monkeypatch.setattr(recurrent, "_BYTES_IN_A_CALL", 10 * state_size(QWEN))
     monkeypatch.setattr(
-        recurrent._Mixer, "_run", lambda self, x, s: calls.append(len(s)) or run_mixer(self, x, s)
+        recurrent._Mixer, "_run", lambda *given: calls.append(len(given[-1])) or run_mixer(*given)
     )
     with pytest.warns(wb.WorkbenchWarning, match="holds 200 recurrent states") as said:
         run = lm.generate(PROMPT, n=1000, max_tokens=5, **OPTIONS)
@@ -337,6 +337,12 @@ def test_a_hook_on_a_block_a_mixer_or_a_part_of_one_sees_one_row(path):
     lm = wb.from_transformers(model, tiny.TOKENIZER)
     assert lm.engine.runner.kind == "packed"
     assert_exact(lm.generate(PROMPT[:20], n=3, max_tokens=4, **OPTIONS), model=model)
+
+
+def test_a_state_that_decays_at_once_is_not_taken_for_one_that_is_ignored():
+    model = tiny.tiny_model(QWEN)
+    model.model.layers[0].linear_attn.A_log.data.fill_(9)
+    assert wb.from_transformers(model, tiny.TOKENIZER).engine.runner.kind == "packed"
 
 
 def test_a_mixer_can_be_ablated_and_its_hooks_see_only_finite_numbers():

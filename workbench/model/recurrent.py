@@ -13,6 +13,7 @@ import torch
 from torch import nn
 
 from workbench.model.architecture import CACHE_ARGUMENTS, UnsupportedError, is_customised
+from workbench.model.hooks import without_hooks
 from workbench.model.pool import SlotPool
 from workbench.model.runner import Batch
 from workbench.model.segments import Segment, cut_into_segments
@@ -63,15 +64,13 @@ class _Mixer:
         self._layer = LinearAttentionLayer()
         self._cache: Any = Cache(layers=[self._layer] * (self._index + 1))
         self._options = {str(_cache_argument(module)): self._cache}
-        self._forward: Callable[..., torch.Tensor] = module.forward
-        self._module, self._largest_chunk = (
-            module,
-            min(getattr(module, "chunk_size", 0), _MAX_CHUNK),
-        )
+        self._module, self._forward = module, module.forward
+        self._largest_chunk = min(getattr(module, "chunk_size", 0), _MAX_CHUNK)
         self._zeros: State = []
         """The state before the first token, once the first call has shown its shapes."""
         # A hook inside it may take `output[0]`, as no other module is ever given a second row.
         self._has_hooks = any(is_customised(one) for one in module.modules() if one is not module)
+        self._unhooked = without_hooks(module).forward if self._has_hooks else self._forward
         module.forward = self
 
     def __call__(self, hidden_states: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
@@ -86,7 +85,7 @@ class _Mixer:
                 segments = group[first : first + most]
                 inputs = torch.stack([hidden_states[0, one.rows] for one in segments])
                 before = [self._state_before(one, after_row) for one in segments]
-                mixed, after = self._run(inputs, before)
+                mixed, after = self._run(self._forward, inputs, before)
                 for segment, output, state in zip(segments, mixed, after, strict=True):
                     outputs[segment.rows.start] = output
                     if segment.is_continued:
@@ -115,7 +114,9 @@ class _Mixer:
         places = layer.conv_states, layer.recurrent_states
         return [place for place, is_used in zip(places, kinds, strict=True) if is_used]
 
-    def _run(self, inputs: torch.Tensor, before: list[State]) -> tuple[torch.Tensor, list[State]]:
+    def _run(
+        self, forward: Callable[..., torch.Tensor], inputs: torch.Tensor, before: list[State]
+    ) -> tuple[torch.Tensor, list[State]]:
         """The mixer's outputs for a batch of segments, and the state after each."""
         places = self._places()
         if self._largest_chunk:
@@ -124,13 +125,13 @@ class _Mixer:
         # The mixer writes to its cache in place, so that gets copies.
         for place, parts in zip(places, zip(*before, strict=True), strict=True):
             place[0] = torch.stack(parts)
-        outputs = self._forward(inputs, **self._options)
+        outputs = forward(inputs, **self._options)
         after = [place.pop(0) for place in places]
         return outputs, [list(state) for state in zip(*after, strict=True)]
 
     def _prepare(self, two_tokens: torch.Tensor) -> None:
         """Learn the shapes of the state, and how the mixer goes on from one."""
-        if not isinstance(self._forward(two_tokens, **self._options), torch.Tensor):
+        if not isinstance(self._unhooked(two_tokens, **self._options), torch.Tensor):
             raise UnsupportedError("its recurrent layers give several outputs")
         zeros = [torch.zeros_like(place[0][0]) for place in self._places()]
         if not zeros:
@@ -145,8 +146,6 @@ class _Mixer:
         self._zeros = zeros
 
     def _ignores_state(self, inputs: torch.Tensor, zeros: State) -> bool:
-        """Whether two recurrent states lead to the same one. The probe's logits may not show it."""
-        if len(zeros) == 1:
-            return False
-        starts = zeros, [zeros[0], torch.ones_like(zeros[1])]
-        return torch.equal(*(self._run(inputs, [start])[1][0][1] for start in starts))
+        """Whether NaN in the state is lost. Any number could decay too quickly to show."""
+        poisoned = [*zeros[:-1], torch.full_like(zeros[-1], torch.nan)]
+        return not self._run(self._unhooked, inputs, [poisoned])[0].isnan().any()
