@@ -225,8 +225,8 @@ class Checkpoints:
                     break
                 node = node.parent
         needed.update(spared)
-        unneeded = [node for node in self.slots() if node not in needed]
-        for node in sorted(reversed(unneeded), key=key):  # among equals, the oldest stays
+        unneeded = [node for node in reversed(self.slots()) if node not in needed]
+        for node in sorted(unneeded, key=key):  # among equals, the oldest stays
             checkpoint = self._table.pop(ref(node))
             self._clock = max(self._clock, checkpoint.priority)
             yield checkpoint.slot
