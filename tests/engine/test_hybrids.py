@@ -216,7 +216,7 @@ def test_a_thousand_forks_stay_within_the_budget(monkeypatch):
     )
     with pytest.warns(wb.WorkbenchWarning, match="holds 200 recurrent states") as said:
         run = lm.generate(PROMPT, n=1000, max_tokens=5, **OPTIONS)
-    assert len(said) == 1
+    assert sum(one.category is wb.WorkbenchWarning for one in said) == 1
     tables = lm.engine.runner._states._tables.values()
     assert sum(table.untyped_storage().nbytes() for table in tables) == 200 * state_size(QWEN)
     assert max(calls) == 20  # each of the two mixers has half of the state
