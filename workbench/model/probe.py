@@ -164,9 +164,8 @@ class ParityProbe:
                 row = spans[-1].rows.stop if spans else 0
                 checkpoint = i if a in (_START, last) else None
                 spans.append(Span(slice(row, row + b - a), slots[i, :b], checkpoint=checkpoint))
-            outputs = np.arange(len(paths))
-            if ranges[0][0] == 0:
-                outputs = outputs[1:]  # not all, to test the selection
+            # Not all the rows of a prefill, to test the selection.
+            outputs = np.arange(1 if len(paths) > len(spans) else 0, len(paths))
             tokens, written = self._paths[paths, positions], slots[paths, positions]
             saved = {span.rows.stop - 1: i for i, span in enumerate(spans)}
             batch = Batch(tokens, positions, written, spans, outputs, checkpoints=saved)
