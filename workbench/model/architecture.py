@@ -1,8 +1,9 @@
 """What a transformers model and its configuration say about how it may be run."""
 
 import copy
+import inspect
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -76,6 +77,12 @@ def check_layers(model: Any, *, has_mixers: bool) -> None:
         raise UnsupportedError("it does not use transformers' attention interface")
     if other := set(getattr(config, "layer_types", None) or ()) - known:
         raise UnsupportedError(f"it has {' and '.join(sorted(other))} layers")
+
+
+def cache_argument(forward: Callable[..., Any]) -> str | None:
+    """The name under which a module's `forward` takes a cache."""
+    arguments = inspect.signature(forward).parameters
+    return next((name for name in CACHE_ARGUMENTS if name in arguments), None)
 
 
 def layer_window(config: Any, layer: int) -> int | None:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import torch
 
-from workbench.model.architecture import CACHE_ARGUMENTS
+from workbench.model.architecture import CACHE_ARGUMENTS, cache_argument
 from workbench.model.kept_caches import KeptCaches
 from workbench.model.pool import default_budget
 from workbench.model.recurrent import find_mixers
@@ -35,10 +35,8 @@ class PlainRunner(TokenRunner):
         super().__init__()
         # peft's wrapper passes its options on to the model inside.
         inner = model.get_base_model() if hasattr(model, "get_base_model") else model
-        arguments = inspect.signature(inner.forward).parameters
-        self._selects_logits = "logits_to_keep" in arguments
-        known = [name for name in CACHE_ARGUMENTS if name in arguments]
-        self._cache_argument = known[0] if continues != "never" and known else None
+        self._selects_logits = "logits_to_keep" in inspect.signature(inner.forward).parameters
+        self._cache_argument = None if continues == "never" else cache_argument(inner.forward)
         self._caches = KeptCaches(default_budget(self.device))
 
     def reserve_states(self, size: int) -> int:

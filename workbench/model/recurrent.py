@@ -5,14 +5,13 @@ module that carries a recurrent state from token to token, cannot take that. So 
 segments, and transformers' own code runs them, with a cache that holds the state before each.
 """
 
-import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import nn
 
-from workbench.model.architecture import CACHE_ARGUMENTS, UnsupportedError, is_customised
+from workbench.model.architecture import UnsupportedError, cache_argument, is_customised
 from workbench.model.hooks import without_hooks
 from workbench.model.pool import SlotPool
 from workbench.model.runner import Batch
@@ -45,13 +44,8 @@ def find_mixers(model: Any) -> Iterator[Any]:
     """The modules that have a short convolution and a layer of the cache, as all mixers do."""
     for module in model.modules():
         convolves = any(isinstance(child, nn.Conv1d) for child in module.children())
-        if convolves and hasattr(module, "layer_idx") and _cache_argument(module):
+        if convolves and hasattr(module, "layer_idx") and cache_argument(type(module).forward):
             yield module
-
-
-def _cache_argument(module: nn.Module) -> str | None:
-    arguments = inspect.signature(type(module).forward).parameters
-    return next((name for name in CACHE_ARGUMENTS if name in arguments), None)
 
 
 class _Mixer:
@@ -63,7 +57,7 @@ class _Mixer:
         self._pool, self._groups, self._index = pool, groups, module.layer_idx
         self._layer = LinearAttentionLayer()
         self._cache: Any = Cache(layers=[self._layer] * (self._index + 1))
-        self._options = {str(_cache_argument(module)): self._cache}
+        self._options = {str(cache_argument(type(module).forward)): self._cache}
         self._module, self._forward = module, module.forward
         self._largest_chunk = min(getattr(module, "chunk_size", 0), _MAX_CHUNK)
         self._zeros: State = []

@@ -42,7 +42,7 @@ function totals({ used, unshared, capacity, bytesPerToken, evicted, swapped, che
   const pool = `${percent(used / capacity)} of ${count(capacity)} slots; ${count(evicted)} evicted`;
   const lines = [line("used", used, pool), line("without sharing", unshared, saving)];
   if (swapped) lines.push(line("swapped out", swapped, "in host memory"));
-  if (checkpoints?.capacity) lines.push(checkpointLine(checkpoints));
+  if (checkpoints.capacity) lines.push(checkpointLine(checkpoints));
   return html("div", { class: "wb-kv-totals" }, lines);
 }
 
@@ -76,7 +76,7 @@ function describeCheckpoints(positions) {
 }
 
 function describeBlock(block, picture) {
-  const { start, tokens, sharers, text, checkpoints = [] } = block;
+  const { start, tokens, sharers, text, checkpoints } = block;
   const [first, end] = block.rows;
   const rows = picture.rows.slice(first, end);
   const names = rows.map((row) => row.name).filter(Boolean);
@@ -126,7 +126,7 @@ export function kvDiagram(picture, onRow = null) {
         class: "wb-checkpoint",
         style: `--at:${(position + 1 - one.start) / one.tokens}`,
       });
-    return html("div", attributes, label, (one.checkpoints ?? []).map(mark));
+    return html("div", attributes, label, one.checkpoints.map(mark));
   };
   // A sequence's last token has no KV until another follows it.
   const missing = ({ cached, length }, index) => {
@@ -155,7 +155,7 @@ export function kvDiagram(picture, onRow = null) {
     rows.map(missing),
   );
   const note = (text) => html("div", { class: "wb-note" }, text);
-  const withoutKV = picture.checkpoints?.capacity
+  const withoutKV = picture.checkpoints.capacity
     ? "This model has no attention layers, and no KV"
     : "This model's runner keeps no KV in the pool";
   return [
