@@ -6,15 +6,13 @@ As a script it measures the memory of 1,000 forks. `compare.py hybrid` gives the
 """
 
 import tempfile
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import psutil
 import torch
 import transformers
 from generate import branching, fresh_prompt, warm_up
-from timing import OURS, SMOLLM, Row, our_model, rows_of, their_model
+from timing import OURS, SMOLLM, Row, memory_samples, our_model, rows_of, their_model
 
 import workbench as wb
 
@@ -62,31 +60,17 @@ def decoding() -> Iterator[Row]:
         their_model.cache_clear()
 
 
-def peak_growth(lm: wb.LM, forks: int) -> tuple[int, wb.Run]:
-    """By how many bytes the process grows at most, while the forks write four tokens each."""
-    process, done = psutil.Process(), threading.Event()
-    sizes = [process.memory_info().rss]
-
-    def watch() -> None:
-        while not done.wait(0.02):
-            sizes.append(process.memory_info().rss)
-
-    threading.Thread(target=watch, daemon=True).start()
-    run = lm.generate(fresh_prompt(), n=forks, max_tokens=4, ignore_eos=True, seed=0)
-    done.set()
-    return max(sizes) - sizes[0], run
-
-
 def main() -> None:
     with random_model() as folder:
         lm = wb.load(folder, device="cpu", state_bytes=BUDGET)
         lm.generate("A first pass reads the weights.", max_tokens=2)
-        growth, run = peak_growth(lm, FORKS)
+        with memory_samples(0.02) as memory:
+            run = lm.generate(fresh_prompt(), n=FORKS, max_tokens=4, ignore_eos=True, seed=0)
         pool, usage = lm.engine.sharing(), run.usage
     each = pool.bytes_per_checkpoint / MIB
     print(f"a state for each fork would take {FORKS * each:,.0f} MiB")
     print(f"{pool.checkpoints} checkpoints: {pool.checkpoints * each:,.0f} of {BUDGET // MIB} MiB")
-    print(f"the process grew by at most {growth / MIB:,.0f} MiB")
+    print(f"the process grew by at most {max(memory) - memory[0]:,.0f} MiB")
     print(f"{usage.computed_tokens:,} tokens computed, {usage.recomputed_tokens:,} of them again")
 
 

@@ -4,15 +4,13 @@
 """
 
 import tempfile
-import threading
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
-from timing import OURS, SMOLLM, Row, our_model, race, rng, rows_of, their_model
+from timing import OURS, SMOLLM, Row, memory_samples, our_model, race, rng, rows_of, their_model
 
 import workbench as wb
 
@@ -88,19 +86,13 @@ def seconds(lm: wb.LM, count: int) -> float:
 def scale() -> None:
     lm = our_model(SMOLLM)
     seconds(lm, 1)  # warm up
-    process, memory, done = psutil.Process(), list[float](), threading.Event()
-
-    def watch() -> None:
-        while not done.wait(0.25):
-            memory.append(process.memory_info().rss / 2**20)
 
     def small() -> float:
         return sum(seconds(lm, PROMPTS) for _ in range(5))
 
     before = small()  # half before and half after, since the machine's speed drifts
-    threading.Thread(target=watch, daemon=True).start()
-    large = seconds(lm, 10 * PROMPTS)
-    done.set()
+    with memory_samples(0.25) as memory:
+        large = seconds(lm, 10 * PROMPTS)
     base = (before + small()) / 10
     print(f"ten times the cells: {large:.1f} s against {base:.1f} s, {large / base:.1f}x")
     peaks = [f"{part.max():,.0f}" for part in np.array_split(np.array(memory), 5)]

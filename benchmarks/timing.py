@@ -1,12 +1,15 @@
 """What the comparisons share: taking turns, and the rows of the table."""
 
 import statistics
+import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import psutil
 import torch
 import transformers
 
@@ -69,6 +72,23 @@ def race(
             if written != expected:
                 raise SystemExit(f"{name} wrote {written}, not {expected}")
     return {name: statistics.median(own) for name, own in times.items()}
+
+
+@contextmanager
+def memory_samples(interval: float) -> Iterator[list[float]]:
+    """The process's resident MiB: now, and then every `interval` seconds until the block ends."""
+    process, done = psutil.Process(), threading.Event()
+    samples = [process.memory_info().rss / 2**20]
+
+    def watch() -> None:
+        while not done.wait(interval):
+            samples.append(process.memory_info().rss / 2**20)
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield samples
+    finally:
+        done.set()
 
 
 def rows_of(work: str, times: Mapping[str, float], targets: Mapping[str, float]) -> list[Row]:
