@@ -99,6 +99,7 @@ from workbench.sampling.stage import Stage, StageContext, StatefulStage
 from workbench.sampling.stopping import FinishReason
 from workbench.sandbox.limits import SandboxLimits
 from workbench.sandbox.sandboxed import Sandboxed
+from workbench.steering import Steering
 from workbench.text.chat_formats import ChatFormat, add_chat_format
 from workbench.text.decoder import StreamDecoder
 from workbench.text.token_set import TokenSet
@@ -179,6 +180,7 @@ __all__ = [
     "Stage",
     "StageContext",
     "StatefulStage",
+    "Steering",
     "Stop",
     "StreamDecoder",
     "Substring",

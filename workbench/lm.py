@@ -75,10 +75,23 @@ class LM:
         """How the model writes thoughts and tool calls; None if its family is not known."""
         return format_of(self.vocab)
 
+    @property
+    def num_layers(self) -> int:
+        """How many blocks the model has."""
+        return self.engine.runner.block_shape().layers
+
+    @property
+    def hidden_size(self) -> int:
+        """The length of a hidden state, and so of a steering vector."""
+        return self.engine.runner.block_shape().width
+
     def sequence(self, prompt: Prompt = "", **options: Unpack[QuestionOptions]) -> Sequence:
         """A sequence to fork, extend and rewind by hand."""
-        encoded = self._question(prompt, options).prompt
-        return Sequence(self.engine, encoded.keys or encoded.tokens)
+        job = self._question(prompt, options)
+        sequence = Sequence(self.engine, job.prompt.keys or job.prompt.tokens, job.prompt.steering)
+        if job.settings.steering is not None:
+            sequence.steer(job.settings.steering)
+        return sequence
 
     def conversation(
         self,
@@ -124,6 +137,8 @@ class LM:
         mask_schedule="eager"  or "overlapped" or "optimistic"; all give the same tokens
         max_retries=20    how often a value that a schema or a type refuses is written again
         score_forced=False     give the last forced tokens their logprobs too, for one more pass
+        steering=None     a Steering, which acts from the prompt's last token on
+        layers=None       the blocks whose output is read, or "all"; their lens goes in the trace
         seed=None         without one, a fresh seed is drawn and kept in `run.seed`
         trace=True        False keeps the outputs and the usage alone
         limits=Limits()   bounds on branches, steps, prints and the trace

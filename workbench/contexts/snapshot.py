@@ -15,12 +15,14 @@ from workbench.contexts.conversation import (
     sequence_of,
 )
 from workbench.contexts.snapshot_images import SavedImages
+from workbench.contexts.snapshot_steering import read_steering, write_steering
 from workbench.engine.engine import Engine
-from workbench.engine.sequence import Sequence
+from workbench.engine.sequence import Sequence, changes_along
 from workbench.engine.tree import Node, Shifted
 from workbench.errors import FileError, InputError, warn
 from workbench.files import FilePath
 from workbench.sampling.prediction import Prediction
+from workbench.steering import Steering
 
 
 def save(engine: Engine, path: FilePath, saved: object) -> None:
@@ -55,6 +57,7 @@ def save(engine: Engine, path: FilePath, saved: object) -> None:
     images, ends = SavedImages(), (index[sequence.node] for sequence in sequences)
     entries = [_entry(item, end, images) for item, end in zip(items, ends, strict=True)]
     images.write(nodes, contents := {"shape": shape, "items": entries}, tensors)
+    write_steering(nodes, sequences, contents, tensors)
     if code := snapshot_file.code_digest(engine):
         contents["code"] = code
     snapshot_file.write(path, engine, contents, tensors)
@@ -102,14 +105,19 @@ def load(lm: Chatting, path: FilePath) -> Any:
     same_runner = snapshot_file.keeps_the_same(contents, engine)
     nodes: list[Node] = []
     pieces = (images := SavedImages()).read(engine, contents, tensors)
-    for token, parent, shifted, row in zip(*columns, tensors["kv"], strict=True):
+    of_nodes, of_items = read_steering(contents, tensors)
+    for token, parent, shifted, row, steering in zip(
+        *columns, tensors["kv"], of_nodes, strict=True
+    ):
         if shifted:
             engine.runner.check_shifts()
         key = (
             Shifted(token, row.clone()) if shifted and same_code else pieces.get(len(nodes), token)
         )
-        nodes.append(engine.tree.child(nodes[parent] if parent >= 0 else engine.tree.root, key))
-    items = [_item(lm, entry, nodes, images) for entry in contents["items"]]
+        before = nodes[parent] if parent >= 0 else engine.tree.root
+        nodes.append(engine.tree.child(before, key, steering))
+    entries = zip(contents["items"], of_items, strict=True)
+    items = [_item(lm, entry, nodes, images, steering) for entry, steering in entries]
     ends = zip(tensors["ends"].tolist(), tensors["logits"].numpy(), strict=True)
     known = {nodes[end]: Prediction(row.copy()) for end, row in ends}
     try:
@@ -135,10 +143,15 @@ def _states(tensors: snapshot_file.Tensors, nodes: list[Node]) -> dict[Node, tor
 
 
 def _item(
-    lm: Chatting, entry: dict[str, Any], nodes: list[Node], images: SavedImages
+    lm: Chatting,
+    entry: dict[str, Any],
+    nodes: list[Node],
+    images: SavedImages,
+    steering: Steering | None,
 ) -> Sequence | Conversation:
     path = nodes[entry["end"]].path() if entry["end"] >= 0 else []
-    sequence = Sequence(lm.engine, [node.key for node in path])
+    changes = changes_along(path) if path else ((0, steering),)
+    sequence = Sequence(lm.engine, [node.key for node in path], changes)
     if "messages" not in entry:
         return sequence
     messages = images.messages(entry["messages"])

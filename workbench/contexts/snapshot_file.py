@@ -15,8 +15,8 @@ from workbench.fingerprint import bytes_of, fingerprint
 from workbench.trace.storage.manifest import check_version
 
 FORMAT = "controller-workbench snapshot"
-VERSION = 3
-"""Version 2 adds a conversation's options, and 3 checkpoints. A file takes the oldest it can."""
+VERSION = 4
+"""2 adds a conversation's options, 3 checkpoints and 4 steering. A file takes the oldest it can."""
 
 Tensors = dict[str, torch.Tensor]
 
@@ -24,7 +24,7 @@ Tensors = dict[str, torch.Tensor]
 def write(path: FilePath, engine: Engine, contents: dict[str, Any], tensors: Tensors) -> None:
     text = json.dumps({"model": _describe(engine), **contents})
     has_options = any("options" in item for item in contents["items"])
-    version = 3 if "states" in tensors else 2 if has_options else 1
+    version = 4 if "steering" in contents else 3 if "states" in tensors else 2 if has_options else 1
     metadata = {"format": FORMAT, "version": str(version), "contents": text}
     metadata["checksum"] = _checksum(text, tensors)
     write_atomically(path, safetensors.torch.save(tensors, metadata))

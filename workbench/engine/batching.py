@@ -1,6 +1,6 @@
 """From scheduled nodes to the arrays that a runner takes."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 from cachetools import LRUCache
@@ -40,9 +40,11 @@ class SlotPaths:
         self._known[tip] = path
         return path
 
-    def span(self, rows: slice, tip: Node, checkpoint: int | None) -> Span:
+    def span(self, rows: slice, tip: Node, checkpoint: int | None, *, whole: bool) -> Span:
+        """With `whole`, it has the steering of all its path."""
         path = self.to(tip)
-        return Span(rows, path, self._tree.prompt_length(path[0]), checkpoint)
+        steering = self._tree.steering_along(path.tolist()) if whole else {}
+        return Span(rows, path, self._tree.prompt_length(path[0]), checkpoint, steering)
 
     def forget(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
@@ -59,16 +61,21 @@ def build_batch(
     rows: Sequence[Sequence[Node]],
     fresh: Collection[Node],
     wanted: Collection[Node],
+    reads: Mapping[Node, Collection[int]],
     plan: Plan,
+    *,
+    whole_paths: bool,
 ) -> tuple[Batch, list[Node]]:
-    """Lay out the rows of each span. Also gives the node of each row of logits.
+    """Lay out the rows of each span. Also gives the node of each row.
 
-    All have slots, but only the `fresh` ones are to have their KV written.
+    All have slots, but only the `fresh` ones are to have their KV written, and only the `wanted`
+    ones get logits.
     """
     nodes: list[Node] = []
     spans = []
     for own, checkpoint in zip(rows, plan.sources, strict=True):
-        spans.append(paths.span(slice(len(nodes), len(nodes) + len(own)), own[-1], checkpoint))
+        places = slice(len(nodes), len(nodes) + len(own))
+        spans.append(paths.span(places, own[-1], checkpoint, whole=whole_paths))
         nodes += own
     outputs = [row for row, node in enumerate(nodes) if node in wanted]
     batch = Batch(
@@ -81,5 +88,7 @@ def build_batch(
             i: n.key.embedding for i, n in enumerate(nodes) if isinstance(n.key, ImagePiece)
         },
         checkpoints={i: plan.targets[n].slot for i, n in enumerate(nodes) if n in plan.targets},
+        steering={i: n.steering for i, n in enumerate(nodes) if n.steering},
+        reads={i: reads[n] for i, n in enumerate(nodes) if n in reads},
     )
-    return batch, [nodes[row] for row in outputs]
+    return batch, nodes

@@ -1,4 +1,4 @@
-"""An engine's cache: the tree, KV in the pool and in host memory, checkpoints, recent logits."""
+"""An engine's cache: the tree, KV in the pool and in host memory, checkpoints, recent outputs."""
 
 from collections import OrderedDict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -15,9 +15,11 @@ from workbench.engine.tree import Node, PrefixTree, Shifted, resident_ends
 from workbench.errors import IntegrityError
 from workbench.model.runner import Runner
 from workbench.sampling.prediction import Prediction
+from workbench.steering import Vector, Vectors
 
 _PREDICTION_BYTES = 64 << 20
 _MAX_PREDICTIONS = 4096
+_HIDDEN_BYTES, _BYTES_PER_ENTRY = 64 << 20, 512
 
 
 class Cache:
@@ -34,6 +36,9 @@ class Cache:
         # cachetools' LRU, each change to it is atomic, so it can be read during a pass.
         self._predictions: OrderedDict[Node, Prediction] = OrderedDict()
         self._max_predictions = min(max(1, _PREDICTION_BYTES // (4 * vocab_size)), _MAX_PREDICTIONS)
+        self._hidden: OrderedDict[tuple[Node, int], Vector] = OrderedDict()
+        """By node and layer, the hidden states that were read most recently."""
+        self._layers_read: set[int] = set()
 
     def prediction(self, node: Node) -> Prediction | None:
         try:
@@ -46,6 +51,24 @@ class Cache:
         self._predictions[node] = prediction
         while len(self._predictions) > self._max_predictions:
             self._predictions.popitem(last=False)
+
+    def hidden(self, node: Node, layers: Collection[int]) -> Vectors | None:
+        """The node's hidden states, if it has those of all these layers."""
+        try:
+            for layer in layers:
+                self._hidden.move_to_end((node, layer))
+            return {layer: self._hidden[node, layer] for layer in layers}
+        except KeyError:
+            return None
+
+    def remember_hidden(self, node: Node, hidden: Vectors) -> None:
+        if self.runner.needs_prompt_length:  # a prompt's token has others when it ends a pass
+            return
+        self._layers_read.update(hidden)
+        for layer, vector in hidden.items():
+            self._hidden[node, layer] = vector
+            while len(self._hidden) * (vector.nbytes + _BYTES_PER_ENTRY) > _HIDDEN_BYTES:
+                self._hidden.popitem(last=False)
 
     def evict(
         self,
@@ -73,6 +96,8 @@ class Cache:
         self.checkpoints.forget(node for node in nodes if node.host_kv is None)
         for node in nodes:
             self._predictions.pop(node, None)
+            for layer in self._layers_read if self._hidden else ():
+                self._hidden.pop((node, layer), None)
         self.evictions.add(nodes, cause, owner)
 
     def read(self, nodes: Sequence[Node]) -> torch.Tensor:
@@ -128,6 +153,7 @@ class Cache:
     def clear(self, capacity: int) -> None:
         """Forget all that the model has computed."""
         self._predictions.clear()
+        self._hidden.clear()
         self.checkpoints.clear()
         self.runner.forget()
         self.tree.clear(capacity)

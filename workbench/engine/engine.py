@@ -2,11 +2,12 @@
 
 import gc
 import math
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Self
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import torch
 
 from workbench.checks import check_integer
@@ -24,8 +25,10 @@ from workbench.model.devices import return_memory
 from workbench.model.loading import Model
 from workbench.model.pool import default_budget, default_capacity
 from workbench.model.runner import ClosedRunner, Runner, is_out_of_memory
+from workbench.model.settings import HookSettings
 from workbench.model.watch import Watch
 from workbench.sampling.prediction import Prediction
+from workbench.steering import Steering, Vector, check_steering, parts_of
 from workbench.text.images import ImageEncoder
 
 STEP_TOKENS = 512
@@ -178,6 +181,19 @@ class Engine:
             return [PromptStart(keys[0], prompt_length), *keys[1:]]
         return keys
 
+    def fit_steering(self, steering: object) -> tuple[Steering | None, Steering | None]:
+        """Check a user's steering. Gives that of the last token, and any for those before it."""
+        checked = check_steering(steering)
+        if checked is None or not parts_of(checked)[0]:
+            return None, None
+        return self.runner.block_shape().fit(checked)
+
+    def fit_layers(self, layers: Iterable[int] | str) -> tuple[int, ...]:
+        """Check the layers, or "all". Gives each once, counted from 0 and in order."""
+        if isinstance(layers, str):
+            return tuple(range(self.runner.block_shape().layers))
+        return tuple(sorted({self.runner.block_shape().layer(layer) for layer in layers}))
+
     def check_length(self, length: int, what: str) -> None:
         """Raise a ContextError unless a sequence of this length fits the model and the pool."""
         self.check_open()
@@ -207,8 +223,11 @@ class Engine:
             self.tree.touch(request.tip)
             request.take_known_scores()
             for node in list(request.wanted):
-                if (prediction := self._cache.prediction(node)) is not None:
-                    request.receive(node, prediction, self.vocab)
+                prediction = self._cache.prediction(node)
+                if prediction is None and request.needs_logits(node):
+                    continue
+                if (hidden := self._cache.hidden(node, request.read.get(node, ()))) is not None:
+                    request.receive(node, prediction, hidden, self.vocab)
             if not request.done:
                 self._queue(request)
 
@@ -269,8 +288,7 @@ class Engine:
 
     def _step(self, reserved: Sequence[Request] = ()) -> Pass | WorkbenchError | None:
         """Schedule, run, apply. `reserved` requests are done, but their KV must stay."""
-        settings = self._watch.settings if self._watch else None
-        unchanged = settings and settings.code and not settings.changes()
+        settings = self._unchanged_settings()
         try:
             while requests := self._open_requests():
                 # The requests of a pass that failed run alone, to find the one at fault.
@@ -295,7 +313,7 @@ class Engine:
                         return error
             return None
         finally:
-            if settings and unchanged:
+            if settings:
                 settings.absorb_pass()
             self.steps += 1
             self.cancel([request for request in list(self._requests) if request.done])
@@ -349,6 +367,33 @@ class Engine:
                 self.cancel([request])
             (prediction,) = request.predictions()
         return self._cache.read(nodes), prediction
+
+    def lens(self, hidden: Vector) -> Vector:
+        """The logits of the final norm and the head, for hidden states: a row each."""
+        return self._after_the_blocks(self.runner.lens, hidden)
+
+    def final_norm(self, hidden: Vector) -> Vector:
+        """What the head is given, for hidden states: a row each."""
+        parts = np.split(hidden, range(STEP_TOKENS, len(hidden), STEP_TOKENS))
+        return np.concatenate([self._after_the_blocks(self.runner.final_norm, p) for p in parts])
+
+    def _after_the_blocks(
+        self, function: Callable[[torch.Tensor], torch.Tensor], hidden: Vector
+    ) -> Vector:
+        self.check_open()
+        settings = self._unchanged_settings()
+        try:
+            with torch.inference_mode():
+                rows = torch.from_numpy(hidden).to(self.runner.device, self.runner.dtype)
+                return function(rows).float().cpu().numpy()
+        finally:
+            if settings:
+                settings.absorb_pass()
+
+    def _unchanged_settings(self) -> HookSettings | None:
+        """Those of the user's hooks, if all that changes in them next is the hooks' own doing."""
+        settings = self._watch.settings if self._watch else None
+        return settings if settings and settings.code and not settings.changes() else None
 
     def read_checkpoints(self, nodes: Sequence[Node]) -> dict[Node, torch.Tensor]:
         """Host copies of the recurrent states that the pool has for these nodes."""

@@ -1,8 +1,8 @@
-"""A request, the engine's one primitive: the logits wanted at some positions of one path."""
+"""A request, the engine's one primitive: what is wanted at some positions of one path."""
 
 import itertools
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -12,6 +12,7 @@ import torch
 from workbench.engine.tree import Node
 from workbench.errors import InputError, WorkbenchError
 from workbench.sampling.prediction import Prediction
+from workbench.steering import Vectors
 from workbench.text.vocabulary import Vocabulary
 from workbench.trace.candidates import Score
 
@@ -80,25 +81,33 @@ charged_to: ContextVar[tuple[NestedCost, ...]] = ContextVar("charged_to", defaul
 
 
 class Request:
-    """Asks for the predictions after some nodes, and the scores of others, all on one path.
+    """Asks for the predictions after some nodes, their scores or their hidden states, on one path.
 
     A score is reduced as soon as its row is computed, so a long text holds no rows of logits.
     """
 
     def __init__(
-        self, predict: Sequence[Node] = (), score: Sequence[Node] = (), ticket: Ticket | None = None
+        self,
+        predict: Sequence[Node] = (),
+        score: Sequence[Node] = (),
+        ticket: Ticket | None = None,
+        read: Mapping[Node, Collection[int]] | None = None,
     ) -> None:
+        """`read` has the layers whose hidden states are wanted at each node."""
         self.ticket = ticket or Ticket()
         self.charged_to: tuple[NestedCost, ...] = ()
         self._predict, self._score = predict, score
         self._predictions: dict[Node, Prediction] = {}
         self._scores: dict[Node, Score] = {}
-        self.wanted: dict[Node, Node | None] = dict.fromkeys(predict)
-        """The nodes whose logits are still missing, each with the child to score, if any."""
+        self.read = read or {}
+        self.hidden: dict[Node, Vectors] = {node: {} for node in self.read}
+        """By node and then by layer. The arrays are shared, so copy one before writing to it."""
+        self.wanted: dict[Node, Node | None] = dict.fromkeys([*predict, *self.read])
+        """The nodes that must still run for it, each with the child to score, if any."""
         self.wanted.update((node.parent, node) for node in score)
         self.to_predict = frozenset(predict)
-        self.tip = max([*predict, *(node.parent for node in score)], key=lambda n: n.position)
-        """The last node whose logits are used."""
+        self.tip = max(self.wanted, key=lambda node: node.position)
+        """The last node whose outputs are used."""
         self.ticket.sequences, self.ticket.tokens = 1, self.tip.position + 1
         self.error: WorkbenchError | None = None
         self.suspect = False
@@ -112,22 +121,31 @@ class Request:
     def done(self) -> bool:
         return not self.wanted or self.error is not None
 
+    def needs_logits(self, node: Node) -> bool:
+        """Whether one of the `wanted` nodes is wanted for more than its hidden states."""
+        return node in self.to_predict or self.wanted[node] is not None
+
     def take_known_scores(self) -> None:
         """Take the scores that the nodes hold, and want no logits for those."""
         for parent, child in list(self.wanted.items()):
             if child is not None and (score := child.score) is not None:
                 self._scores[child] = score
-                if parent in self.to_predict:
+                if parent in self.to_predict or parent in self.read:
                     self.wanted[parent] = None
                 else:
                     del self.wanted[parent]
 
-    def receive(self, node: Node, prediction: Prediction, vocab: Vocabulary) -> None:
-        if node in self.to_predict:
+    def receive(
+        self, node: Node, prediction: Prediction | None, hidden: Vectors, vocab: Vocabulary
+    ) -> None:
+        """Take all that it wants of a node. The prediction may be None unless it `needs_logits`."""
+        if prediction is not None and node in self.to_predict:
             self._predictions[node] = prediction
-        if (child := self.wanted[node]) is not None:
+        if prediction is not None and (child := self.wanted[node]) is not None:
             score = child.score or Score.of(prediction, child.token, vocab)
             self._scores[child] = child.score = score
+        for layer in self.read.get(node, ()):
+            self.hidden[node][layer] = hidden[layer]
         del self.wanted[node]
 
     def _check_done(self) -> None:

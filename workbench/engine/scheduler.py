@@ -7,6 +7,7 @@ comes first from KV that no request needs, and then from the requests that were 
 last one first. For a hybrid model, only as many run as can each keep a checkpoint.
 """
 
+import sys
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -49,6 +50,8 @@ def schedule(
     tree = cache.tree
     admitted, spared = _admit(requests, tree.capacity)
     running = 1 if alone else cache.checkpoints.admits(requests[:admitted])
+    if cache.runner.needs_prompt_length and any(len(r.read) > 1 for r in requests):
+        budget = sys.maxsize  # a prompt that is read must run whole, as it does for its logits
     work = _select(requests[:running], budget, cache.checkpoints)
     needed = sum(len(item.placed) for item in work)
     if needed > tree.free:
@@ -90,7 +93,7 @@ def _select(requests: Sequence[Request], budget: int, checkpoints: Checkpoints) 
         while node.slot is None and node not in has_slot:
             missing.append(node)
             node = node.parent
-        # Logits are not stored with the KV, so a node that has KV runs again when they are wanted.
+        # Outputs are not stored with the KV, so a node that has KV runs again when they are wanted.
         again = (n for n in request.wanted if n.position <= node.position and n not in runs)
         needed = sorted(again, key=lambda node: node.position)
         needed += [n for n in reversed(missing) if n.host_kv is None or n in request.wanted]

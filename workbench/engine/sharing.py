@@ -87,7 +87,7 @@ def lay_out(
 ) -> tuple[list[Holder], list[Stretch]]:
     children: dict[Node, dict[Hashable, Node]] = defaultdict(dict)
     for node in tree.resident():
-        children[node.parent][name_of(node.key)] = node
+        children[node.parent][name_of(node.key, node.steering)] = node
     ends: dict[Node, list[Holder]] = defaultdict(list)
     rank: dict[Node, int] = {}
     for index, (name, keys) in enumerate(named.items()):

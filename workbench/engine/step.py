@@ -1,4 +1,4 @@
-"""One forward pass: build the batch, run the model, and hand out the logits."""
+"""One forward pass: build the batch, run the model, and hand out what it gives."""
 
 import math
 from collections import Counter
@@ -21,22 +21,28 @@ Queue = Mapping[Ticket, Sequence[Request]]
 def run_pass(
     cache: Cache, work: Sequence[Work], queue: Queue, vocab: Vocabulary, evicted: int
 ) -> Pass:
-    """Run the work, and hand its logits to every request that wants them."""
+    """Run the work, and hand its outputs to every request that wants them."""
     requests = [request for own in queue.values() for request in own]
     placed = [node for item in work for node in item.placed]
     fresh = {node for node in placed if node.host_kv is None}
-    wanted = {node for request in requests for node in request.wanted}
+    wanted = {node for request in requests for node in request.wanted if request.needs_logits(node)}
     plan = cache.checkpoints.plan([(item.request, item.nodes) for item in work], requests)
     cache.place(placed)
-    batch, nodes = build_batch(cache.paths, [item.nodes for item in work], fresh, wanted, plan)
+    spans, whole = [item.nodes for item in work], cache.runner.runs_whole_paths
+    reads = _reads(requests)
+    batch, nodes = build_batch(cache.paths, spans, fresh, wanted, reads, plan, whole_paths=whole)
     started = perf_counter()
     forward = _forward(cache.runner, batch)
     seconds = perf_counter() - started
     # Each row is copied, so that one that is kept does not keep the whole batch.
-    rows = zip(nodes, forward.logits.numpy(), strict=True)
-    predictions = {node: Prediction(row.copy()) for node, row in rows}
+    rows = zip(batch.outputs.tolist(), forward.logits.numpy(), strict=True)
+    predictions = {nodes[row]: Prediction(logits.copy()) for row, logits in rows}
+    hidden = {nodes[row]: vectors for row, vectors in forward.hidden.items()}
+    answered = predictions.keys() | hidden.keys()
     cache.commit()
     cache.checkpoints.commit(plan.targets)
+    for node, vectors in hidden.items():
+        cache.remember_hidden(node, vectors)
 
     worked: dict[Request, tuple[int, int]] = {}
     for (request, ran, own), count in zip(work, forward.computed, strict=True):
@@ -45,26 +51,38 @@ def run_pass(
         request.recomputed_tokens += again
         if restored := sum(node not in fresh for node in own):
             request.ticket.tally["restored_tokens"] += restored
-    served = [r for r in requests if r in worked or not predictions.keys().isdisjoint(r.wanted)]
+    served = [r for r in requests if r in worked or not answered.isdisjoint(r.wanted)]
     states = _update_tickets(queue, {request.ticket for request in served})
     report = Pass(len(work), sum(forward.computed), seconds, evicted, len(served), states)
     for request in served:
         request.passes.append(report)  # first, since its caller goes on as soon as it is done
         for cost in request.charged_to:
             cost.passes.append((report, *worked.get(request, (0, 0))))
-        for node in [node for node in request.wanted if node in predictions]:
+        for node in [node for node in request.wanted if node in answered]:
             if node in request.to_predict:
                 cache.remember(node, predictions[node])
-            request.receive(node, predictions[node], vocab)
+            request.receive(node, predictions.get(node), hidden.get(node, {}), vocab)
         if request.done:
             request.ticket.answers, request.ticket.idle_steps = request.ticket.answers + 1, 0
     return report
 
 
+def _reads(requests: Sequence[Request]) -> dict[Node, set[int]]:
+    """The layers that any of the requests still wants at each node."""
+    reads: dict[Node, set[int]] = {}
+    for request in (request for request in requests if request.read):
+        for node in request.wanted.keys() & request.read.keys():
+            reads.setdefault(node, set()).update(request.read[node])
+    return reads
+
+
 def _forward(runner: Runner, batch: Batch) -> Forward:
+    for steering in set(batch.steering.values()):  # the model may have changed since it was set
+        runner.block_shape().check(steering)
     forward = runner.forward(batch)
     if len(batch.outputs) and not forward.logits.amax(-1).abs().max() < math.inf:
-        raise ModelError(f"the model gave NaN or infinite logits in {runner.dtype}")
+        hint = "; the steering may be too strong" if batch.steering else ""
+        raise ModelError(f"the model gave NaN or infinite logits in {runner.dtype}{hint}")
     return forward
 
 

@@ -21,6 +21,7 @@ from workbench.errors import ModelError, WorkbenchError
 from workbench.forking import new_lock
 from workbench.model.devices import device_lock
 from workbench.model.loading import Model
+from workbench.steering import Steering
 
 _MAX_WAIT_SECONDS = 0.05
 """Also how soon a sleeper looks again, should an interrupt have cost it its wake-up."""
@@ -76,9 +77,9 @@ class _LockedTree(PrefixTree):
         super().__init__(capacity)
         self._lock = new_lock()
 
-    def child(self, parent: Node, key: Key) -> Node:
+    def child(self, parent: Node, key: Key, steering: Steering | None = None) -> Node:
         with self._lock:
-            return super().child(parent, key)
+            return super().child(parent, key, steering)
 
     def nodes(self) -> list[Node]:
         with self._lock:
@@ -131,6 +132,8 @@ class ThreadedEngine(Engine):
     adopt = _exclusive(Engine.adopt)
     read_checkpoints = _exclusive(Engine.read_checkpoints)
     adopt_checkpoints = _exclusive(Engine.adopt_checkpoints)
+    lens = _exclusive(Engine.lens)
+    final_norm = _exclusive(Engine.final_norm)
     sharing = _exclusive(Engine.sharing)
     check = _exclusive(Engine.check)
     close = _exclusive(Engine.close)

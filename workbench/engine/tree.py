@@ -9,13 +9,14 @@ import heapq
 import itertools
 import weakref
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
 import torch
 
 from workbench.errors import IntegrityError
 from workbench.model.runner import SCRATCH_SLOT
+from workbench.steering import Steering, digest_of
 from workbench.text.images import ImagePiece
 from workbench.trace.candidates import Score
 
@@ -46,15 +47,21 @@ class PromptStart:
 Key = int | ImagePiece | Shifted | PromptStart
 
 
-def name_of(key: Key) -> Hashable:
-    """A key's hashable stand-in. It holds no KV or embedding, as it can outlive its node."""
+def steered_name(name: Hashable, steering: Steering | None) -> Hashable:
+    return name if steering is None else ("steered", name, digest_of(steering))
+
+
+def name_of(key: Key, steering: Steering | None = None) -> Hashable:
+    """What tells a node from its siblings. It holds no KV or vector, as it can outlive the node."""
+    if steering is not None:
+        return steered_name(name_of(key), steering)
     if isinstance(key, int | PromptStart):
         return key
     return ("shifted", id(key)) if isinstance(key, Shifted) else (key.digest, key.index)
 
 
 class Node:
-    """A token after a given prefix. Two equal prefixes are the same node."""
+    """A token after a given prefix. Two equal prefixes, equally steered, are the same node."""
 
     __slots__ = (
         "__weakref__",
@@ -69,12 +76,15 @@ class Node:
         "resident_children",
         "score",
         "slot",
+        "steering",
         "token",
     )
 
-    def __init__(self, parent: "Node | None", key: Key) -> None:
+    def __init__(self, parent: "Node | None", key: Key, steering: Steering | None = None) -> None:
         self.parent: Node = parent or self  # the root alone has no parent
         self.key = key
+        self.steering = steering
+        """What is added to the blocks' outputs at this token, as `BlockShape.fit` gives it."""
         self.token = key if isinstance(key, int) else key.token
         self.host_kv = key.kv if isinstance(key, Shifted) else None
         """Its KV in host memory, from which it gets a slot without being computed."""
@@ -150,15 +160,20 @@ class PrefixTree:
         assert node is not None
         return node.key.prompt_length if isinstance(node.key, PromptStart) else 0
 
-    def child(self, parent: Node, key: Key) -> Node:
-        name = name_of(key)
+    def steering_along(self, slots: Iterable[int]) -> dict[int, Steering]:
+        """The steering of the nodes in these slots, by position."""
+        nodes = filter(None, map(self._by_slot.__getitem__, slots))
+        return {node.position: node.steering for node in nodes if node.steering}
+
+    def child(self, parent: Node, key: Key, steering: Steering | None = None) -> Node:
+        name = name_of(key, steering)
         first = parent.first_child and parent.first_child()
-        if first and name_of(first.key) == name:
+        if first and name_of(first.key, first.steering) == name:
             return first
         others = parent.other_children or {}
         if (known := others.get(name)) and (node := known()):
             return node
-        node = Node(parent, key)
+        node = Node(parent, key, steering)
         if first is None:
             parent.first_child = weakref.ref(node)
             return node
@@ -176,10 +191,20 @@ class PrefixTree:
             nodes += [node for child in children if child and (node := child())]
         return nodes[1:]
 
-    def extend(self, node: Node, keys: Iterable[Key]) -> Node:
+    def extend(self, node: Node, keys: Iterable[Key], steering: Steering | None = None) -> Node:
         for key in keys:
-            node = self.child(node, key)
+            node = self.child(node, key, steering)
         return node
+
+    def steer(self, nodes: Sequence[Node], steering: Sequence[Steering | None]) -> list[Node]:
+        """The end of a path again, with this steering for each of its nodes."""
+        steered: list[Node] = []
+        for node, own in zip(nodes, steering, strict=True):
+            parent = steered[-1] if steered else node.parent
+            same = parent is node.parent and own == node.steering
+            key = node.token if isinstance(node.key, Shifted) else node.key  # its KV is void
+            steered.append(node if same else self.child(parent, key, own))
+        return steered
 
     def touch(self, node: Node) -> None:
         """Mark a path as used. Its last node alone is stamped: ancestors inherit at eviction."""

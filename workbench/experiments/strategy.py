@@ -13,9 +13,12 @@ from workbench.programs.controller import Controller
 from workbench.programs.program import Program
 from workbench.programs.script import Script
 from workbench.sampling.stage import Sampler
+from workbench.steering import Steering
 
-Strategy: TypeAlias = Controller | Script | Constraint | Sampler | Mapping[str, Any] | None
-"""A program, a constraint, stages, options of `generate` (with `program`, of `run`), or none."""
+Strategy: TypeAlias = (
+    Controller | Script | Constraint | Sampler | Steering | Mapping[str, Any] | None
+)
+"""A program, a constraint, stages, a steering, options of `generate` or of `run`, or none."""
 
 
 def options_of(strategy: Strategy) -> Mapping[str, Any]:
@@ -28,6 +31,8 @@ def options_of(strategy: Strategy) -> Mapping[str, Any]:
         return {"program": strategy}
     if issubclass(kind, Constraint):
         return {"constraint": strategy}
+    if isinstance(strategy, Steering):
+        return {"steering": strategy}
     if isinstance(strategy, Mapping):
         return strategy
     return {} if strategy is None else {"sampler": strategy}

@@ -142,7 +142,7 @@ def enumerate_truth(
     while waiting and budget and (not tally.q or max(tally.left_out(waiting)) > tolerance):
         size = min(_BATCH, budget)
         batch, waiting, budget = waiting[:size], waiting[size:], budget - len(waiting[:size])
-        requests = [Request([tree.extend(root, path.tokens)]) for path in batch]
+        requests = [Request([tree.extend(root, path.tokens, start.steering)]) for path in batch]
         lm.engine.complete(requests)
         for path, request in zip(batch, requests, strict=True):
             width = budget if len(path.tokens) < room else 0

@@ -18,17 +18,22 @@ from workbench.constraints.named_tokens import Escaped
 from workbench.engine.engine import Engine
 from workbench.engine.tree import Key, Node
 from workbench.errors import ControllerError, InputError, LimitError
+from workbench.generation.options import Settings
 from workbench.generation.run_state import RunState
 from workbench.generation.token_state import ConstraintCursor, Mark, TokenState
 from workbench.sampling.chain import StageStates
 from workbench.sampling.noise import address
 from workbench.sampling.stopping import FinishReason
+from workbench.steering import Steering
 from workbench.text.chat import Message
 from workbench.text.prompt import EncodedPrompt, common_length, first_token
 from workbench.trace.records import Annotations, BranchPath, TokenKind, TokenRecord
 from workbench.trace.summary import branch_name
 
 _UNRANKED = (2,)
+
+Override = tuple[()] | tuple[Steering | None]
+"""A steering, or none at all, that takes the place of a branch's own for a draw or a generation."""
 
 
 class Ending(NamedTuple):
@@ -67,7 +72,9 @@ class Branch:
         engine: Engine,
         prompt: EncodedPrompt,
         path: BranchPath,
+        settings: Settings,
     ) -> None:
+        """Of the `settings`, the steering and the layers hold for it and for all its forks."""
         engine.check_length(len(prompt.tokens), "the prompt")
         branches.check_room(1, run.limits.branches)
         self.run, self.branches, self.path = run, branches, path
@@ -94,12 +101,26 @@ class Branch:
         self._prompt_key = address(run.seed, prompt.tokens)
         self._forks = self._forked_in_round = self._stalled = self._longest = self._computed = 0
         self._writing_task: object = None
-        keys = engine.path_keys(prompt.keys or prompt.tokens, len(prompt.tokens))
-        for token, key in zip(prompt.tokens, keys, strict=True):
-            self.append(token, TokenKind.PROMPT, key=key)
+        self.settings, self.layers = settings, engine.fit_layers(settings.layers)
+        self._steering: Steering | None = None
+        self._override: Override = ()
+        self._append_prompt(prompt, settings.steering)
         self.marks.append(self.here())
         run.usage.prompt_tokens += len(prompt.tokens)
         branches.append(self)
+
+    def _append_prompt(self, prompt: EncodedPrompt, steering: Steering | None) -> None:
+        keys = self.engine.path_keys(prompt.keys or prompt.tokens, len(prompt.tokens))
+        changes = dict(prompt.steering)
+        for position, (token, key) in enumerate(zip(prompt.tokens, keys, strict=True)):
+            self._steering = changes.get(position, self._steering)
+            self.append(token, TokenKind.PROMPT, key=key)
+        if steering is not None:
+            self.steer(steering)
+            for state in self.states:  # a run's option outlasts a rewind into its prompt
+                state.steering = self._steering
+                if state.record:
+                    state.record.steering = state.node.parent.steering
 
     def here(self) -> Mark:
         return Mark(len(self.tokens), len(self.data))
@@ -133,6 +154,53 @@ class Branch:
     def draw_key(self) -> int:
         """The address of the next draw's noise."""
         return address(self._prompt_key, self.path, self.draws)
+
+    # Steering
+
+    @property
+    def steering(self) -> Steering | None:
+        """The steering that is in force, which the last token's node always has."""
+        return self._override[0] if self._override else self._steering
+
+    def steer(self, steering: object) -> None:
+        """Steer the last token, and those that follow."""
+        (self._steering, before), self._override = self.engine.fit_steering(steering), ()
+        self._apply_steering(before)
+
+    def override_steering(self, steering: Steering | None) -> Override | None:
+        """Steer until `end_override` gets the result, whatever is rewound. None does nothing."""
+        if steering is None:
+            return None
+        (last, before), outer = self.engine.fit_steering(steering), self._override
+        self._override = (last,)
+        self._apply_steering(before)
+        return outer
+
+    def end_override(self, outer: Override | None) -> None:
+        if outer is not None:
+            self._override = outer
+            self._apply_steering()
+
+    @contextmanager
+    def steered(self, steering: Steering | None) -> Iterator[Override | None]:
+        """Override the steering inside, if one is given. A fork needs the result to end that."""
+        outer = self.override_steering(steering)
+        try:
+            yield outer
+        finally:
+            self.end_override(outer)
+
+    def _apply_steering(self, before: Steering | None = None) -> None:
+        """Move the last token to its steering's node, and the others to that of any `before`."""
+        if not self.states:
+            return
+        old = self.states[0 if before else -1 :]
+        wanted = [before] * (len(old) - 1) + [self.steering]
+        nodes = self.engine.tree.steer([state.node for state in old], wanted)
+        if nodes[-1] is not self.tip:
+            self._computed = min(self._computed, nodes[0].position)
+        lasting = [state.steering if self._override else before for state in old[:-1]]
+        self.states[-len(old) :] = map(TokenState.steered, old, nodes, [*lasting, self._steering])
 
     # Actions
 
@@ -225,6 +293,7 @@ class Branch:
         if recorder := self.run.recorder:
             parent = last.record if last else None
             record = recorder.add_token(parent, self.path, token, self.vocab[token], kind)
+            record.steering = self.tip.steering
             if cursor:
                 record.constraint = cursor.constraint
                 record.constrained_bytes = start - cursor.offset + cursor.silent
@@ -233,12 +302,13 @@ class Branch:
             self.dropped_record = record
             return record
 
-        node = self.engine.tree.child(self.tip, token if key is None else key)
+        node = self.engine.tree.child(self.tip, token if key is None else key, self.steering)
         self.data += self.vocab.text_bytes[token]
         end, memory = len(self.data), self.memory if memory is None else memory
         # Nothing predicts the first token.
         unscored = kind != TokenKind.PROMPT and math.isnan(logprob) and last is not None
-        self.states.append(TokenState(node, end, record, memory, following, logprob, unscored))
+        state = TokenState(node, end, record, memory, following, logprob, unscored, self._steering)
+        self.states.append(state)
         self.tokens.append(token)
         self.resume()
         for mark in self.marks:  # a token that only restores healed text is not generated text
@@ -309,6 +379,13 @@ class Branch:
         self._computed = min(self._computed, length)
         for mark in self.marks:
             mark.index = min(mark.index, length)
+        self._apply_steering()
+
+    def backtrack(self, length: int) -> None:
+        """`rewind` as a program asks for it, to the steering of the token that it lands on."""
+        if self.states:
+            self._steering = self.states[max(0, length - 1)].steering
+        self.rewind(length)
 
     def rewind(self, length: int) -> None:
         """Drop the tokens from `length` on, and their text."""
@@ -374,6 +451,11 @@ class Branch:
         return Escaped(read + self.data[offset:end])
 
     # Forks
+
+    def continues(self, other: "Branch") -> bool:
+        """Whether it begins with the other's very tokens, as a fork does."""
+        own, theirs = ([s.original or s for s in branch.states] for branch in (self, other))
+        return own[: len(theirs)] == theirs
 
     def new_path(self) -> BranchPath:
         """The path of the next branch that starts from this one."""

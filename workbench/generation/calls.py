@@ -1,15 +1,15 @@
-"""What a coroutine awaits to use the model: a prediction, scores, or a draw."""
+"""What a coroutine awaits to use the model: a prediction, scores, hidden states or a draw."""
 
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from workbench.engine.activations import Activations
 from workbench.engine.engine import Engine
 from workbench.engine.request import Request
 from workbench.engine.tree import Node
 from workbench.generation.branch import Branch
 from workbench.generation.chooser import Choice, PendingDraw
-from workbench.generation.token_state import TokenState
 from workbench.sampling.prediction import Prediction
 from workbench.trace.candidates import Score
 
@@ -30,6 +30,8 @@ class ModelCall(Suspension[T]):
     engine: Engine
     requests: Sequence[Request]
     finish: Callable[[], T]
+    activations: Sequence[tuple[Node, Activations]] = ()
+    """For each node that predicts, the outputs of the `layers`. A traced round reads their lens."""
 
 
 @dataclass
@@ -41,61 +43,74 @@ class DrawCall(Suspension[int | None]):
     append: Callable[[PendingDraw, Choice | None], int | None]
 
 
-def _set_scores(states: Sequence[TokenState], scores: Sequence[Score]) -> None:
-    for state, score in zip(states, scores, strict=True):
-        state.set_score(score)
-
-
-def predict(branch: Branch, ahead: Sequence[int] = ()) -> ModelCall[dict[Node, Prediction]]:
-    """Ask for the logits at the branch's tip, and after each of the tokens `ahead` that fits.
-
-    The tokens that were forced since the last pass are scored in the same one.
-    """
-    engine, nodes, forced = branch.engine, [branch.tip], branch.unscored()
-    for token in ahead[: engine.max_length - len(branch.tokens)]:
-        nodes.append(engine.tree.child(nodes[-1], token))
-    branch.count_unshared(len(branch.tokens) + len(nodes) - 1)
-    request = Request(nodes, [state.node for state in forced])
+def _call(
+    branch: Branch,
+    nodes: Sequence[Node],
+    layers: Sequence[int],
+    read: Mapping[Node, Sequence[int]] | None = None,
+) -> ModelCall[dict[Node, Prediction]]:
+    """One request for the logits after the nodes, and for the forced tokens that lack a score."""
+    engine, forced, reads = branch.engine, branch.unscored(), dict(read or {})
+    # Nothing but the trace looks at the layers before a forced token.
+    predicting = [*(one.node.parent for one in forced if one.record), *nodes] if layers else []
+    reads |= {node: (*layers, *reads.get(node, ())) for node in predicting}
+    request = Request(nodes, [state.node for state in forced], read=reads)
+    activations = {node: Activations(engine, request.hidden[node], layers) for node in predicting}
 
     def finish() -> dict[Node, Prediction]:
-        _set_scores(forced, request.scores())
+        for state, score in zip(forced, request.scores(), strict=True):
+            state.set_score(score, activations.get(state.node.parent))
         return dict(zip(nodes, request.predictions(), strict=True))
 
-    return ModelCall(engine, [request], finish)
+    return ModelCall(engine, [request], finish, list(activations.items()))
 
 
-async def score_forced(branches: Iterable[Branch]) -> None:
+def _together(engine: Engine, calls: Sequence[ModelCall[Any]]) -> ModelCall[list[Any]]:
+    requests = [request for call in calls for request in call.requests]
+    activations = [pair for call in calls for pair in call.activations]
+    return ModelCall(engine, requests, lambda: [call.finish() for call in calls], activations)
+
+
+def predict(
+    branch: Branch,
+    layers: Sequence[int],
+    ahead: Sequence[int] = (),
+    read: Mapping[Node, Sequence[int]] | None = None,
+) -> ModelCall[dict[Node, Prediction]]:
+    """Ask for the logits at the branch's tip, and after each of the tokens `ahead` that fits.
+
+    The tokens that were forced since the last pass are scored in the same one. The `layers` are
+    read at each of those places, and the request also has the hidden states that `read` names.
+    """
+    engine, nodes = branch.engine, [branch.tip]
+    for token in ahead[: engine.max_length - len(branch.tokens)]:
+        nodes.append(engine.tree.child(nodes[-1], token, branch.steering))
+    branch.count_unshared(len(branch.tokens) + len(nodes) - 1)
+    return _call(branch, nodes, layers, read)
+
+
+async def score_forced(branches: Iterable[Branch], layers: Sequence[int] = ()) -> None:
     """Give a logprob to the forced tokens at the ends of the branches, if any still lack one."""
-    waiting: dict[Engine, list[list[TokenState]]] = {}
+    waiting: dict[Engine, list[ModelCall[Any]]] = {}
     for branch in branches:
-        if forced := branch.unscored():
+        if branch.unscored():
             branch.count_unshared(len(branch.tokens) - 1)
-            waiting.setdefault(branch.engine, []).append(forced)
-    for engine, groups in waiting.items():
-        requests = [Request(score=[state.node for state in forced]) for forced in groups]
-        await ModelCall(engine, requests, lambda: None)
-        for forced, request in zip(groups, requests, strict=True):
-            _set_scores(forced, request.scores())
+            waiting.setdefault(branch.engine, []).append(_call(branch, (), layers or branch.layers))
+    for engine, own in waiting.items():
+        await _together(engine, own)
 
 
-def score(
-    branch: Branch, length: int, options: Sequence[Sequence[int]]
-) -> ModelCall[list[list[Score]]]:
-    """Ask for the score of each token of each option, after the branch's first `length` tokens."""
-    engine, forced = branch.engine, branch.unscored()
-    paths = [[state.node for state in forced]]
+async def score(branch: Branch, length: int, options: Sequence[Sequence[int]]) -> list[list[Score]]:
+    """The score of each token of each option, after the branch's first `length` tokens."""
+    engine, tree = branch.engine, branch.engine.tree
+    calls: list[ModelCall[Any]] = [_call(branch, (), branch.layers)] if branch.unscored() else []
+    (start,) = tree.steer([branch.states[length - 1].node], [branch.steering])  # as if healed
     for option in options:
         engine.check_length(length + len(option), "the sequence with an option")
-        nodes = [branch.states[length - 1].node]
+        nodes = [start]
         for token in option:
-            nodes.append(engine.tree.child(nodes[-1], token))
-        paths.append(nodes[1:])
+            nodes.append(tree.child(nodes[-1], token, branch.steering))
+        own = [Request(score=nodes[1:])] if option else []
+        calls.append(ModelCall(engine, own, own[0].scores if own else list))
     branch.count_unshared(length, extra=sum(len(option[1:]) for option in options))
-    requests = [Request(score=nodes) if nodes else None for nodes in paths]
-
-    def finish() -> list[list[Score]]:
-        scores = [request.scores() if request else [] for request in requests]
-        _set_scores(forced, scores[0])
-        return scores[1:]
-
-    return ModelCall(engine, [request for request in requests if request], finish)
+    return (await _together(engine, calls))[len(calls) - len(options) :]

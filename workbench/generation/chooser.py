@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, NamedTuple
 
+from workbench.engine.activations import Activations
 from workbench.generation.masks import LazyMask
 from workbench.generation.token_state import ConstraintCursor
 from workbench.sampling import noise
@@ -73,6 +74,8 @@ class PendingDraw:
     memory_chain: SamplerChain | None = None
     """What stages with memory are told of, if the token does not come through them."""
     model: Prediction | None = None
+    activations: Activations | None = None
+    """The hidden states that come with the logits, if the options name any `layers`."""
 
     def masks(self, *, constrained: bool = True) -> list[NamedMask]:
         with self.stopwatch.phase("mask"):

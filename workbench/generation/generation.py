@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from workbench.constraints.constraint import Constraint
 from workbench.constraints.state import takes
+from workbench.engine.activations import Activations
 from workbench.engine.tree import Node
 from workbench.generation import calls
 from workbench.generation.branch import GOES_ON, Branch, Ending
@@ -42,6 +43,10 @@ class Generation:
     def __init__(self, branch: Branch, settings: Settings, *, final: bool) -> None:
         """`final` says that nothing will be written on the branch after it, unlike in a script."""
         branch.begin_action()
+        self.layers = tuple(sorted({*branch.layers, *branch.engine.fit_layers(settings.layers)}))
+        branch.engine.fit_steering(
+            settings.steering
+        )  # so that a bad one leaves the branch as it is
         self._stop_rules = settings.stop.bind(branch.vocab, ignore_eos=settings.ignore_eos)
         edit_reply(branch, settings)
         rules = reply_rules(branch.turns, branch.turn, branch.tokens, len(branch.data), settings)
@@ -56,10 +61,12 @@ class Generation:
         """What `finish` gave the branch. It stays here when the branch goes on."""
         self.predictions: dict[Node, Prediction] = {}
         """The logits that `look` has fetched ahead of their draws."""
+        self._activations: dict[Node, Activations] = {}
         self._tail: list[int] = []
         """The prompt's tokens that healing has taken back, and not yet written again."""
         self._kept = True
         """Whether the last token that was chosen joined the text."""
+        self._outer = branch.override_steering(settings.steering)
 
     async def run(self) -> None:
         """Write tokens until the generation ends."""
@@ -69,7 +76,7 @@ class Generation:
                     self.branch.begin_action()
                     await self.step(self.settings.sampler)
             if self.settings.score_forced:
-                await calls.score_forced([self.branch])
+                await calls.score_forced([self.branch], self.layers)
 
     async def step(
         self,
@@ -153,20 +160,24 @@ class Generation:
             stopwatch=branch.run.stopwatch,
             stages=stages,
             model=self.prediction,
+            activations=self._activations.get(branch.tip),
             **parts,
         )
 
     def request(self, draw: PendingDraw) -> ModelCall[Prediction | None]:
         """The call for a draw's logits. It asks for nothing if the chooser has no use for them."""
         branch = self.branch
-        call = calls.predict(branch)
+        call = calls.predict(branch, self.layers)
         needed = branch.run.chooser.needs_logits(draw)
+        draw.activations = dict(call.activations).get(branch.tip) if needed else None
 
         def finish() -> Prediction | None:
             branch.draws += 1
             return call.finish()[branch.tip] if needed else None
 
-        return ModelCall(branch.engine, call.requests if needed else [], finish)
+        if not needed:
+            return ModelCall(branch.engine, [], finish)
+        return ModelCall(branch.engine, call.requests, finish, call.activations)
 
     def draw_now(self, draw: PendingDraw) -> int | None:
         """Choose and append at once, for a draw that has its logits."""
@@ -198,6 +209,7 @@ class Generation:
             )
             if record:
                 choice.describe(record)
+                record.lens = draw.activations.top if draw.activations else record.lens
                 if draw.taken is None:
                     record.draw = draw.index
                     record.mask_schedule = draw.lazy_mask.schedule if draw.lazy_mask else None
@@ -296,9 +308,10 @@ class Generation:
 
     def _force(self, token: int, cursor: ConstraintCursor | None) -> None:
         branch, model = self.branch, self.prediction
+        before = self._activations.get(branch.tip)
         branch.force([token], cursor=cursor)
         if model is not None:
-            branch.states[-1].set_score(Score.of(model, token, branch.vocab))
+            branch.states[-1].set_score(Score.of(model, token, branch.vocab), before)
         self._check_text()
 
     @property
@@ -310,7 +323,11 @@ class Generation:
     async def look(self, ahead: Sequence[int] = ()) -> None:
         """Request the logits before the draw is prepared; also after each token `ahead`."""
         self.branch.ensure_context()
-        self.predictions = await calls.predict(self.branch, ahead)
+        call = calls.predict(self.branch, self.layers, ahead)
+        self.predictions, self._activations = await call, dict(call.activations)
+
+    def forget_predictions(self) -> None:
+        self.predictions, self._activations = {}, {}
 
     def for_fork(self, fork: Branch) -> Self:
         """The same generation, going on in a fork of its branch."""
@@ -325,8 +342,12 @@ class Generation:
             try:
                 yield
             except BaseException:
-                del self.branch.marks[self.depth :]
+                self._leave_branch()
                 raise
+
+    def _leave_branch(self) -> None:
+        del self.branch.marks[self.depth :]
+        self.branch.end_override(self._outer)
 
     @contextmanager
     def _healing(self) -> Iterator[None]:
@@ -351,7 +372,7 @@ class Generation:
         reason = reason or FinishReason.STOP
         self.ending = Ending(reason, text_end)
         output, first = output_of(branch, self.start, reason, text_end), self.start.index
-        del branch.marks[self.depth :]
+        self._leave_branch()
         if text_end is not None and self._final:
             del branch.data[text_end:]
         elif text_end is not None:

@@ -7,15 +7,17 @@ from functools import partial
 from numbers import Integral
 from typing import Any, Literal, Self, TypedDict, get_args
 
-from workbench.checks import check_choice, check_flag, check_integer
+from workbench.checks import check_choice, check_flag, check_integer, is_list
 from workbench.constraints.constraint import Constraint, check_constraint
 from workbench.errors import InputError
 from workbench.sampling.chain import as_stages
 from workbench.sampling.stage import Sampler, Stage
 from workbench.sampling.stopping import StopRule, StopRules
+from workbench.steering import Steering, check_layer, check_steering
 from workbench.text.chat_options import ChatOptions, TemplateOptions
 
 MaskSchedule = Literal["eager", "overlapped", "optimistic"]
+Layers = tuple[int, ...] | Literal["all"]
 
 _STAGE_FOR = {"temperature": "Temperature", "top_k": "TopK", "top_p": "TopP", "min_p": "MinP"}
 
@@ -51,6 +53,7 @@ class QuestionOptions(TemplateOptions, total=False):
     """The options of a call that only encodes its prompt, or scores what could follow it."""
 
     think: bool | int | None
+    steering: Steering | None
 
 
 class ConversationOptions(ReplyOptions, TemplateOptions, total=False):
@@ -71,6 +74,8 @@ class GenOptions(ReplyOptions, total=False):
     mask_schedule: MaskSchedule
     max_retries: int
     score_forced: bool
+    steering: Steering | None
+    layers: Iterable[int] | Literal["all"] | None
 
 
 class RunOptions(GenOptions, TemplateOptions, total=False):
@@ -103,6 +108,9 @@ class Settings:
     think: bool | int | None = None
     tool_choice: str | None = None
     chat: ChatOptions = ChatOptions()  # noqa: RUF009 (immutable)
+    steering: Steering | None = None
+    """None leaves the branch's own in force."""
+    layers: Layers = ()
 
     def updated(self, options: Mapping[str, Any], known: Any = GenOptions) -> Self:
         """These settings, with those that `options` gives. `known` has all the names it may use."""
@@ -116,6 +124,8 @@ class Settings:
             changes["max_tokens"] = self.max_tokens + budget  # or the thought could leave no answer
         if known is GenOptions and options.get("constraint") is not None:
             changes.setdefault("tool_choice", "none")  # a script is asking for this very text
+        if known is GenOptions and options.get("steering", ...) is None:
+            changes["steering"] = Steering({})  # a script is asking for none
         return replace(self, **changes, chat=self.chat.updated(options))
 
 
@@ -135,6 +145,14 @@ def _check_tool_choice(name: str, value: object) -> str | None:
     return value
 
 
+def _check_layers(name: str, value: object) -> Layers:
+    if value is None or (isinstance(value, str) and value == "all"):
+        return "all" if value else ()
+    if not is_list(value):
+        raise InputError(f'{name} is a list of layers, such as [4, 8], or "all", not {value!r:.80}')
+    return tuple(map(check_layer, value))
+
+
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     **dict.fromkeys(
         ("keep_stop", "ignore_eos", "heal", "fast_forward", "score_forced"), check_flag
@@ -146,6 +164,8 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "mask_schedule": partial(check_choice, choices=get_args(MaskSchedule)),
     "think": _check_think,
     "tool_choice": _check_tool_choice,
+    "steering": lambda _, value: check_steering(value),
+    "layers": _check_layers,
 }
 
 

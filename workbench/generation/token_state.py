@@ -6,8 +6,10 @@ from typing import Self
 
 from workbench.constraints.constraint import Constraint
 from workbench.constraints.state import ConstraintState
+from workbench.engine.activations import Activations
 from workbench.engine.tree import Node
 from workbench.sampling.chain import StageStates
+from workbench.steering import Steering
 from workbench.trace.candidates import Score
 from workbench.trace.records import TokenRecord
 
@@ -49,11 +51,23 @@ class TokenState:
     logprob: float = math.nan
     unscored: bool = False
     """Whether it was forced, and its logprob is still to come from a pass."""
+    steering: Steering | None = None
+    """What a rewind to it restores. Its node has another if that lasted one draw or generation."""
+    original: "TokenState | None" = None
+    """If this is a copy under another steering, the state that was first appended."""
 
-    def set_score(self, score: Score) -> None:
+    def steered(self, node: Node, steering: Steering | None) -> "TokenState":
+        """The same token at another node. It is a copy, since forks may share this one."""
+        if node is self.node and steering == self.steering:
+            return self
+        return replace(self, node=node, steering=steering, original=self.original or self)
+
+    def set_score(self, score: Score, before: Activations | None = None) -> None:
+        """`before` is of the token before it, which predicted it."""
         self.logprob, self.unscored = score.logprob, False
         if record := self.record:
             record.logprob, record.entropy, record.candidates = score
+            record.lens = before.top if before else record.lens
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from workbench.interrupts import guarded
+from workbench.model.block_hook import BlockHook
 from workbench.model.llama_block import Block
 from workbench.model.pool import SlotPool
 from workbench.model.runner import Batch, Indices
@@ -63,6 +64,7 @@ def decode(
     pool: SlotPool,
     embedded: torch.Tensor,
     rotary: Sequence[torch.Tensor],
+    hook: BlockHook,
 ) -> torch.Tensor:
     """The last block's output, [rows, width]. `rotary` is cos and sin, each [1, rows, dim]."""
     first, rows = blocks[0], len(batch.tokens)
@@ -94,4 +96,8 @@ def decode(
         kernels.add_and_norm(hidden, update, norm.weight.numpy(), norm.epsilon, normed)
         kernels.gate(block.gate_up(normed_tensor).numpy(), gated)
         update = block.down(gated_tensor).numpy()
+        if layer in hook.layers:
+            hidden += update
+            update = np.zeros_like(hidden)
+            hook(layer, torch.from_numpy(hidden))
     return torch.from_numpy(hidden + update)

@@ -10,10 +10,12 @@ from workbench.errors import describe, warn
 from workbench.model import decoding
 from workbench.model.architecture import UnsupportedError, is_unmodified
 from workbench.model.attention import PoolAttention
+from workbench.model.block_hook import BlockHook
 from workbench.model.linear import join
 from workbench.model.llama_block import Block, Norm
 from workbench.model.pooled import PooledRunner
 from workbench.model.runner import Batch, is_out_of_memory, upload
+from workbench.steering import BlockShape
 
 FUSED_MODELS = "an unmodified Llama, Mistral, Qwen2, Qwen3 or GPT-2"
 _LLAMA_SHAPED = {"LlamaForCausalLM", "MistralForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM"}
@@ -48,6 +50,15 @@ class FusedRunner(PooledRunner):
         self.uses_compiled_loops: bool | None = None if decoding.can_run(self._blocks) else False
         """Unknown until its first step, so that loading does not wait for Numba."""
 
+    def block_shape(self) -> BlockShape:
+        return BlockShape(len(self._blocks), len(self._norm.weight))
+
+    def final_norm(self, hidden: torch.Tensor) -> torch.Tensor:
+        return self._norm(hidden)
+
+    def lens(self, hidden: torch.Tensor) -> torch.Tensor:
+        return self._head(self._norm(hidden))
+
     def check_shifts(self) -> None:
         pass
 
@@ -61,34 +72,39 @@ class FusedRunner(PooledRunner):
         kv[:, :, 0] = torch.stack([first * cos - second * sin, second * cos + first * sin], -2)
         return kv.view(rows.shape).to(rows.dtype)
 
-    def _logits(self, batch: Batch) -> torch.Tensor:
+    def _logits(self, batch: Batch, hook: BlockHook) -> torch.Tensor:
         hidden = self._embeddings(upload(batch.tokens, self.device))
         for row, given in batch.embeddings.items():
             hidden[row] = upload(given, self.device)
         rotary = self._rotary(hidden, upload(batch.positions, self.device)[None])
         small = self.probed and decoding.suits(batch, self._blocks[0])
         if small and self.uses_compiled_loops is None:
-            self.uses_compiled_loops = self._try_compiled(batch, hidden, rotary)
+            self.uses_compiled_loops = self._try_compiled(batch, hidden, rotary, hook)
         if small and self.uses_compiled_loops:
-            hidden = decoding.decode(self._blocks, batch, self._pool, hidden, rotary)
+            hidden = decoding.decode(self._blocks, batch, self._pool, hidden, rotary, hook)
         else:
-            hidden = self._in_torch(batch, hidden, rotary)
+            hidden = self._in_torch(batch, hidden, rotary, hook)
         wanted = hidden[upload(batch.outputs, self.device)]
-        return self._head(self._norm(wanted)) if len(wanted) else wanted
+        return self.lens(wanted) if len(wanted) else wanted
 
-    def _in_torch(self, batch: Batch, embedded: torch.Tensor, rotary: Any) -> torch.Tensor:
+    def _in_torch(
+        self, batch: Batch, embedded: torch.Tensor, rotary: Any, hook: BlockHook
+    ) -> torch.Tensor:
         attention, hidden = PoolAttention(batch, self._pool, self.device), embedded.clone()
         cos, sin = (table[0, :, None].clone() for table in rotary)
         # With its first half negated, `sin` turns a roll into RoPE's "rotate half".
         sin[..., : sin.shape[-1] // 2].neg_()
-        for block in self._blocks:
+        for layer, block in enumerate(self._blocks):
             hidden = block(hidden, cos, sin, attention)
+            hook(layer, hidden)
         return hidden
 
-    def _try_compiled(self, batch: Batch, embedded: torch.Tensor, rotary: Any) -> bool:
-        expected = self._in_torch(batch, embedded, rotary)
+    def _try_compiled(
+        self, batch: Batch, embedded: torch.Tensor, rotary: Any, hook: BlockHook
+    ) -> bool:
+        expected = self._in_torch(batch, embedded, rotary, hook)
         try:
-            found = decoding.decode(self._blocks, batch, self._pool, embedded, rotary)
+            found = decoding.decode(self._blocks, batch, self._pool, embedded, rotary, hook)
             slack = 1e-4 * float(expected.nan_to_num().abs().max())
             if not torch.allclose(found, expected, rtol=0, atol=slack, equal_nan=True):
                 raise UnsupportedError("they disagree with torch")

@@ -8,10 +8,12 @@ from torch.nn import functional
 
 from workbench.model.architecture import is_unmodified
 from workbench.model.attention import PoolAttention
+from workbench.model.block_hook import BlockHook
 from workbench.model.linear import join
 from workbench.model.pooled import PooledRunner
 from workbench.model.products import Product
 from workbench.model.runner import Batch
+from workbench.steering import BlockShape
 
 
 def is_gpt2_shaped(model: Any) -> bool:
@@ -34,14 +36,25 @@ class FusedGPT2Runner(PooledRunner):
         self._blocks = [_Block(layer, model.config.n_head) for layer in body.h]
         self._norm = _Norm(body.ln_f)
         self._head = join(model.lm_head)
+        self._shape = BlockShape(len(self._blocks), model.config.n_embd)
 
-    def _logits(self, batch: Batch) -> torch.Tensor:
+    def block_shape(self) -> BlockShape:
+        return self._shape
+
+    def final_norm(self, hidden: torch.Tensor) -> torch.Tensor:
+        return self._norm(hidden)
+
+    def lens(self, hidden: torch.Tensor) -> torch.Tensor:
+        return self._head(self._norm(hidden))
+
+    def _logits(self, batch: Batch, hook: BlockHook) -> torch.Tensor:
         tokens, positions, outputs = self._on_device(batch)
         attention = PoolAttention(batch, self._pool, self.device)
         hidden = self._embeddings(tokens) + self._positions(positions)
-        for block in self._blocks:
+        for layer, block in enumerate(self._blocks):
             hidden = block(hidden, attention)
-        return self._head(self._norm(hidden[outputs])) if len(outputs) else hidden[:0]
+            hook(layer, hidden)
+        return self.lens(hidden[outputs]) if len(outputs) else hidden[:0]
 
 
 def _lookup(layer: Any) -> Product:

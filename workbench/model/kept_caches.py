@@ -6,12 +6,15 @@ import torch
 from cachetools import LRUCache
 
 from workbench.model.runner import Indices, Span
+from workbench.steering import Steering
 
 _MAX_CACHES = 4096
 
+_Key = tuple[int, int, bytes, frozenset[tuple[int, Steering]]]
+
 
 class KeptCaches:
-    """Caches by their path's tokens and prompt length, within a budget of bytes.
+    """Caches by their path's tokens, steering and prompt length, within a budget of bytes.
 
     One that is larger than the budget is kept alone, as a lone sequence needs it anyway.
     """
@@ -19,7 +22,7 @@ class KeptCaches:
     def __init__(self, budget: int) -> None:
         self.budget = budget
         least = max(1, budget // _MAX_CACHES)
-        self._caches: LRUCache[tuple[int, int, bytes], Any] = LRUCache(
+        self._caches: LRUCache[_Key, Any] = LRUCache(
             budget, getsizeof=lambda cache: min(budget, max(least, _bytes_in(cache)))
         )
 
@@ -27,7 +30,7 @@ class KeptCaches:
         """The length of the longest beginning of the path that has a cache, or 0."""
         if _key(span, path) in self._caches:
             return len(path)
-        lengths = {length for _, length, _ in self._caches if length < len(path)}
+        lengths = {length for _, length, _, _ in self._caches if length < len(path)}
         return max((n for n in lengths if _key(span, path[:n]) in self._caches), default=0)
 
     def take(self, span: Span, path: Indices) -> Any:
@@ -37,8 +40,9 @@ class KeptCaches:
         self._caches[_key(span, path)] = cache
 
 
-def _key(span: Span, path: Indices) -> tuple[int, int, bytes]:
-    return span.prompt_length, len(path), path.tobytes()
+def _key(span: Span, path: Indices) -> _Key:
+    steering = frozenset(pair for pair in span.steering.items() if pair[0] < len(path))
+    return span.prompt_length, len(path), path.tobytes(), steering
 
 
 def _bytes_in(cache: Any) -> int:

@@ -1,5 +1,6 @@
 """The general fast runner: transformers' own modules, with our attention and matrix products."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,10 +14,13 @@ from workbench.model.architecture import (
     private_copy,
 )
 from workbench.model.attention import PoolAttention
+from workbench.model.block_hook import BlockHook
+from workbench.model.blocks import Blocks
 from workbench.model.linear import join, weight_of
 from workbench.model.pooled import PooledRunner
 from workbench.model.recurrent import RecurrentLayers
 from workbench.model.runner import Batch
+from workbench.steering import BlockShape
 
 _ATTENTION_NAME = "workbench_pool"
 
@@ -36,12 +40,23 @@ class PackedRunner(PooledRunner):
         AttentionInterface.register(_ATTENTION_NAME, _attend)
         self._model.set_attn_implementation(_ATTENTION_NAME)
         prepack_layers(self._model)
+        self._blocks = Blocks(self._model)
 
-    def _logits(self, batch: Batch) -> torch.Tensor:
+    def block_shape(self) -> BlockShape:
+        return self._blocks.shape
+
+    def lens(self, hidden: torch.Tensor) -> torch.Tensor:
+        return self._blocks.lens(hidden)
+
+    def final_norm(self, hidden: torch.Tensor) -> torch.Tensor:
+        return self._blocks.final_norm(hidden)
+
+    def _logits(self, batch: Batch, hook: BlockHook) -> torch.Tensor:
         tokens, positions, outputs = self._on_device(batch)
         attention = PoolAttention(batch, self._pool, self.device)
         self._recurrent.begin(batch)
-        result = self._model(
+        forward = partial(
+            self._model,
             input_ids=tokens[None],
             position_ids=positions[None],
             use_cache=False,
@@ -49,7 +64,9 @@ class PackedRunner(PooledRunner):
             logits_to_keep=outputs if len(outputs) else 1,
             pool_attention=attention,
         )
-        logits: torch.Tensor = result.logits[0, : len(outputs)]
+        logits: torch.Tensor = self._blocks.run(hook, len(tokens), forward).logits[
+            0, : len(outputs)
+        ]
         return logits
 
 

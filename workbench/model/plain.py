@@ -1,20 +1,37 @@
 """The fallback runner: ordinary calls of the transformers model, one sequence at a time."""
 
 import inspect
-from typing import Any, Literal
+from collections.abc import Collection, Mapping
+from functools import partial
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import torch
 
 from workbench.model.architecture import CACHE_ARGUMENTS, cache_argument
+from workbench.model.block_hook import BlockHook
+from workbench.model.blocks import Blocks
 from workbench.model.kept_caches import KeptCaches
 from workbench.model.pool import default_budget
 from workbench.model.recurrent import find_mixers
 from workbench.model.runner import Batch, Forward, Indices, Span, TokenRunner
+from workbench.steering import BlockShape, Vectors
 
+T = TypeVar("T")
+
+_Reads = Mapping[int, Collection[int]]
 Continuation = Literal["at once", "token by token", "never"]
 
 _MAX_SINGLE_TOKENS = 64
 """Past this, one pass over the whole path is likely to be quicker."""
+
+
+class _Result(NamedTuple):
+    """What came of running one path."""
+
+    logits: torch.Tensor
+    hidden: Mapping[int, Vectors]
+    """By position."""
+    computed: int
 
 
 class PlainRunner(TokenRunner):
@@ -38,6 +55,7 @@ class PlainRunner(TokenRunner):
         self._selects_logits = "logits_to_keep" in inspect.signature(inner.forward).parameters
         self._cache_argument = None if continues == "never" else cache_argument(inner.forward)
         self._caches = KeptCaches(default_budget(self.device))
+        self._blocks = Blocks(model)
 
     def reserve_states(self, size: int) -> int:
         self._caches = KeptCaches(size)
@@ -46,35 +64,55 @@ class PlainRunner(TokenRunner):
     def forget(self) -> None:
         self._caches = KeptCaches(self._caches.budget)
 
+    def block_shape(self) -> BlockShape:
+        return self._blocks.shape
+
+    def lens(self, hidden: torch.Tensor) -> torch.Tensor:
+        return self._blocks.lens(hidden)
+
+    def final_norm(self, hidden: torch.Tensor) -> torch.Tensor:
+        return self._blocks.final_norm(hidden)
+
     def forward(self, batch: Batch) -> Forward:
         spans, paths = batch.spans, self._paths(batch)
+        reads = [_reads_by_position(batch, span) for span in spans]
         cached = {
-            index: self._cached_length(spans[index], path[: positions[0]])
+            index: self._cached_length(spans[index], path[: min(wanted)])
             for index, (path, positions) in enumerate(paths)
-            if len(positions)
+            if (wanted := [*positions[:1], *reads[index]])
         }
-        rows, computed = {}, [0] * len(spans)
+        results: dict[int, _Result] = {}
         # Those that have a cache go first. Were memory short, the others would evict each in turn.
         for index in sorted(cached, key=lambda index: not cached[index]):
-            rows[index], computed[index] = self._run(spans[index], *paths[index])
-        logits = [rows[index].float().cpu() for index in sorted(rows)]
-        return Forward(torch.cat(logits) if logits else torch.empty(0, 0), computed)
+            results[index] = self._run(spans[index], *paths[index], reads[index])
+        logits = [results[index].logits.float().cpu() for index in sorted(results)]
+        hidden = {
+            row: result.hidden[batch.positions[row]]
+            for index, result in results.items()
+            for row in range(spans[index].rows.start, spans[index].rows.stop)
+            if row in batch.reads
+        }
+        computed = [results[i].computed if i in results else 0 for i in range(len(spans))]
+        return Forward(torch.cat(logits) if logits else torch.empty(0, 0), computed, hidden)
 
-    def _run(self, span: Span, path: Indices, positions: Indices) -> tuple[torch.Tensor, int]:
-        """The logits at the positions, and how many tokens were run to get them."""
-        start = self._cached_length(span, path[: positions[0]])
+    def _run(self, span: Span, path: Indices, positions: Indices, reads: _Reads) -> _Result:
+        """Run a path for the logits at the positions, and for the hidden states in `reads`."""
+        start = self._cached_length(span, path[: min([*positions[:1], *reads])])
         if (ends := self._pass_ends(span, start, len(path))) is None:
             start, ends = 0, [len(path)]
         # The cache is taken out first: the model writes to it, and may be interrupted.
         cache = self._caches.take(span, path[:start]) if start else None
-        rows = []
+        rows, hidden = [], dict[int, Vectors]()
         for begin, end in zip([start, *ends], ends, strict=False):
             own = positions[(begin <= positions) & (positions < end)] - end
-            logits, cache = self._call(path[begin:end], cache, -int(own.min(initial=-1)))
+            hook = BlockHook(_by_row(span.steering, begin, end), _by_row(reads, begin, end))
+            call = partial(self._call, path[begin:end], cache, -int(own.min(initial=-1)))
+            logits, cache = self._blocks.run(hook, end - begin, call)
             rows.append(logits[own.tolist()])
+            hidden |= {begin + row: vectors for row, vectors in hook.hidden.items()}
         if cache is not None:
             self._caches.keep(span, path, cache)
-        return torch.cat(rows), len(path) - start
+        return _Result(torch.cat(rows), hidden, len(path) - start)
 
     def _cached_length(self, span: Span, path: Indices) -> int:
         return self._caches.longest(span, path)
@@ -98,3 +136,13 @@ class PlainRunner(TokenRunner):
             )
         caches = (getattr(result, name, None) for name in CACHE_ARGUMENTS if self._cache_argument)
         return result.logits[0], next((one for one in caches if one is not None), None)
+
+
+def _reads_by_position(batch: Batch, span: Span) -> _Reads:
+    rows = range(span.rows.start, span.rows.stop)
+    return {int(batch.positions[row]): batch.reads[row] for row in rows if row in batch.reads}
+
+
+def _by_row(by_position: Mapping[int, T], begin: int, end: int) -> dict[int, T]:
+    """The entries for a pass over the positions from `begin` up to `end`."""
+    return {at - begin: by_position[at] for at in range(begin, end) if at in by_position}

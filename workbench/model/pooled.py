@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from workbench.model.block_hook import BlockHook
 from workbench.model.pool import SlotPool
 from workbench.model.runner import Batch, Forward, Indices, Runner, upload
 
@@ -57,11 +58,12 @@ class PooledRunner(Runner):
             pool.write_all(places, int(slots.max()), rows.to(self.device))
 
     def forward(self, batch: Batch) -> Forward:
+        hook = BlockHook(batch.steering, batch.reads)
         with torch.inference_mode():
-            return Forward.of(batch, self._logits(batch))
+            return Forward.of(batch, self._logits(batch, hook), hook.hidden)
 
     @abstractmethod
-    def _logits(self, batch: Batch) -> torch.Tensor:
+    def _logits(self, batch: Batch, hook: BlockHook) -> torch.Tensor:
         """The logits of the rows in `batch.outputs`."""
 
     def _on_device(self, batch: Batch) -> tuple[torch.Tensor, ...]:

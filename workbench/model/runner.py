@@ -1,7 +1,7 @@
 """The one interface between the engine and a model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from workbench.errors import InputError, ModelError
+from workbench.steering import BlockShape, Steering, Vectors
 
 Indices = NDArray[np.int64]
 
@@ -28,6 +29,8 @@ class Span:
     """For a runner that needs it, how much of the path is a prompt. 0 stands for all of it."""
     checkpoint: int | None = None
     """The slot with the recurrent state before its first row, unless an earlier row gives that."""
+    steering: Mapping[int, Steering] = field(default_factory=dict)
+    """For a runner that runs whole paths, the steering of the path's tokens, by position."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,10 @@ class Batch:
     """By row, what takes the place of the token's own embedding: a piece of an image."""
     checkpoints: Mapping[int, int] = field(default_factory=dict)
     """By row, the slot that is to keep the recurrent state after it."""
+    steering: Mapping[int, Steering] = field(default_factory=dict)
+    """By row, what is added to the blocks' outputs."""
+    reads: Mapping[int, Collection[int]] = field(default_factory=dict)
+    """By row, the blocks whose outputs are wanted."""
 
 
 @dataclass(frozen=True)
@@ -56,11 +63,14 @@ class Forward:
     """float32 on the CPU, [outputs, vocabulary]."""
     computed: list[int]
     """How many tokens the model really ran for each span."""
+    hidden: Mapping[int, Vectors]
+    """The answers to the batch's `reads`, by row and then by layer."""
 
     @classmethod
-    def of(cls, batch: Batch, logits: torch.Tensor) -> "Forward":
+    def of(cls, batch: Batch, logits: torch.Tensor, hidden: Mapping[int, Vectors]) -> "Forward":
         """The result of a runner that ran each row once."""
-        return cls(logits.float().cpu(), [s.rows.stop - s.rows.start for s in batch.spans])
+        counts = [span.rows.stop - span.rows.start for span in batch.spans]
+        return cls(logits.float().cpu(), counts, hidden)
 
 
 class Runner(ABC):
@@ -76,6 +86,8 @@ class Runner(ABC):
     """Whether loading is over, and it has been seen to agree with transformers."""
     needs_prompt_length = False
     """Whether logits depend on where a sequence's prompt ends, which is then part of its key."""
+    runs_whole_paths = False
+    """Whether it may run tokens of a span's path that are not among the batch's rows."""
 
     @property
     def dtype_name(self) -> str:
@@ -92,6 +104,18 @@ class Runner(ABC):
     @abstractmethod
     def write(self, slots: Indices, rows: torch.Tensor) -> None:
         """Store what `read` gave, in these slots or any others."""
+
+    def block_shape(self) -> BlockShape:
+        """The number and width of the model's blocks, or an InputError if it has none to steer."""
+        raise InputError("a toy has no blocks, so it cannot be steered and has no hidden states")
+
+    def lens(self, hidden: torch.Tensor) -> torch.Tensor:
+        """The logits that follow if the last block gives `hidden`, [rows, width], on its device."""
+        raise NotImplementedError
+
+    def final_norm(self, hidden: torch.Tensor) -> torch.Tensor:
+        """`lens`, up to the head."""
+        raise NotImplementedError
 
     def check_shifts(self) -> None:
         """Raise an InputError unless `shift` works."""
@@ -146,7 +170,7 @@ class ClosedRunner(Runner):
     def _refuse(self, *_: Any, **__: Any) -> Any:
         raise ModelError("the model has been closed; load it again")
 
-    forward = read = write = check_shifts = _refuse
+    forward = read = write = check_shifts = block_shape = lens = final_norm = _refuse
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -159,6 +183,8 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 class TokenRunner(Runner):
     """Works from a whole path and not from KV, so its slots hold token ids."""
+
+    runs_whole_paths = True
 
     def __init__(self) -> None:
         self._tokens: Indices = np.zeros(0, dtype=np.int64)

@@ -69,7 +69,7 @@ class ToyRunner(TokenRunner):
                 raise ModelError(
                     f"the toy failed after {text[-40:]!r}. {describe(error)}"
                 ) from error
-        return Forward.of(batch, torch.from_numpy(logits))
+        return Forward.of(batch, torch.from_numpy(logits), {})
 
     def _logprobs(self, weights: object) -> dict[int, float]:
         if not isinstance(weights, Mapping):

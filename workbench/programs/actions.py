@@ -10,6 +10,7 @@ from workbench.constraints.constraint import Constraint
 from workbench.errors import InputError
 from workbench.sampling.bias import Bias
 from workbench.sampling.stage import Sampler
+from workbench.steering import Steering, check_steering
 from workbench.text.token_set import Mask, TokenSet
 from workbench.text.vocabulary import Tokens
 
@@ -28,6 +29,15 @@ class Sample:
     """Added to the logits: a dict from token id to number, or one number for every token."""
     sampler: Sampler | None = None
     """The stages of this draw, in place of the run's."""
+    steering: Steering | None = None
+    """The steering of this draw, in place of the run's. `wb.Steering({})` is none."""
+
+    def __post_init__(self) -> None:
+        if (steering := check_steering(self.steering)) and steering.prompt:
+            raise InputError(
+                "a Sample's steering lasts one draw, so it cannot have prompt=True; "
+                "give that to the run, as steering="
+            )
 
 
 @dataclass(frozen=True)

@@ -100,7 +100,7 @@ async def _run_branch(
             await _perform(action, generation)
             action = None
         if generation.settings.score_forced and generation.ended:
-            await calls.score_forced([branch])
+            await calls.score_forced([branch], generation.layers)
     if not isinstance(action, Fork):
         generation.close()
         return [branch]
@@ -160,12 +160,13 @@ async def _perform(action: Sample | Splice | Wait | Stop, generation: Generation
             constraint = _asked_constraint(action, generation)
             branch.log(_describe_sample(action, mask, stages))
             plain = action.mask is None and action.bias is None
-            await generation.step(stages, constraint, mask, may_force=plain)
+            with branch.steered(action.steering):
+                await generation.step(stages, constraint, mask, may_force=plain)
         case Splice():
             tokens = vocab.to_tokens(action.content)
             backtrack = f", backtrack={action.backtrack}" if action.backtrack else ""
             branch.log(f"Splice({preview(action.content)}{backtrack})")
-            branch.rewind(length_after_rewind(len(branch.tokens), action.backtrack))
+            branch.backtrack(length_after_rewind(len(branch.tokens), action.backtrack))
             generation.force(tokens)
         case Wait():
             branch.log(repr(action))
@@ -209,4 +210,6 @@ def _describe_sample(action: Sample, mask: NamedMask | None, stages: Sequence[St
     if action.sampler is not None:
         own = stages[action.bias is not None :]
         arguments.append(f"sampler=[{', '.join(map(stage_name, own))}]")
+    if action.steering is not None:
+        arguments.append("steering=...")
     return sys.intern(f"Sample({', '.join(arguments)})")

@@ -9,6 +9,8 @@ import numpy as np
 import torch
 
 from workbench.checks import check_integer
+from workbench.engine.activations import Activations
+from workbench.errors import InputError
 from workbench.generation.chooser import PendingDraw, intersection
 from workbench.sampling.chain import SamplerChain
 from workbench.text.token_set import Mask
@@ -80,6 +82,19 @@ class Odds:
     def drawn(self) -> torch.Tensor:
         """What an ordinary draw would use: the mask first, then the stages."""
         return _logprobs(self._draw.resolve().funnel())
+
+    def hidden(self, layer: int) -> torch.Tensor:
+        """The output of one of the `layers` at the last token: a new tensor, [hidden size]."""
+        return self._activations(layer).hidden(layer)
+
+    def lens(self, layer: int) -> torch.Tensor:
+        """The logit lens's logprobs at one of the `layers`: a new tensor, [vocabulary]."""
+        return self._activations(layer).lens(layer)
+
+    def _activations(self, layer: int) -> Activations:
+        if self._draw.activations is None:
+            raise InputError(f"no layer was read; give the run or the writer layers=[{layer}]")
+        return self._draw.activations
 
     def __deepcopy__(self, memo: object) -> Self:
         return self

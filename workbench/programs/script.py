@@ -9,8 +9,10 @@ from typing import Any, Protocol, Unpack, overload
 import torch
 
 from workbench.checks import check_integer, is_list
+from workbench.engine.activations import HiddenQuery
 from workbench.engine.engine import Engine
 from workbench.engine.sequence import length_after_rewind
+from workbench.engine.tree import Node
 from workbench.errors import ControllerError, InputError
 from workbench.generation import calls, scoring
 from workbench.generation.branch import Branch, Ending
@@ -25,6 +27,7 @@ from workbench.programs.view import Label, SequenceView, branch_of
 from workbench.programs.waiting import VariableWait
 from workbench.programs.writer import MemorySource, Writer, close_writer, open_writer
 from workbench.sampling.stopping import FinishReason
+from workbench.steering import Steering, Vectors
 from workbench.text import marked
 from workbench.text.chat import check_message
 from workbench.text.chat_options import TemplateOptions
@@ -142,15 +145,21 @@ class ScriptSequence(SequenceView):
                 closing = closing.removeprefix("\n")
             branch.force(marked.to_tokens(self.vocab, closing))
 
+    def steer(self, steering: Steering | None) -> None:
+        """Compute the last token, and those that follow, under this steering. None ends it."""
+        self._branch.begin_action()
+        self._branch.steer(steering)
+        self._branch.log(f"steer({steering})")
+
     def rewind(self, to: int | Label) -> None:
-        """Drop this many tokens, or go back to a label."""
+        """Drop this many tokens, or go back to a label; and to the steering that was there."""
         branch = self._branch
         branch.begin_action()
         branch.log(f"rewind({to!r})")
         if isinstance(to, Label):
             self._rewind_to(to)
         else:
-            branch.rewind(length_after_rewind(len(self), to))
+            branch.backtrack(length_after_rewind(len(self), to))
 
     @overload
     def fork(self) -> "ScriptSequence": ...
@@ -171,7 +180,8 @@ class ScriptSequence(SequenceView):
     ) -> "ScriptSequence":
         """A new sequence in this run, from a prompt of its own, on this model or another.
 
-        Its tools, template options and date are this sequence's, unless they are given.
+        Its tools, template options and date are this sequence's, unless they are given. On the same
+        model it has the run's `steering` and `layers`.
         """
         branch = self._branch
         branch.begin_action(writes=False)
@@ -187,7 +197,8 @@ class ScriptSequence(SequenceView):
         if encoded.chat and branch.turns and engine is branch.engine:
             # A worker does not know the formats that the user has added.
             encoded = replace(encoded, chat=replace(encoded.chat, format=own.format))
-        opened = Branch(branch.run, branch.branches, engine, encoded, branch.new_path())
+        inside = branch.settings if engine is branch.engine else Settings()
+        opened = Branch(branch.run, branch.branches, engine, encoded, branch.new_path(), inside)
         opened.program = branch.program
         return ScriptSequence(opened, settings)
 
@@ -232,7 +243,7 @@ class ScriptSequence(SequenceView):
             return
         rank = own.rank
         if own not in branches and own.ending.pruned is None:
-            if branches[0].states[: len(own.states)] == own.states and own.dropped_record is None:
+            if branches[0].continues(own) and own.dropped_record is None:
                 own.branches.remove(own)  # it lives on in the first
             else:
                 own.prune("not kept")
@@ -281,12 +292,37 @@ class ScriptSequence(SequenceView):
         heal = self._settings.heal if heal is None else heal
         return await scoring.score(self._branch, options, heal=heal)
 
-    async def logprobs(self) -> torch.Tensor:
-        """The next token's logprobs: a new float32 tensor, [vocabulary], on the CPU."""
+    async def logprobs(self, layer: int | None = None) -> torch.Tensor:
+        """The next token's logprobs: a new float32 tensor, [vocabulary], on the CPU.
+
+        With a `layer` they are the logit lens's: the final norm and the head, on its output.
+        """
+        branch = self._begin_reading()
+        if layer is None:
+            (prediction,) = (await calls.predict(branch, branch.layers)).values()
+            return prediction.logprobs()
+        query = HiddenQuery(branch.engine, branch.tip, layer)
+        return query.lens(await self._read(query))
+
+    async def hidden(
+        self, layer: int, *, all_tokens: bool = False, norm: bool = False
+    ) -> torch.Tensor:
+        """A block's output at the last token: a new float32 tensor, [hidden size], on the CPU.
+
+        With `all_tokens` it is [tokens, hidden size]. With `norm`, the final norm is applied to it.
+        """
+        branch = self._begin_reading()
+        query = HiddenQuery(branch.engine, branch.tip, layer, all_tokens, norm)
+        return query.hidden(await self._read(query))
+
+    def _begin_reading(self) -> Branch:
         self._branch.begin_action(writes=False)
         self._branch.ensure_context()
-        (prediction,) = (await calls.predict(self._branch)).values()
-        return prediction.logprobs()
+        return self._branch
+
+    async def _read(self, query: HiddenQuery) -> dict[Node, Vectors]:
+        await (call := calls.predict(self._branch, self._branch.layers, read=query.reads))
+        return call.requests[0].hidden
 
     async def run(
         self, program: Controller | Script, **options: Unpack[GenOptions]
@@ -298,7 +334,10 @@ class ScriptSequence(SequenceView):
         check_program(program)
         settings, outer = self._settings.updated(options), self._branch.program
         if isinstance(program, Script):
-            self._branch = await run_script(program, self._branch, settings)
+            with self._branch.steered(settings.steering) as override:
+                inner = replace(settings, steering=None)
+                self._branch = await run_script(program, self._branch, inner)
+            self._branch.end_override(override)  # the script may have kept a fork
             ends = [self._branch]
         else:
             own = settings.updated({"heal": options.get("heal", False)})  # not the run's default

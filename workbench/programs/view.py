@@ -12,6 +12,7 @@ from workbench.errors import ControllerError, InputError
 from workbench.generation.branch import Branch
 from workbench.programs.effects import effect
 from workbench.programs.odds import Odds
+from workbench.steering import Steering
 from workbench.text.chat_formats import ChatFormat
 from workbench.text.decoder import to_text
 from workbench.text.prompt import common_length
@@ -78,6 +79,11 @@ class SequenceView:
         """The state of the constraint that the last token was written under, if there was one."""
         cursor = self._branch.cursor
         return cursor.state if cursor else None
+
+    @property
+    def steering(self) -> Steering | None:
+        """The steering that is in force."""
+        return self._branch.steering
 
     @property
     def chat_format(self) -> ChatFormat | None:
@@ -152,7 +158,7 @@ class SequenceView:
         branch, common = self._branch, len(self) - len(self.tokens_since(label))
         start = branch.marks[0]
         offset = min(start.offset, self._shared_bytes(label))
-        branch.rewind(common)
+        branch.backtrack(common)
         start.offset = offset
         branch.force(label._tokens[common:])  # its last tokens, if they were rewritten
         branch.turn = label._turn

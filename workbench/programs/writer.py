@@ -190,7 +190,7 @@ class Writer(ControllerView):
         branch.begin_action()
         if length == len(self.generated) and generation.ending.text_end is not None:
             return  # the stop string is still there
-        branch.rewind(generation.start.index + length)
+        branch.backtrack(generation.start.index + length)
         if branch.dropped_record:
             branch.dropped_record.backtracked = True
         branch.resume()
@@ -201,7 +201,8 @@ class Writer(ControllerView):
     def prune(self, reason: str, *, why: str = "") -> None:
         """Give this writer up. It stays in the tree, and goes to `run.pruned`."""
         self._branch.prune(check_reason(reason), why)
-        self._generation.predictions, self._look = {}, None
+        self._generation.forget_predictions()
+        self._look = None
 
     def _check_open(self) -> None:
         if len(self._branch.marks) <= self._depth:

@@ -9,11 +9,14 @@ from workbench.generation.chooser import PendingDraw, intersection
 from workbench.sampling.chain import SamplerChain
 from workbench.sampling.prediction import Prediction
 from workbench.sampling.stage import stage_name
+from workbench.steering import is_close
 from workbench.trace.records import TokenRecord
 
 _SAME_MODEL_NATS = 0.3
 """Wide enough for another device or number type."""
 _ROUNDING_NATS, _SAME_STAGES_NATS = 2e-3, 0.05
+_SAME_STEERING = 0.02
+"""A share of a vector's length. One that is made of hidden states has their rounding."""
 _NEGLIGIBLE = -20.0
 """Down here, a low temperature magnifies rounding without changing any draw."""
 
@@ -54,6 +57,12 @@ def compare_logits(old: TokenRecord, model: Prediction, chain: SamplerChain | No
             logprobs = f"a logprob of {found:.2f}, not {one.sampled_logprob:.2f}"
             return f"its stages give {one.text!r} {logprobs}"
     return None
+
+
+def compare_steering(old: TokenRecord, new: TokenRecord) -> str | None:
+    if is_close(old.steering, new.steering, _SAME_STEERING):
+        return None
+    return f"its steering is {new.steering}, not {old.steering}"
 
 
 def compare_options(

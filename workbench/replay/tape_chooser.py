@@ -127,6 +127,8 @@ class TapeChooser(Chooser):
             self._require_same(old, f"it wrote {record.text!r} at position {record.position}")
         if old is self._target and not self.tape.changed:
             self._require_same(old, "it made no choice there")
+        self._require_same(old, checks.compare_steering(old, record))
+        record.lens = old.lens  # if no pass is made for it
         self.tape.pop_record(record.branch)
 
     def known_effect(self, path: BranchPath) -> Effect | None:

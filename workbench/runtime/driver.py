@@ -47,7 +47,7 @@ class Driver:
         self.branches = BranchList()
         self.branches.check_room(job.n, job.limits.branches)
         with self.state.stopwatch.phase("scheduling"):
-            first = Branch(self.state, self.branches, engine, job.prompt, (0,))
+            first = Branch(self.state, self.branches, engine, job.prompt, (0,), job.settings)
             self.roots = [first, *(first.copy((ordinal,)) for ordinal in range(1, job.n))]
         for root in self.roots:
             root.rank = (0,)

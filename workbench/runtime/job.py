@@ -71,12 +71,13 @@ class Job:
 
     async def body(self, branch: Branch) -> None:
         """What runs on each of the `n` branches that start from the prompt."""
+        settings = replace(self.settings, steering=None, layers=())  # the branch has those
         if isinstance(self.program, Controller):
-            await run_controller(self.program, branch, self.settings, final=True)
+            await run_controller(self.program, branch, settings, final=True)
         elif self.program is not None:
-            await run_script(self.program, branch, self.settings)
+            await run_script(self.program, branch, settings)
         else:
-            generation = Generation(branch, self.settings, final=True)
+            generation = Generation(branch, settings, final=True)
             await generation.run()
             generation.close()
 

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Awaitable, Coroutine
 from typing import Any, TypeVar
 
+from workbench.engine.activations import read_top_tokens
 from workbench.errors import ControllerError
 from workbench.generation.calls import DrawCall, ModelCall
 from workbench.generation.run_state import RunState
@@ -73,6 +74,9 @@ class TaskScheduler:
     def answer(self) -> None:
         """Finish the calls, whose requests are done. Then choose and append the round's tokens."""
         (calls, self._calls), (draws, self._draws) = (self._calls, {}), (self._draws, {})
+        if self._state.recorder and (read := [a for c in calls.values() for _, a in c.activations]):
+            with self._state.stopwatch.phase("forward"):
+                read_top_tokens(read)
         for task, call in calls.items():
             task.value = call.finish()
             self._ready.append(task)

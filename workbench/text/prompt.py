@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from workbench.errors import InputError, warn
+from workbench.steering import Steering
 from workbench.text.chat import ChatTemplate, Message, check_message, text_of
 from workbench.text.chat_formats import ChatFormat, format_of, template_text
 from workbench.text.chat_options import ChatOptions
@@ -43,6 +44,8 @@ class EncodedPrompt:
     """Each image, after the position of its first placeholder."""
     chat: Chat | None = field(default=None, compare=False, repr=False)
     """None if the model has no chat template, and in a run that an earlier release stored."""
+    steering: tuple[tuple[int, Steering | None], ...] = ()
+    """Each position where a sequence's steering changes, and what it is from there on."""
 
     @classmethod
     def of(cls, keys: Sequence[Any], roles: tuple[str, ...] = ()) -> Self:
@@ -75,7 +78,7 @@ class EncodedPrompt:
                 )
             for index, at in enumerate(places):
                 keys[at] = ImagePiece(keys[at], note.digest, index, given[note.digest])
-        return replace(self.of(keys, self.roles), chat=self.chat)
+        return replace(self.of(keys, self.roles), chat=self.chat, steering=self.steering)
 
 
 def encode_prompt(

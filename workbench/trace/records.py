@@ -13,6 +13,7 @@ from workbench.constraints.constraint import Constraint
 from workbench.constraints.named_tokens import Escaped
 from workbench.errors import ConstraintError, InputError, warn
 from workbench.sampling.stopping import FinishReason
+from workbench.steering import Steering
 from workbench.text.decoder import to_label
 from workbench.trace.candidates import Candidates
 from workbench.trace.unsaved import Unsaved
@@ -73,6 +74,19 @@ class StageRecord(NamedTuple):
     """The probability that those tokens had when they reached the stage."""
 
 
+class LensRecord(NamedTuple):
+    """The likeliest token under the logit lens at one layer."""
+
+    layer: int
+    token: int
+    data: bytes
+    logprob: float
+
+    @property
+    def text(self) -> str:
+        return to_label(self.data)
+
+
 @dataclass(slots=True)
 class TokenRecord:
     """One token of the run's tree. A figure that does not apply, or is unknown, is NaN or None."""
@@ -119,6 +133,10 @@ class TokenRecord:
     """And the index of the one that was taken."""
     annotations: Annotations | None = None
     """What `seq.annotate` said while it was the last token."""
+    steering: Steering | None = None
+    """What it was predicted under: the steering of the token before it."""
+    lens: tuple[LensRecord, ...] = ()
+    """What each of the run's `layers` predicted in its place."""
 
     @property
     def text(self) -> str:

@@ -98,6 +98,11 @@ def token_table(
         "note": column("note", object),
         "taken": column("taken", bool),
     }
+    if any(record.steering for record in records):
+        table["steering"] = column("steering", object)
+    if any(record.lens for record in records):
+        lenses = [{one.layer: (one.text, one.logprob) for one in r.lens} for r in records]
+        table["lens"] = pd.Series(lenses, dtype=object)
     return pd.DataFrame(table).rename_axis("id")
 
 

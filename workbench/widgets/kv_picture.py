@@ -5,6 +5,7 @@ from collections.abc import Hashable, Sequence
 
 from workbench.engine.engine import Engine
 from workbench.engine.sharing import QueueEntry
+from workbench.engine.tree import steered_name
 from workbench.text.decoder import to_text
 from workbench.trace.run import Run
 from workbench.trace.summary import branch_name
@@ -47,7 +48,11 @@ def kv_picture(engine: Engine, run: Run | None) -> Json:
         placed = run.prompt.placeholders()  # a prompt's positions are its records' ids
         pieces = {at: (note.digest, i) for note, places in placed for i, at in enumerate(places)}
         for name, end in named_ends(engine, run).items():
-            named[name] = [pieces.get(record.id, record.token) for record in run.path(end)]
+            path = run.path(end)
+            # A record has the steering of the token before it.
+            steering = [record.steering for record in (*path[1:], path[-1])]
+            keys = (pieces.get(record.id, record.token) for record in path)
+            named[name] = list(map(steered_name, keys, steering))
     sharing = engine.sharing(named)
 
     def text(keys: Sequence[Hashable]) -> str:

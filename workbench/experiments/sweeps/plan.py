@@ -53,6 +53,17 @@ class Variant:
             check_program(program)
         return Job.of(program, options | {"seed": seed})
 
+    def check_fits(self, engine: Engine) -> None:
+        """Refuse a steering or layers that the model cannot take, before any cell runs."""
+        own = {} if isinstance(self.strategy, PerPrompt) else options_of(self.strategy)
+        given = {**self.defaults, **own}
+        settings = Settings().updated({name: given.get(name) for name in ("steering", "layers")})
+        try:
+            engine.fit_steering(settings.steering)
+            engine.fit_layers(settings.layers)
+        except InputError as error:
+            raise InputError(f"the strategy {self.name!r} on {engine.name}: {error}") from error
+
     def digests(self, items: Sequence[Item]) -> list[Digest]:
         """The strategy's own, and then that of each row's program and options."""
         if isinstance(self.strategy, PerPrompt):
@@ -102,6 +113,8 @@ class Plan:
         for lm in models.values():
             lm.engine.check_open()
             lm.engine.refresh()
+            for variant in variants:
+                variant.check_fits(lm.engine)
         self.models, self.variants = list(models.values()), variants
         if any(item.is_tokens for item in items):
             for other in self.models[1:]:

@@ -4,6 +4,7 @@ Names are listed here and not taken from the classes, so that a class can change
 Version 2 is version 1 with the branch paths and the pruned outputs front-coded.
 Version 3 adds kinds of values, and a list `read` of what a constraint made of some outputs.
 Version 4 adds the options of chat models, and `replies`: the parts of the outputs that have any.
+Version 5 adds steering, and the `lens` of the records that have one.
 """
 
 import itertools
@@ -24,6 +25,7 @@ from workbench.trace.candidates import ROW, Candidates
 from workbench.trace.records import (
     Effect,
     Event,
+    LensRecord,
     MaskRecord,
     MaskSource,
     Output,
@@ -130,6 +132,8 @@ def flatten(run: Run) -> tuple[Plain, np.ndarray]:
         ]
     if run.prompt.chat:
         plain["prompt"]["messages"] = list(run.prompt.chat.messages)
+    if run.prompt.steering:
+        plain["prompt"]["steering"] = run.prompt.steering
     plain["usage"] = {name: getattr(run.usage, name) for name in _USAGE}
     for table, (_, fields) in _TABLES.items():
         rows = getattr(run, table)
@@ -150,6 +154,7 @@ def flatten(run: Run) -> tuple[Plain, np.ndarray]:
     ]
     if replies:
         plain["replies"] = replies
+    plain |= _inside(run.records)
     groups = [record.candidates for record in run.records if record.candidates]
     spellings: dict[bytes, int] = {}
     plain["candidates"] = {
@@ -160,11 +165,25 @@ def flatten(run: Run) -> tuple[Plain, np.ndarray]:
     return plain, np.concatenate([np.zeros(0, ROW), *(group.table for group in groups)])
 
 
+def _inside(records: Sequence[TokenRecord]) -> Plain:
+    """The columns `steering` and `lens`, unless they are empty."""
+    plain: Plain = {}
+    if any(record.steering for record in records):
+        known: dict[object, int] = {}
+        index = [known.setdefault(record.steering, len(known)) for record in records]
+        plain["steering"] = {"distinct": list(known), "index": index}
+    if any(record.lens for record in records):
+        plain["lens"] = [[list(layer) for layer in record.lens] for record in records]
+    return plain
+
+
 def version_of(run: Run, plain: Plain) -> int:
     """The oldest version that has a flattened run's lists and options.
 
     Older readers pass over a prompt's messages and a reply's `problem`, and lose nothing by it.
     """
+    if "lens" in plain or "layers" in run.settings:
+        return 5
     replies = (output.reply for output in (*run.outputs, *run.pruned) if output.reply)
     has_parts = any(reply._replace(problem=None) != Reply() for reply in replies)
     if has_parts or run.settings.keys() & _CHAT_OPTIONS:
@@ -244,11 +263,18 @@ def build(plain: Plain, candidates: np.ndarray) -> Run:
     )
     given = plain["prompt"]
     chat = Chat(tuple(given["messages"])) if "messages" in given else None
-    prompt = EncodedPrompt(given["tokens"], given["roles"], images=images, chat=chat)
+    steering = given.get("steering", ())
+    prompt = EncodedPrompt(given["tokens"], given["roles"], (), images, chat, steering)
     plain["usage"].setdefault("recomputed_tokens", 0)  # the key is optional
     usage = Usage(**{name: plain["usage"][name] for name in _USAGE})
     run = Run(prompt=prompt, usage=usage, **{name: plain[name] for name in _RUN}, **tables)
     _deal_candidates(run.records, plain["candidates"], candidates)
+    if "steering" in plain:
+        for record, steering in zip(run.records, _values(plain["steering"], None), strict=True):
+            record.steering = steering
+    if "lens" in plain:
+        for record, layers in zip(run.records, plain["lens"], strict=True):
+            record.lens = tuple(LensRecord(*layer) for layer in layers)
     _check_tree(run)
     return run
 

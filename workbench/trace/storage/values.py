@@ -32,6 +32,7 @@ from workbench.constraints.schema.schema import JsonSchema
 from workbench.constraints.spans import Choices, Substring
 from workbench.fingerprint import frozen_fields, omitted_fields, stable_repr, stored_name
 from workbench.sampling.catalogue import STORED
+from workbench.steering import Steering, from_parts, parts_of
 from workbench.trace.unsaved import Unsaved
 
 _DEEPEST = 100
@@ -131,8 +132,11 @@ class Encoder:
             with contextlib.suppress(TypeError, RuntimeError):  # NumPy has no such array
                 return _tagged("tensor", _base64(array_bytes(widened.numpy(force=True))))
         if isinstance(value, re.Pattern):
-            self.version = 3
+            self.version = max(self.version, 3)
             return _tagged("pattern", [self(value.pattern), value.flags])
+        if isinstance(value, Steering):
+            self.version = 5
+            return _tagged("Steering", [self(part) for part in parts_of(value)])
         value = stored_form(value) if isinstance(value, Constraint) else value
         if type(value) in _NAMES:
             before = len(self.unsaved)
@@ -141,7 +145,7 @@ class Encoder:
             fields = {name: self(getattr(value, name)) for name in names}
             if len(self.unsaved) == before:
                 if isinstance(value, Constraint) and _is_new(type(value), names):
-                    self.version = 3
+                    self.version = max(self.version, 3)
                 return _tagged(_NAMES[type(value)], fields)
             del self.unsaved[before:]
         description = describe_value(value)
@@ -183,7 +187,8 @@ def comes_back_the_same(value: Any, depth: int = 0) -> bool:
         )
     if isinstance(value, Constraint) and stored_form(value) is not value:
         return False
-    return value is None or type(value) in (bool, int, float, complex, str, bytes, *_NAMES)
+    simple = (bool, int, float, complex, str, bytes, Steering)
+    return value is None or type(value) in (*simple, *_NAMES)
 
 
 def describe_value(value: object) -> str:
@@ -208,6 +213,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "set": set,
     "frozenset": frozenset,
     "pattern": lambda pair: re.compile(*pair),
+    "Steering": lambda parts: from_parts(*parts),
     "bytes": base64.b64decode,
     "array": lambda text: read_array(base64.b64decode(text)),
     "tensor": lambda text: torch.tensor(read_array(base64.b64decode(text))),
