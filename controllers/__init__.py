@@ -8,19 +8,23 @@ from controllers.banned_phrases import BannedPhrases
 from controllers.beam_search import BeamSearch
 from controllers.best_of_n import BestOfN
 from controllers.contrastive_decoding import ContrastiveDecoding
+from controllers.contrastive_search import ContrastiveSearch
 from controllers.declared_names import DeclaredNames
+from controllers.dola import DoLa
 from controllers.every_fourth_upper import EveryFourthUpper
 from controllers.guidance import Guidance
 from controllers.joined_answers import JoinedAnswers
 from controllers.list_of_five import ListOfFive
 from controllers.minimum_bayes_risk import MinimumBayesRisk
 from controllers.power_sampling import PowerSampling
+from controllers.probe_steering import ProbeSteering
 from controllers.quoted_answer import QuotedAnswer
 from controllers.rejection_sampling import RejectionSampling
 from controllers.run_tools import RunTools
 from controllers.self_consistency import SelfConsistency
 from controllers.smc import SMC
 from controllers.speculative_decoding import SpeculativeDecoding
+from controllers.steering_vectors import steering_from_pairs
 from controllers.stochastic_beam import StochasticBeam
 from controllers.thinking_budget import ThinkingBudget
 from controllers.tool_call import ToolCall
@@ -36,13 +40,16 @@ __all__ = [
     "BeamSearch",
     "BestOfN",
     "ContrastiveDecoding",
+    "ContrastiveSearch",
     "DeclaredNames",
+    "DoLa",
     "EveryFourthUpper",
     "Guidance",
     "JoinedAnswers",
     "ListOfFive",
     "MinimumBayesRisk",
     "PowerSampling",
+    "ProbeSteering",
     "QuotedAnswer",
     "RejectionSampling",
     "RunTools",
@@ -53,4 +60,5 @@ __all__ = [
     "ToolCall",
     "TwoLanguages",
     "awrs",
+    "steering_from_pairs",
 ]

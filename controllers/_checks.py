@@ -2,6 +2,8 @@
 
 import math
 import numbers
+from collections.abc import Iterable
+from typing import Any
 
 import workbench as wb
 
@@ -33,6 +35,14 @@ def check_function(owner: object, name: str, *, optional: bool = False) -> None:
     value = getattr(owner, name)
     if not callable(value) and not (optional and value is None):
         raise _refusal(owner, name, "a function")
+
+
+def check_layers(name: str, layers: Any) -> tuple[int, ...]:
+    """Whether the model has them is checked when they are read."""
+    listed = tuple(layers) if isinstance(layers, Iterable) else ()
+    if not listed or not all(isinstance(layer, numbers.Integral) for layer in listed):
+        raise wb.InputError(f"{name} must be a list of one or more layers, not {layers!r:.80}")
+    return tuple(map(int, listed))
 
 
 def _refusal(owner: object, name: str, what: str) -> wb.InputError:

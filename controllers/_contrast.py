@@ -1,5 +1,6 @@
-"""Drawing from the difference of two distributions, for guidance and contrastive decoding."""
+"""Drawing from the difference of two distributions, for guidance, contrastive decoding and DoLa."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,12 @@ import workbench as wb
 
 _FLOOR = -100.0
 """A token that the other context rules out would otherwise get an infinite boost."""
+
+
+def implausible(odds: wb.Odds, alpha: float) -> torch.Tensor:
+    """Which tokens are less than `alpha` times as likely as the likeliest legal one."""
+    best = odds.model.masked_fill(torch.tensor(~odds.mask), -math.inf).max()
+    return odds.model < (best + math.log(alpha) if alpha else -math.inf)
 
 
 async def write_against(

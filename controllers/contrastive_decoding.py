@@ -7,7 +7,7 @@ import torch
 
 import workbench as wb
 from controllers._checks import check_kind, check_number
-from controllers._contrast import write_against
+from controllers._contrast import implausible, write_against
 
 
 @dataclass
@@ -32,6 +32,4 @@ class ContrastiveDecoding(wb.Script):
         await write_against(seq, lambda: seq.open(seq.tokens, lm=self.amateur), self._bias)
 
     def _bias(self, odds: wb.Odds, gap: torch.Tensor) -> torch.Tensor:
-        best = odds.model.masked_fill(torch.tensor(~odds.mask), -math.inf).max()
-        floor = best + math.log(self.alpha) if self.alpha else -math.inf
-        return (self.beta * gap).masked_fill(odds.model < floor, -math.inf)
+        return (self.beta * gap).masked_fill(implausible(odds, self.alpha), -math.inf)
