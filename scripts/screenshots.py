@@ -75,6 +75,22 @@ ImageDraw.Draw(picture).circle((200, 150), 100, fill="red")
 parts = [{"type": "image", "image": picture}, {"type": "text", "text": "What do you see?"}]
 vlm.chat([{"role": "user", "content": parts}], n=3, max_tokens=12, sampler=sampler, seed=0)
 """
+STEERED = """
+gpt2 = wb.load("openai-community/gpt2", kv_tokens=1024)
+opposites = [("wonderful", "terrible"), ("great", "awful"), ("lovely", "horrible")]
+pairs = [(f"The day was {good}", f"The day was {bad}") for good, bad in opposites]
+happy = controllers.steering_from_pairs(gpt2, pairs, layers=[8])
+
+class Moods(wb.Script):
+    async def main(self, seq):
+        seq.append(" last night, and it was")
+        forks = seq.fork(2)
+        for fork, scale in zip(forks, (1.5, -1.5)):
+            fork.steer(scale * happy)
+        await wb.gather(*(one.gen(max_tokens=8) for one in (seq, *forks)))
+
+gpt2.run(Moods(), "We saw the film", layers=range(3, 12), sampler=[wb.TopK(5)], seed=1)
+"""
 FAILING = """
 class Counting(wb.Controller):
     def __init__(self, limit):
@@ -100,6 +116,9 @@ IN_DOCS = {
     "token-lab": "wb.TokenLab(lm, 'Naïve café: ₹12 ⇒ a trip to Par')",
     "sampler-lab": "wb.SamplerLab(lm, 'Once upon a time, there was a',"
     " [wb.Temperature(1.2), wb.TopK(40), wb.TopP(0.9), wb.MinP(0.1)])",
+    "lens": STEERED,
+    "steering-lab": "wb.SteeringLab(gpt2, 'I went to the new restaurant, and the food was', happy,"
+    " scale=-1.2, sampler=[wb.Temperature(0.7), wb.TopP(0.9)])",
     "diff-lab": "wb.DiffLab(*(lm.generate('The best thing about winter is', max_tokens=24, seed=0,"
     " sampler=[stage]) for stage in (wb.TopP(0.9), wb.MinP(0.1))))",
     "search": "lm.run(controllers.BeamSearch(4), 'def add(a, b):', max_tokens=20, seed=0)",

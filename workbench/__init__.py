@@ -240,7 +240,16 @@ _display.register(_load_views)
 _hooks.save, _hooks.load = _file.save, _file.load
 _hooks.replayer = lambda lm, *rest: _JobReplayer.of_loaded(_check_model(lm), *rest)
 
-_WIDGETS = ("ConstraintLab", "Debugger", "DiffLab", "Inspector", "KVView", "SamplerLab", "TokenLab")
+_WIDGETS = (
+    "ConstraintLab",
+    "Debugger",
+    "DiffLab",
+    "Inspector",
+    "KVView",
+    "SamplerLab",
+    "SteeringLab",
+    "TokenLab",
+)
 
 if _TYPE_CHECKING:
     from workbench.widgets.debugger import Debugger as Debugger
@@ -249,6 +258,7 @@ if _TYPE_CHECKING:
     from workbench.widgets.labs.constraint import ConstraintLab as ConstraintLab
     from workbench.widgets.labs.diff import DiffLab as DiffLab
     from workbench.widgets.labs.sampler import SamplerLab as SamplerLab
+    from workbench.widgets.labs.steering import SteeringLab as SteeringLab
     from workbench.widgets.labs.tokens import TokenLab as TokenLab
 else:
 

@@ -18,6 +18,7 @@ Cause = Literal[
     "forced",
     "mask",
     "model",
+    "steering",
     "stage",
     "noise",
     "weights",
@@ -124,6 +125,8 @@ def _explain_draws(a: Side, x: TokenRecord, b: Side, y: TokenRecord) -> tuple[Ca
         if verdict.removed_by in set(MaskSource):
             return "mask", f"In {side.name}: {verdict}"
     if gap := _model_gap(x, y):
+        if a.run.model == b.run.model and _steering_to(a, x) != _steering_to(b, y):
+            return "steering", f"The two are steered differently: {gap}."
         return "model", f"The models differ: {gap}."
     noise = _noise_difference(a, x, b, y)
     if removals:
@@ -151,6 +154,10 @@ def _verdict(side: Side, own: TokenRecord, other: TokenRecord) -> Verdict | None
     except (ReplayError, InputError):  # no model at hand, or a smaller vocabulary
         return None
     return verdict if verdict.text == other.text else None
+
+
+def _steering_to(side: Side, record: TokenRecord) -> list[object]:
+    return [one.steering for one in side.run.path(record)]
 
 
 def _model_gap(x: TokenRecord, y: TokenRecord) -> str | None:

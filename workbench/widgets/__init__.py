@@ -13,6 +13,7 @@ _MODULES = {
     "Inspector": "inspector",
     "KVView": "kv",
     "SamplerLab": "labs.sampler",
+    "SteeringLab": "labs.steering",
     "TokenLab": "labs.tokens",
     "budget_figure": "sweeps.budget",
     "curves_figure": "sweeps.curves",

@@ -43,7 +43,9 @@ def styles(view: str, *names: str) -> str:
 
 
 def inspector_styles() -> str:
-    return styles("wb-run", "inspector.css", "tree.css", "step.css", "charts.css", "kv.css")
+    return styles(
+        "wb-run", "inspector.css", "tree.css", "step.css", "lens.css", "charts.css", "kv.css"
+    )
 
 
 def read(name: str) -> str:

@@ -9,7 +9,16 @@ from workbench.trace.summary import branch_name, percent, printable
 from workbench.trace.tables import events_by_token
 from workbench.trace.verdict import Verdicts
 from workbench.widgets.characters import split_label, unfinished
-from workbench.widgets.formats import Json, annotation, duration, kept_share, kind, share, shorten
+from workbench.widgets.formats import (
+    Json,
+    annotation,
+    duration,
+    kept_share,
+    kind,
+    share,
+    shorten,
+    steering,
+)
 
 _PRINTED_CHARACTERS = 4000
 _ACTIONS_SHOWN = 8
@@ -122,6 +131,7 @@ def _token_facts(record: TokenRecord) -> list[str]:
     figures = {"logprob": record.logprob, "entropy": record.entropy}
     facts += [f"{name} {x:z.2f}" for name, x in figures.items() if not math.isnan(x)]
     facts += [f"{record.mask_schedule} mask"] if record.mask_schedule not in (None, "eager") else []
+    facts += [f"steered at {steering(record)}"] if record.steering else []
     notes = (record.annotations or {}).items()
     return facts + [f"{shorten(name, 40)} {annotation(value)}" for name, value in notes]
 

@@ -29,6 +29,19 @@ def _numbers(annotations: Annotations | None) -> Json | None:
     return {printable(name): number(value) for name, value in found}
 
 
+def _lens(record: TokenRecord) -> list[list[Any]] | None:
+    """For each layer: its top token's label and probability, and whether that is the record's."""
+    return [
+        [
+            one.layer,
+            printable(one.text),
+            formats.share(math.exp(one.logprob)),
+            one.token == record.token,
+        ]
+        for one in record.lens
+    ] or None
+
+
 _COLUMNS: dict[str, Callable[[TokenRecord], Any]] = {
     "record": lambda record: record.id,
     "entropy": lambda record: number(record.entropy),
@@ -36,6 +49,7 @@ _COLUMNS: dict[str, Callable[[TokenRecord], Any]] = {
     "maskSize": lambda record: record.mask_size,
     "maskKept": lambda record: formats.share(formats.kept_share(record)),
     "annotations": lambda record: _numbers(record.annotations),
+    "lens": _lens,
 }
 
 
@@ -81,6 +95,7 @@ class DeltaFeed:
             "split": list(map(split_label, pending, (node.record.data for node in nodes))),
             "logprob": [number(node.record.logprob) for node in nodes],
             "piece": [printable(self._pieces[i].text) for i in ids],
+            "steering": [formats.steering(node.record) for node in nodes],
             "backtracked": [self._states[i][0] for i in ids],
         }
         for name, read in () if self._brief else _COLUMNS.items():

@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from workbench.sampling.stopping import FinishReason
+from workbench.steering import describe_steering, digest_of
 from workbench.text.images import ImageNote
 from workbench.trace.records import Output, TokenKind, TokenRecord
 from workbench.trace.run import Run
@@ -74,6 +75,13 @@ def ending(run: Run, output: Output) -> str:
 def kind(record: TokenRecord) -> str:
     """A token's kind, in which one that a search took is told from other forced ones."""
     return "taken" if record.kind == TokenKind.FORCED and record.taken else record.kind.value
+
+
+def steering(record: TokenRecord) -> str | None:
+    """The steering that a token was predicted under. Two of one length differ in their digest."""
+    if (own := record.steering) is None:
+        return None
+    return f"{shorten(describe_steering(own), 120)} ({digest_of(own)[:6]})"
 
 
 def kept_share(record: TokenRecord) -> float:

@@ -37,7 +37,7 @@ class Inspector(RunWidget):
 
     `selected` is the id of a record of `run`, or None. Read it, set it or observe it. Branching
     adds to `runs`, and `run` is the one that the selection is in. `tree`, `text`, `step_panel`,
-    `charts` and `kv` are the panels as widgets of their own, with the same selection.
+    `lens`, `charts` and `kv` are the panels as widgets of their own, with the same selection.
     """
 
     selected = traitlets.Any(None, allow_none=True)
@@ -199,6 +199,10 @@ class Inspector(RunWidget):
     @cached_property
     def step_panel(self) -> RunWidget:
         return self._make_panel("step")
+
+    @cached_property
+    def lens(self) -> RunWidget:
+        return self._make_panel("lens")
 
     @cached_property
     def charts(self) -> RunWidget:

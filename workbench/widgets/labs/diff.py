@@ -104,7 +104,8 @@ def _differences(a: Run, b: Run) -> list[list[str]]:
         | run.environment
         for run in (a, b)
     )
-    described = ((name, _describe(name, x.get(name)), _describe(name, y.get(name))) for name in x)
+    names = x | y  # an option that is newer than the first release is left out at its default
+    described = ((n, _describe(n, x.get(n)), _describe(n, y.get(n))) for n in names)
     return [[name, shorten(p, 200), shorten(q, 200)] for name, p, q in described if p != q]
 
 

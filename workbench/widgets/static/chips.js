@@ -51,7 +51,8 @@ export function spelling({ label, split }, node, childrenOf) {
 }
 
 export function tokenClasses(tokens, node) {
-  return `wb-${tokens.kind[node]}${tokens.backtracked[node] ? " wb-backtracked" : ""}`;
+  const marks = [tokens.backtracked[node] && "backtracked", tokens.steering[node] && "steered"];
+  return [tokens.kind[node], ...marks.filter(Boolean)].map((name) => `wb-${name}`).join(" ");
 }
 
 export function chip(tokens, node, spelled, { title, ...attributes } = {}) {

@@ -95,7 +95,9 @@ export class Colouring {
   title(...nodes) {
     const kind = this.tokens.kind[nodes.at(-1)];
     const value = this.scale ? this.#value(nodes) : null;
-    return value === null ? kind : `${kind}, ${this.name} ${this.scale.format(value)}`;
+    const figure = value === null ? "" : `, ${this.name} ${this.scale.format(value)}`;
+    const steering = this.tokens.steering[nodes.at(-1)];
+    return `${kind}${figure}${steering ? `, steered at ${steering}` : ""}`;
   }
 
   legend() {

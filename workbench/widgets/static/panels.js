@@ -3,6 +3,7 @@ import { chartsPanel } from "./charts.js";
 import { debuggerControls } from "./controls.js";
 import { html, mountFrame } from "./dom.js";
 import { kvPanel } from "./kv_panel.js";
+import { lensPanel } from "./lens.js";
 import { rankingPanel } from "./ranking.js";
 import { stepPanel } from "./step.js";
 import { outputsPanel, runHeader, variablesPanel } from "./summary.js";
@@ -15,6 +16,7 @@ const PANELS = {
   text: textPanel,
   step: stepPanel,
   charts: chartsPanel,
+  lens: lensPanel,
   kv: kvPanel,
 };
 const KEYS = "The arrow keys move the selection, and M goes to the costliest mask.";
@@ -41,7 +43,7 @@ function treeAndPool(view) {
 
 function inspector(view) {
   const panels = () => {
-    const left = [treeAndPool(view), textPanel(view), chartsPanel(view)];
+    const left = [treeAndPool(view), textPanel(view), lensPanel(view, false), chartsPanel(view)];
     return [rankingPanel(view), html("div", { class: "wb-column" }, left), stepPanel(view)];
   };
   return [

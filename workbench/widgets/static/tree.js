@@ -5,7 +5,8 @@ import { LINE, TreeLayout } from "./tree_layout.js";
 import { Trie } from "./trie.js";
 import { MARGIN, Viewport } from "./viewport.js";
 
-const KINDS = ["prompt", "sampled", "taken", "forced", "healed", "chosen", "backtracked"];
+const KINDS = ["prompt", "sampled", "taken", "forced", "healed", "chosen"];
+const MARKS = ["backtracked", "steered"];
 const [MAX_OUTPUTS_WRAPPED, MAX_ENDS_WRAPPED] = [8, 40];
 const [MIN_HEIGHT, MAX_HEIGHT] = [LINE, 13 * LINE];
 const ZOOM_STEP = 1.4;
@@ -13,9 +14,10 @@ const ZOOM_STEP = 1.4;
 function kindLegend(tokens) {
   const present = new Set(tokens.kind);
   if (tokens.backtracked.includes(true)) present.add("backtracked");
-  const look = (kind) => `wb-chip wb-${kind}${kind === "backtracked" ? " wb-sampled" : ""}`;
+  if (tokens.steering.some(Boolean)) present.add("steered");
+  const look = (kind) => `wb-chip wb-${kind}${MARKS.includes(kind) ? " wb-sampled" : ""}`;
   const sample = (kind) => html("span", { class: look(kind) }, kind);
-  return KINDS.filter((kind) => present.has(kind)).map(sample);
+  return [...KINDS, ...MARKS].filter((kind) => present.has(kind)).map(sample);
 }
 
 function toggle(set, node) {

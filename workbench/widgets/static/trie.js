@@ -1,5 +1,6 @@
-// The tree as it is drawn: branches that wrote the same tokens in the same steps are one row until
-// they differ. Each such token is still a record of its own, and the first stands for the others.
+// The tree as it is drawn: branches that wrote the same tokens in the same steps, equally steered,
+// are one row until they differ. Each such token is still a record of its own, and the first stands
+// for the others.
 import { spelling } from "./chips.js";
 
 export class Trie {
@@ -16,7 +17,7 @@ export class Trie {
       standIn: new Int32Array(size),
       kept: new Uint32Array(size),
     });
-    const columns = [tokens.label, tokens.step, tokens.kind, tokens.backtracked];
+    const columns = [tokens.label, tokens.step, tokens.kind, tokens.backtracked, tokens.steering];
     for (let node = 0; node < size; node++) {
       const parent = this.parentOf(node);
       const siblings = parent === null ? this.roots : this.children[parent];

@@ -14,11 +14,14 @@ function fate(levels, level) {
   return html("span", { class: "wb-fate" }, words);
 }
 
+/** The probability at the end of an axis. It moves in steps, so as not to slide with a slider. */
+export function axisEnd(shares) {
+  return [0.1, 0.25, 0.5].find((end) => Math.max(...shares) <= end) ?? 1;
+}
+
 export function barChart({ bars: { rows, rest }, levels, winner }) {
   const all = rest.count > 0 ? [...rows, rest] : rows;
-  // In steps, so that the axis does not slide along with a slider.
-  const peak = Math.max(...all.flatMap((row) => [row.model, row.drawn]));
-  const scale = [0.1, 0.25, 0.5].find((end) => peak <= end) ?? 1;
+  const scale = axisEnd(all.flatMap((row) => [row.model, row.drawn]));
   const bar = (name, share) => html("i", { class: name, style: `width:${(100 * share) / scale}%` });
   const line = (attributes, name, { model, drawn }, remark) =>
     html(

@@ -11,14 +11,14 @@ export function stageBadge(number) {
   return html("b", { class: "wb-badge", style: stageHue(number) }, String(number));
 }
 
-function knob(stage, { field }, link) {
+/** A slider and a box for one number of `owner`'s. `turned` is given each new value. */
+export function knob(owner, field, turned) {
   function input({ target }) {
     if (!Number.isFinite(target.valueAsNumber)) return;
     (target === slider ? box : slider).value = target.value;
-    const values = { slot: stage.id, field, value: target.valueAsNumber };
-    link.edit("turn", values, `turn ${stage.id} ${field}`);
+    turned(target.valueAsNumber);
   }
-  const name = `${stage.name} ${field}`;
+  const name = `${owner} ${field}`;
   const slider = html("input", { type: "range", "aria-label": name, input });
   const box = html("input", {
     type: "number",
@@ -84,7 +84,9 @@ function stageCard(stage, link) {
   const [badge, problem] = [html("span"), problemBox()];
   const grip = html("span", { class: "wb-grip", title: "Drag to reorder" }, html("i"), badge);
   const name = html("label", { title: stage.name }, on, html("b", {}, stage.name));
-  const knobs = stage.knobs.map((own) => knob(stage, own, link));
+  const turn = (field) => (value) =>
+    link.edit("turn", { slot: stage.id, field, value }, `turn ${stage.id} ${field}`);
+  const knobs = stage.knobs.map(({ field }) => knob(stage.name, field, turn(field)));
   const node = html(
     "div",
     { class: "wb-stage" },
