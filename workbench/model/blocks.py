@@ -27,7 +27,7 @@ class Blocks:
 
     def __init__(self, model: Any) -> None:
         self._model = model
-        self._calls: list[int] | None = None
+        self._calls: list[nn.Module] | None = None
         """The blocks that have run in the hooked pass under way. Outside one, hooks do nothing."""
         self._extras: dict[int, int | None] = {}
         """For each block, how many values it returns after its output; None if it has no tuple."""
@@ -67,26 +67,27 @@ class Blocks:
         """Call `forward`, a pass of so many tokens, with the hook after the user's own."""
         if not hook.layers:
             return forward()
-        calls: list[int] = []
+        calls: list[nn.Module] = []
         try:
-            for layer, block in enumerate(self._blocks):
-                block._forward_hooks[_HOOK_ID] = partial(self._after_block, hook, rows, layer)
+            for block in self._blocks:
+                block._forward_hooks[_HOOK_ID] = partial(self._after_block, hook, rows)
             self._calls = calls
             result = forward()
         finally:
             self._calls = None  # first, so that hooks which an interrupt leaves behind are inert
             for block in self._blocks:
                 block._forward_hooks.pop(_HOOK_ID, None)
-        if calls != list(range(self.shape.layers)):
+        if calls != self._blocks:
             raise self._refusal("its blocks do not each run once, in their order")
         return result
 
     def _after_block(
-        self, hook: BlockHook, rows: int, layer: int, _block: Any, _inputs: Any, result: Any
+        self, hook: BlockHook, rows: int, block: Any, _inputs: Any, result: Any
     ) -> Any:
         if self._calls is None:
             return None
-        self._calls.append(layer)
+        layer = len(self._calls)  # one module may be several of the blocks
+        self._calls.append(block)
         is_tuple = isinstance(result, tuple | list)
         output, *extras = result if is_tuple else [result]
         self._extras[layer] = len(extras) if is_tuple else None

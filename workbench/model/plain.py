@@ -134,8 +134,8 @@ class PlainRunner(TokenRunner):
             result = self._model(
                 input_ids=torch.from_numpy(tokens).to(self.device)[None], **options
             )
-        caches = (getattr(result, name, None) for name in CACHE_ARGUMENTS if self._cache_argument)
-        return result.logits[0], next((one for one in caches if one is not None), None)
+        caches = [getattr(result, name, None) for name in CACHE_ARGUMENTS if self._cache_argument]
+        return result.logits[0], next(iter([one for one in caches if one is not None]), None)
 
 
 def _reads_by_position(batch: Batch, span: Span) -> _Reads:

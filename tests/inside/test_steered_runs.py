@@ -1,0 +1,271 @@
+"""Steering and `layers=` in runs: how long each lasts, and what the trace has."""
+
+import random
+
+import hooked
+import pytest
+import tiny
+import torch
+from hooked import DOWN, UP, fresh_lm, model_of
+
+import workbench as wb
+from workbench.engine import activations
+
+A, B = {0: UP}, {1: DOWN}
+ONE, OTHER = wb.Steering(A), wb.Steering(B)
+PROMPT = [5, 6, 7]
+OPTIONS = {"ignore_eos": True, "seed": 0}
+MODEL = model_of("llama")
+
+
+def assert_steered(run, added, output=0):
+    """The output's logprobs and its records are those of `added`, which has an entry a draw."""
+    output = run.outputs[output]
+    hooked.assert_output(MODEL, PROMPT, output, [{}, {}, *added])
+    expected = [wb.Steering(own) if own else None for own in [{}, {}, {}, *added]]
+    assert [record.steering for record in run.path(output.last_record)] == expected
+
+
+def test_the_option_steers_from_the_prompts_last_token():
+    run = fresh_lm().generate(PROMPT, steering=ONE, max_tokens=3, n=2, **OPTIONS)
+    assert_steered(run, [A] * 3, output=1)
+    assert run.settings["steering"] == ONE
+    assert list(run.steps.steering.notna()) == [False] * 3 + [True] * 6
+
+
+def test_in_a_sum_each_part_keeps_its_own_reach():
+    both = wb.Steering(A, prompt=True) + OTHER
+    run = fresh_lm().generate(PROMPT, steering=both, max_tokens=2, **OPTIONS)
+    hooked.assert_output(MODEL, PROMPT, run.outputs[0], [A, A, A | B, A | B])
+    assert [record.steering for record in run.records] == [None, ONE, ONE, *[ONE + OTHER] * 2]
+
+
+def test_a_run_that_asks_for_neither_has_no_trace_of_them():
+    run = fresh_lm().generate(PROMPT, max_tokens=2, steering=None, layers=None)
+    assert not {"steering", "layers", "lens"} & {*run.settings, *run.steps.columns}
+
+
+def test_a_steered_sequence_is_a_prompt():
+    lm = fresh_lm()
+    (seq := lm.sequence(PROMPT[:2], steering=ONE)).append(7)
+    for option, last in ((None, A), (OTHER, B)):
+        output = lm.generate(seq, steering=option, max_tokens=2, **OPTIONS).outputs[0]
+        hooked.assert_output(MODEL, PROMPT, output, [{}, A, last, last])
+    assert lm.sequence(seq).node is seq.node
+    empty = lm.sequence([5])
+    empty.rewind(1)
+    empty.steer(ONE)
+    tiny.assert_close(empty.logprobs(), hooked.run(MODEL, [1], [A]).logprobs[0])
+
+
+def test_a_samples_steering_lasts_one_draw_and_no_backtrack_brings_it_back():
+    once, plain = wb.Sample(steering=OTHER), wb.Sample()
+    actions = [
+        once,
+        plain,
+        once,
+        wb.Splice(backtrack=1),
+        plain,
+        wb.Sample(steering=wb.Steering({})),
+    ]
+    assert_steered(fresh_lm().run(tiny.playing(*actions), PROMPT, **OPTIONS), [B, {}, {}, {}])
+    run = fresh_lm().run(tiny.playing(*actions), PROMPT, steering=ONE, **OPTIONS)
+    assert_steered(run, [B, A, A, {}])
+
+
+def test_steering_after_a_look_costs_one_more_pass():
+    class Late(wb.Controller):
+        needs_odds = True
+
+        def step(self, seq):
+            return wb.Sample(steering=ONE if len(seq.generated) == 1 else None)
+
+    run = fresh_lm().run(Late(), PROMPT, max_tokens=3, **OPTIONS)
+    assert_steered(run, [{}, A, {}])
+    assert run.usage.forward_passes == 4 + 1  # the last look, and the steered token's second
+
+
+def test_the_option_of_a_gen_a_writer_or_an_inner_program_ends_with_it():
+    async def inner(seq):
+        (fork := seq.fork()).append(9)
+        seq.keep([fork])
+
+    async def main(seq):
+        start = seq.label()
+        await seq.gen(max_tokens=1, steering=OTHER)
+        seq.rewind(start)
+        await seq.gen(max_tokens=1)
+        await seq.gen(max_tokens=1, steering=None)
+        writer = seq.writer(steering=OTHER)
+        await writer.look()
+        writer.draw()
+        seq.keep([writer])
+        await seq.gen(max_tokens=1)
+        await seq.run(tiny.playing(wb.Sample()), steering=OTHER)
+        await seq.run(tiny.script(inner), steering=OTHER)
+        await seq.gen(max_tokens=1)
+
+    run = fresh_lm().run(tiny.script(main), PROMPT, steering=ONE, **OPTIONS)
+    assert_steered(run, [A, {}, B, A, B, B, A])
+
+
+def test_a_failed_gen_takes_its_steering_with_it():
+    async def main(seq):
+        with pytest.raises(wb.SamplerError):
+            await seq.gen(steering=ONE, sampler=[lambda logits, context: 1 / 0])
+        await seq.gen(max_tokens=1)
+
+    assert_steered(fresh_lm().run(tiny.script(main), PROMPT, **OPTIONS), [{}])
+
+
+def test_healing_and_a_rewind_into_the_prompt_keep_the_steering():
+    async def healed(seq):
+        seq.steer(ONE)
+        await seq.gen(heal=True)
+
+    lm, options = fresh_lm(), {"max_tokens": 2, **OPTIONS}
+    back = tiny.playing(wb.Splice(backtrack=2), wb.Sample())
+    for run in (
+        lm.generate("the cat sa", heal=True, steering=ONE, **options),
+        lm.run(tiny.script(healed), "the cat sa", **options),
+        lm.run(back, "the cat sa", steering=ONE, **options),
+    ):
+        path = run.path(run.outputs[0].last_record)
+        first = next(record for record in path if record.kind != "prompt")
+        assert first.position < len(run.prompt.tokens)
+        added = [{}] * (first.position - 1) + [A]
+        expected = hooked.run(MODEL, [r.token for r in path[: first.position]], added).logprobs
+        assert first.logprob == pytest.approx(float(expected[-1, first.token]), abs=1e-4)
+
+
+def test_scores_and_the_truth_are_steered():
+    lm = fresh_lm()
+    rows = hooked.run(MODEL, [*PROMPT, 8], [{}, {}, A, A]).logprobs
+    expected = float(rows[2, 8] + rows[3, 9])
+    assert lm.score(PROMPT, [[8, 9]], steering=ONE) == pytest.approx([expected], abs=1e-4)
+    truth = wb.enumerate_truth(lm, lm.sequence(PROMPT, steering=ONE), wb.Choices(["a"]))
+    (token,) = lm.vocab.encode("a")
+    rows = hooked.run(MODEL, [*PROMPT, token], [{}, {}, A, A]).logprobs
+    assert truth.log_evidence == pytest.approx(float(rows[2, token] + rows[3, 2]), abs=1e-4)
+
+
+def test_an_opened_sequence_has_the_runs_steering_only_on_its_model():
+    other = fresh_lm("mamba")
+
+    async def main(seq):
+        seq.steer(OTHER)
+        own, foreign = seq.open(PROMPT), seq.open(PROMPT, lm=other)
+        await foreign.gen(max_tokens=1)
+        seq.variables["steering"] = own.steering, foreign.steering
+
+    run = fresh_lm().run(tiny.script(main), PROMPT, steering=ONE, layers=[0])
+    assert run.variables["steering"] == (ONE, None)
+
+
+def test_a_kept_fork_that_was_steered_takes_its_parents_place():
+    async def main(seq):
+        (fork := seq.fork()).steer(ONE)
+        await fork.gen(max_tokens=2)
+        seq.keep([fork])
+
+    run = fresh_lm().run(tiny.script(main), PROMPT, **OPTIONS)
+    assert_steered(run, [A, A])
+    assert run.pruned == []
+
+
+@pytest.mark.parametrize("runner", ["fused", "packed", "plain", "stepwise"])
+@pytest.mark.slow
+def test_a_scripts_branches_agree_with_hooks_when_they_run_together_in_a_small_pool(runner):
+    async def walk(seq, rng):
+        added = [{}] * len(seq)
+        for _ in range(12):
+            seq.rewind(back := rng.randrange(min(3, len(added))))
+            added = added[: len(added) - back]
+            if rng.random() < 0.6:
+                added[-1] = rng.choice([{}, A, B, A | B])
+                seq.steer(wb.Steering(added[-1]))
+            seq.append(rng.choices([8, 9], k=rng.randrange(2)))
+            await seq.gen(max_tokens=rng.randrange(2))
+            added += added[-1:] * (len(seq) - len(added))
+            expected, layer = hooked.run(MODEL, seq.tokens, added), rng.randrange(2)
+            calls = seq.logprobs(), seq.hidden(layer, all_tokens=True), seq.logprobs(layer)
+            logprobs, hidden, lens = await wb.gather(*calls)
+            tiny.assert_close(logprobs, expected.logprobs[-1], 1e-3)
+            tiny.assert_close(hidden, expected.hidden[layer], 1e-3)
+            tiny.assert_close(lens, hooked.lens(MODEL, seq.tokens, layer, added)[-1], 1e-3)
+
+    async def main(seq):
+        await wb.gather(*(walk(own, random.Random(i)) for i, own in enumerate(seq.fork(6))))
+
+    lm = fresh_lm(runner=runner, kv_tokens=14, step_tokens=8)
+    run = lm.run(tiny.script(main), PROMPT, layers=[0], **OPTIONS)
+    assert run.timings.evicted_tokens.sum() > 0
+
+
+class Reading(wb.Controller):
+    needs_odds = True
+
+    def step(self, seq):
+        seq.variables[len(seq)] = seq.odds.hidden(-2), seq.odds.lens(0), seq.odds.lens(-1)
+        return wb.Sample()
+
+
+@pytest.mark.parametrize("trace", [True, False])
+def test_odds_have_the_layers_from_the_pass_that_is_made_anyway_and_from_a_warm_cache(trace):
+    lm, options = fresh_lm(), {"max_tokens": 3, "steering": ONE, "trace": trace, **OPTIONS}
+    lm.generate(PROMPT, **options)  # the KV and the logits are then cached, but no hidden state
+    runs = [one.run(Reading(), PROMPT, layers=[1, 0], **options) for one in (lm, lm, fresh_lm())]
+    assert [run.usage.forward_passes for run in runs] == [4, 0, 4]
+    for run in runs:
+        tokens, added = PROMPT + run.outputs[0].tokens, [{}, {}] + [A] * 4
+        expected, early = hooked.run(MODEL, tokens, added), hooked.lens(MODEL, tokens, 0, added)
+        for length, (hidden, first, last) in run.variables.items():
+            tiny.assert_close(hidden, expected.hidden[0, length - 1])
+            tiny.assert_close(first, early[length - 1])
+            tiny.assert_close(last, expected.logprobs[length - 1])
+
+
+@pytest.mark.parametrize(
+    ("layers", "message"), [(None, r"layers=\[-2\]"), ([1], r"layer -2 was not read.*layers=\[1\]")]
+)
+def test_a_layer_that_was_not_named_is_refused(layers, message):
+    with pytest.raises(wb.InputError, match=message):
+        fresh_lm().run(Reading(), PROMPT, layers=layers)
+
+
+@pytest.mark.parametrize("rows_at_a_time", [3, 64])
+def test_the_trace_has_the_lens_of_drawn_taken_and_forced_tokens(rows_at_a_time, monkeypatch):
+    monkeypatch.setattr(activations, "_LENS_ROWS", rows_at_a_time)
+
+    async def main(seq):
+        seq.append([8, 9])
+        await seq.gen(max_tokens=2)
+        writer = seq.writer(layers=[1])
+        await writer.look(ahead=[10])
+        writer.take(10)
+        torch.testing.assert_close((odds := await writer.look()).lens(1), odds.model)
+        writer.draw()
+        seq.keep([writer])
+        seq.append(11)
+
+    run = fresh_lm().run(tiny.script(main), PROMPT, layers=[0], score_forced=True, **OPTIONS)
+    layers = [[one.layer for one in record.lens] for record in run.records]
+    assert layers == [[]] * 3 + [[0]] * 4 + [[0, 1]] * 2 + [[0]]
+    tokens = [record.token for record in run.records]
+    for record in run.records:
+        for one in record.lens:
+            best = hooked.lens(MODEL, tokens, one.layer)[record.position - 1].max(0)
+            assert (one.token, one.logprob) == pytest.approx(
+                (int(best[1]), float(best[0])), abs=1e-4
+            )
+            assert run.steps.lens[record.id][one.layer] == (one.text, one.logprob)
+
+
+def test_reading_changes_no_token_and_adds_no_pass():
+    plain, read = (
+        fresh_lm().generate(PROMPT, n=3, max_tokens=5, layers=layers, **OPTIONS)
+        for layers in (None, "all")
+    )
+    assert [one.tokens for one in read.outputs] == [one.tokens for one in plain.outputs]
+    assert read.usage.computed_tokens == plain.usage.computed_tokens
+    assert [one.layer for one in read.records[-1].lens] == [0, 1]
