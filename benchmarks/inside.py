@@ -32,8 +32,8 @@ def measure(name: str, runner: Any) -> dict[str, float]:
     lm = wb.load(name, device="cpu", runner=runner)
     middle, vector = lm.num_layers // 2, torch.linspace(-0.1, 0.1, lm.hidden_size)
 
-    def writer(layers: Sequence[int], **options: Any) -> Callable[[list[int]], int]:
-        steering = wb.Steering(dict.fromkeys(layers, vector))
+    def writer(steered: Sequence[int], **options: Any) -> Callable[[list[int]], int]:
+        steering = wb.Steering(dict.fromkeys(steered, vector))
         script = Branches([scale * steering for scale in range(1, BRANCHES + 1)])
 
         def write(prompt: list[int]) -> int:

@@ -195,7 +195,8 @@ class BlockShape(NamedTuple):
 
     def check(self, steering: Steering) -> None:
         for layer, vector in steering._vectors.items():
-            self.layer(layer)
+            if not 0 <= layer < self.layers:  # this runs in every pass, and `layer` is slow
+                self.layer(layer)
             if len(vector) != self.width:
                 raise InputError(
                     f"the vector for layer {layer} has {len(vector):,} numbers, "

@@ -18,7 +18,7 @@ class BlockHook:
         """Both are by row: its steering, and the layers whose output is wanted there."""
         self._added: dict[int, dict[int, Vector]] = defaultdict(dict)
         self._read: dict[int, list[int]] = defaultdict(list)
-        for row, own in steering.items():
+        for row, own in sorted(steering.items()):
             for layer, vector in parts_of(own)[0].items():
                 self._added[layer][row] = vector
         for row, layers in reads.items():
@@ -31,7 +31,11 @@ class BlockHook:
     def __call__(self, layer: int, output: torch.Tensor) -> None:
         """`output` is [rows, width]."""
         if added := self._added.get(layer):
-            output[list(added)] += torch.from_numpy(np.stack(list(added.values()))).to(output)
+            vectors = torch.from_numpy(np.array(list(added.values()))).to(output)
+            if len(added) == len(output):  # as in most steps, and several times as quick
+                output += vectors
+            else:
+                output[list(added)] += vectors
         if rows := self._read.get(layer):
             # Each row is copied, so that one that is kept does not keep the others.
             for row, vector in zip(rows, output[rows].float().cpu().numpy(), strict=True):
