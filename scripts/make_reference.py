@@ -40,6 +40,7 @@ call returns, such as the explorer, is described on that call's page.
 TOPICS = {
     "[Models](models.md)": ("loaders", "lm", "engine.sequence"),
     "[Controllers and scripts](controllers.md)": ("programs", "generation"),
+    "[Inside the model](inside.md)": ("steering",),
     "[Constraints](constraints.md)": ("constraints",),
     "[Sampling](sampling.md)": ("sampling",),
     "[Text and tokens](text.md)": ("text",),

@@ -261,6 +261,19 @@ def test_the_trace_has_the_lens_of_drawn_taken_and_forced_tokens(rows_at_a_time,
             assert run.steps.lens[record.id][one.layer] == (one.text, one.logprob)
 
 
+def test_forks_share_the_lens_of_their_common_tokens(monkeypatch):
+    async def main(seq):
+        seq.append([8, 9])
+        await wb.gather(*(fork.gen(max_tokens=1) for fork in seq.fork(5)))
+
+    lm, sizes = fresh_lm(), []
+    lens = lm.engine.lens
+    monkeypatch.setattr(lm.engine, "lens", lambda rows: sizes.append(len(rows)) or lens(rows))
+    run = lm.run(tiny.script(main), PROMPT, layers="all", **OPTIONS)
+    assert sizes == [3 * 2]
+    assert [len(record.lens) for record in run.records[3:]] == [2] * 7
+
+
 def test_reading_changes_no_token_and_adds_no_pass():
     plain, read = (
         fresh_lm().generate(PROMPT, n=3, max_tokens=5, layers=layers, **OPTIONS)

@@ -1,6 +1,7 @@
 """The labs in real JupyterLab, in headless Chromium."""
 
 import pytest
+import tiny
 from playwright.sync_api import expect
 
 pytestmark = [pytest.mark.notebook, pytest.mark.browser]
@@ -24,12 +25,18 @@ def hostile(logits, context):
     raise ValueError(HOSTILE)
 
 hostile.__name__ = HOSTILE
+
+import sys
+sys.path.insert(0, {str(tiny.HERE)!r})
+import hooked
 """
 CELLS = {
     "setup": SETUP,
     "constraint": "constraint = wb.ConstraintLab(lm.vocab)\nconstraint",
     "tokens": "tokens = wb.TokenLab(lm)\ntokens",
     "sampler": "sampler = wb.SamplerLab(lm, HOSTILE)\nsampler",
+    "steering": "steering = wb.SteeringLab(hooked.fresh_lm(), HOSTILE, wb.Steering({0: hooked.UP}))"
+    "\nsteering",
 }
 
 
@@ -213,3 +220,17 @@ def test_a_coin_is_shown_as_the_mean_of_its_flips_and_its_slider_moves_the_bars(
     view.get_by_role("spinbutton").first.fill("0.6")
     expect(drawn).to_have_text("20.0%")
     expect(view.locator(".wb-bars .wb-winner .wb-after")).to_be_visible()
+
+
+def test_the_steering_labs_slider_writes_the_text_again(notebook):
+    view = view_of(notebook, "steering")
+    plain, steered = view.locator(".wb-side .wb-prose").all()
+    expect(plain).to_contain_text(HOSTILE)
+    expect(steered.locator(".wb-apart")).not_to_be_empty()
+    view.get_by_label("Steering scale, exactly").fill("0")
+    expect(steered.locator(".wb-apart")).to_be_empty()
+    assert steered.inner_text() == plain.inner_text()
+    view.get_by_role("slider").press("End")
+    notebook.wait_until("steering.scale == 4")
+    notebook.evaluate("setattr(steering, 'scale', -7.5)")
+    expect(view.get_by_role("slider")).to_have_value("-7.5")

@@ -17,7 +17,7 @@ from workbench.widgets.registry import registry
 
 def with_panels(lm, run):
     view = run.inspect()
-    assert all((view.tree, view.text, view.step_panel, view.charts, view.kv))
+    assert all((view.tree, view.text, view.step_panel, view.lens, view.charts, view.kv))
     return view
 
 

@@ -1,6 +1,7 @@
 """Every view in real JupyterLab: its text meets WCAG AA in both themes, and fits a phone."""
 
 import pytest
+import tiny
 from playwright.sync_api import expect
 
 pytestmark = [pytest.mark.notebook, pytest.mark.browser]
@@ -26,6 +27,15 @@ class Mixed(wb.Controller):
 
 run = lm.run(Mixed(), " the" * 9, n=2, max_tokens=8, sampler=[wb.TopK(3)], seed=0)
 """
+SETUP += f"""
+import sys
+sys.path.insert(0, {str(tiny.HERE)!r})
+import hooked
+
+sure = hooked.tiny.tiny_model()
+sure.lm_head.weight.data *= 12  # so that the lens has every shade
+small, up = hooked.tiny.quiet_lm(sure), wb.Steering({{0: hooked.UP}})
+"""
 CELLS = {
     "inspector": "view = run.inspect()\nview",
     "search": "lm.run(controllers.BeamSearch(3), ' the', max_tokens=5)",
@@ -37,6 +47,8 @@ CELLS = {
     "tokens": "wb.TokenLab(lm, ' the首 cat')",
     "sampler": "wb.SamplerLab(lm, ' the', [wb.XTC(), wb.TopK(2)])",
     "certain": "wb.SamplerLab(lm, ' the', [wb.Temperature(0.09)])",
+    "lens": "small.generate('the', steering=up, layers='all', max_tokens=9, seed=0)",
+    "steering": "wb.SteeringLab(small, 'the', up)",
     "diff": "wb.DiffLab(run, run)",
     "explorer": "wb.sweep(lm, [' the'], {'temperature then min-p, in that order': "
     "wb.Grid(lambda t, p: [wb.Temperature(t), wb.MinP(p)], t=[0.7, 1.5], p=[0.02, 0.2])},"

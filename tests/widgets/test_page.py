@@ -9,6 +9,7 @@ from collections import Counter
 from dataclasses import replace
 
 import families
+import hooked
 import pytest
 import tiny
 from PIL import Image
@@ -17,6 +18,7 @@ from playwright.sync_api import expect
 import controllers
 import workbench as wb
 from workbench.text.images import ImageNote
+from workbench.trace.records import LensRecord
 from workbench.widgets import assets
 from workbench.widgets.feed import DeltaFeed
 from workbench.widgets.run_tree import RunTree
@@ -355,3 +357,39 @@ def test_an_image_stands_in_the_text_for_its_placeholders(show):
     text = show(run).locator(".wb-text .wb-body")
     expect(text).to_have_text("ac" + run.text)
     expect(text.locator("img")).to_have_js_property("naturalWidth", 30)
+
+
+def test_the_lens_has_each_layers_top_token_and_follows_the_selection(show):
+    run = hooked.fresh_lm().generate([5, 6], layers="all", max_tokens=80, ignore_eos=True, seed=0)
+    run.records[2].lens = (
+        LensRecord(0, 9, HOSTILE.encode(), -0.7),
+        LensRecord(1, run.records[2].token, b" a", 0.0),
+    )
+    page = show(run)
+    lens = page.locator(".wb-lens")
+    expect(lens.locator("tbody th")).to_have_text(["1", "0"])
+    expect(lens.locator("td.wb-selected span")).to_have_text(["·a", HOSTILE.replace(" ", "·")])
+    expect(lens.locator("td.wb-selected small")).to_have_text(["100%", "50%"])
+    expect(lens.locator("td.wb-selected.wb-agrees span")).to_have_text(["·a"])
+    lens.locator('td[data-node="4"]').first.click()
+    expect(page.locator(".wb-step .wb-heading")).to_contain_text("record 4")
+    page.keyboard.press("End")
+    expect(lens.locator(".wb-legend")).to_contain_text("tokens 21 to 80 of 80")
+    lens.scroll_into_view_if_needed()
+    expect(lens.locator('th.wb-selected[data-node="81"]')).to_be_in_viewport(ratio=0.9)
+    expect(lens.locator("img")).to_have_count(0)
+
+
+def test_steered_tokens_are_marked_and_share_no_row_with_plain_ones(show):
+    faint = wb.Steering({0: hooked.UP}, scale=1e-4)
+    fork = wb.Fork([wb.Sample(), wb.Sample(steering=faint)])
+    run = hooked.fresh_lm().run(tiny.playing(fork, wb.Sample()), [5, 6], sampler=[wb.Greedy()])
+    assert run.outputs[0].tokens == run.outputs[1].tokens
+    page = show(run)
+    expect(page.locator(".wb-canvas .wb-sampled")).to_have_count(4)
+    steered = page.locator(".wb-canvas .wb-steered")
+    expect(steered).to_have_attribute("title", re.compile("steered at layer 0 by 0.000674"))
+    steered.click()
+    expect(page.locator(".wb-step")).to_contain_text("steered at layer 0")
+    expect(page.locator(".wb-text .wb-steered")).to_have_count(1)
+    expect(page.locator(".wb-lens")).to_be_hidden()

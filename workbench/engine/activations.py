@@ -49,20 +49,24 @@ class Activations:
         return self._lens[index].logprobs()
 
 
-def read_top_tokens(tokens: Iterable[Activations]) -> None:
+def read_top_tokens(tokens: Iterable[tuple[Node, Activations]]) -> None:
     """Fill in `top`, with few products. If one is enough, its logits are kept for `lens`."""
-    by_engine: dict[Engine, list[tuple[Activations, int]]] = {}
-    for token in tokens:
-        by_engine.setdefault(token._engine, []).extend((token, layer) for layer in token.layers)
-    for engine, pairs in by_engine.items():
-        for start in range(0, len(pairs), _LENS_ROWS):
-            some = pairs[start : start + _LENS_ROWS]
-            rows = engine.lens(np.stack([token._hidden[layer] for token, layer in some]))
-            for (token, layer), row in zip(some, rows, strict=True):
+    readers: dict[Engine, dict[tuple[Node, int], list[Activations]]] = {}
+    for node, token in tokens:
+        for layer in token.layers:  # forks read the same nodes
+            readers.setdefault(token._engine, {}).setdefault((node, layer), []).append(token)
+    for engine, by_place in readers.items():
+        wanted = [(layer, own) for (_, layer), own in by_place.items()]
+        for start in range(0, len(wanted), _LENS_ROWS):
+            some = wanted[start : start + _LENS_ROWS]
+            rows = engine.lens(np.stack([own[0]._hidden[layer] for layer, own in some]))
+            for (layer, own), row in zip(some, rows, strict=True):
                 lens, best = Prediction(row), int(row.argmax())
-                token.top += (LensRecord(layer, best, engine.vocab[best], lens.logprob(best)),)
-                if len(pairs) <= _LENS_ROWS:
-                    token._lens[layer] = lens
+                top = LensRecord(layer, best, engine.vocab[best], lens.logprob(best))
+                for token in own:
+                    token.top = tuple(sorted([*token.top, top]))
+                    if len(wanted) <= _LENS_ROWS:
+                        token._lens[layer] = lens
 
 
 class HiddenQuery:

@@ -74,7 +74,7 @@ class TaskScheduler:
     def answer(self) -> None:
         """Finish the calls, whose requests are done. Then choose and append the round's tokens."""
         (calls, self._calls), (draws, self._draws) = (self._calls, {}), (self._draws, {})
-        if self._state.recorder and (read := [a for c in calls.values() for _, a in c.activations]):
+        if self._state.recorder and (read := [a for c in calls.values() for a in c.activations]):
             with self._state.stopwatch.phase("forward"):
                 read_top_tokens(read)
         for task, call in calls.items():

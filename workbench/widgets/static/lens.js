@@ -66,8 +66,9 @@ export function lensPanel(view, alone = true) {
     element.hidden = !alone && !store.tokens.lens.some(Boolean);
     const style = `background:linear-gradient(to right,${shade(0)},${shade(1)})`;
     const part = `tokens ${count(first + 1)} to ${count(first + shown.length)} of ${count(all.length)} ·`;
-    const key = ["each layer's top token, bold if it was written · 0%"];
-    const ramp = [html("i", { class: "wb-ramp", style }), "100%"];
+    const key = html("span", {}, "each layer's top token, bold if it was written ·");
+    const bar = html("i", { class: "wb-ramp", style });
+    const ramp = html("span", { class: "wb-legend" }, "0%", bar, "100%");
     refill(legend, shown.length < all.length && `${part} `, shown.length > 0 && [key, ramp]);
     const none = html("div", { class: "wb-note" }, 'No layer was read here: pass layers="all".');
     refill(box, shown.length > 0 ? lensTable(store, selection.path, shown) : none);
@@ -77,11 +78,15 @@ export function lensPanel(view, alone = true) {
     for (const one of box.querySelectorAll(":is(th, td)[data-node]")) {
       one.classList.toggle("wb-selected", Number(one.dataset.node) === selection.node);
     }
-    const [corner, own] = [box.querySelector("th"), box.querySelector("th.wb-selected")];
+    const [corner, ...columns] = box.querySelectorAll("thead th");
+    const own = box.querySelector("th.wb-selected")?.getBoundingClientRect();
     if (!own) return;
-    const right = own.offsetLeft + own.offsetWidth - box.clientWidth;
-    const left = own.offsetLeft - corner.offsetWidth;
-    box.scrollLeft = Math.min(left, Math.max(right, box.scrollLeft));
+    const [from, to] = [corner.getBoundingClientRect().right, box.getBoundingClientRect().right];
+    if (own.left >= from - 1 && own.right <= to) return;
+    // It stops at the edge of a column, or a figure that is cut would read as another.
+    const lefts = columns.map((one) => one.getBoundingClientRect().left);
+    const first = own.left < from ? own.left : lefts.find((left) => own.right - left <= to - from);
+    box.scrollLeft += Math.min(first ?? own.left, own.left) - from;
   }
 
   selection.watch((pathChanged) => {
