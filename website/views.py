@@ -52,5 +52,6 @@ _shell: Any = get_ipython()
 _formatter = _shell.display_formatter.ipython_display_formatter
 _formatter.for_type(wb.Inspector, _show_export)
 _formatter.for_type(Explorer, _show_box)
-for _kind in wb.Debugger, wb.KVView, wb.ConstraintLab, wb.DiffLab, wb.SamplerLab, wb.TokenLab:
+_LABS = wb.ConstraintLab, wb.DiffLab, wb.SamplerLab, wb.SteeringLab, wb.TokenLab
+for _kind in wb.Debugger, wb.KVView, *_LABS:
     _formatter.for_type(_kind, _show_still)

@@ -21,7 +21,8 @@ class Steering:
     """For each of some layers, a vector that is added to that block's output, times `scale`.
 
     It acts from the last token on; with `prompt`, on all the tokens before that too. `a + b` does
-    both, and `2 * a` is twice as strong. It never changes, and is equal to any with its numbers.
+    both, `2 * a` is twice as strong, and `-a` the opposite. It never changes, and is
+    equal to any that has its numbers.
     """
 
     def __init__(
@@ -69,6 +70,12 @@ class Steering:
         return from_parts(*(_scaled(part, scale) for part in parts_of(self)))
 
     __rmul__ = __mul__
+
+    def __neg__(self) -> "Steering":
+        return self * -1
+
+    def __sub__(self, other: "Steering") -> "Steering":
+        return self + -other if isinstance(other, Steering) else NotImplemented
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Steering) and self._digest == other._digest

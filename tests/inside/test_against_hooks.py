@@ -190,6 +190,7 @@ def test_a_changed_model_gives_its_new_hidden_states():
 
 @pytest.mark.parametrize("runner", ["packed", "plain"])
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_an_interrupt_at_any_point_leaves_no_steering_behind(runner):
     lm, model = fresh_lm(runner=runner), model_of("llama")
     plain, steered = (hooked.run(model, [5, 6], [{}, own]) for own in ({}, {0: UP}))

@@ -83,6 +83,7 @@ def test_steering_after_a_look_costs_one_more_pass():
     run = fresh_lm().run(Late(), PROMPT, max_tokens=3, **OPTIONS)
     assert_steered(run, [{}, A, {}])
     assert run.usage.forward_passes == 4 + 1  # the last look, and the steered token's second
+    assert run.usage.unshared_tokens == run.usage.computed_tokens
 
 
 def test_the_option_of_a_gen_a_writer_or_an_inner_program_ends_with_it():
@@ -272,6 +273,14 @@ def test_forks_share_the_lens_of_their_common_tokens(monkeypatch):
     run = lm.run(tiny.script(main), PROMPT, layers="all", **OPTIONS)
     assert sizes == [3 * 2]
     assert [len(record.lens) for record in run.records[3:]] == [2] * 7
+
+
+def test_the_lens_takes_more_rows_than_the_model_has_positions():
+    lm = tiny.quiet_lm(model := tiny.tiny_model("gpt2", n_positions=14), runner="packed")
+    run = lm.generate(PROMPT, n=12, max_tokens=2, layers="all", **OPTIONS)
+    path = run.path(run.outputs[-1].last_record)
+    expected = hooked.lens(model, [record.token for record in path], 0)[-2].max()
+    assert path[-1].lens[0].logprob == pytest.approx(float(expected), abs=1e-4)
 
 
 def test_reading_changes_no_token_and_adds_no_pass():

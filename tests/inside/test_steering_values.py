@@ -18,6 +18,7 @@ def test_two_are_equal_by_their_numbers():
         wb.Steering({np.int64(1): UP.tolist()}, scale=2),
         wb.Steering({1: UP.double().numpy()}) * torch.tensor(2),
         wb.Steering({1: UP.clone().requires_grad_()}) + wb.Steering({1: UP, 0: -0.0 * UP}),
+        -wb.Steering({1: -UP}) - wb.Steering({1: -UP}),
         pickle.loads(pickle.dumps(np.float32(2) * wb.Steering({1: UP}))),
     ]
     others = [wb.Steering({0: 2 * UP}), wb.Steering({1: UP}), wb.Steering({1: 2 * UP}, prompt=True)]

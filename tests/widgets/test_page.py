@@ -374,7 +374,7 @@ def test_the_lens_has_each_layers_top_token_and_follows_the_selection(show):
     lens.locator('td[data-node="4"]').first.click()
     expect(page.locator(".wb-step .wb-heading")).to_contain_text("record 4")
     page.keyboard.press("End")
-    expect(lens.locator(".wb-legend")).to_contain_text("tokens 21 to 80 of 80")
+    expect(lens.locator(".wb-heading")).to_contain_text("tokens 21 to 80 of 80")
     lens.scroll_into_view_if_needed()
     expect(lens.locator('th.wb-selected[data-node="81"]')).to_be_in_viewport(ratio=0.9)
     expect(lens.locator("img")).to_have_count(0)

@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Self
 from weakref import WeakKeyDictionary
 
-import numpy as np
 import torch
 
 from workbench.checks import check_integer
@@ -374,8 +373,7 @@ class Engine:
 
     def final_norm(self, hidden: Vector) -> Vector:
         """What the head is given, for hidden states: a row each."""
-        parts = np.split(hidden, range(STEP_TOKENS, len(hidden), STEP_TOKENS))
-        return np.concatenate([self._after_the_blocks(self.runner.final_norm, p) for p in parts])
+        return self._after_the_blocks(self.runner.final_norm, hidden)
 
     def _after_the_blocks(
         self, function: Callable[[torch.Tensor], torch.Tensor], hidden: Vector
@@ -385,7 +383,9 @@ class Engine:
         try:
             with torch.inference_mode():
                 rows = torch.from_numpy(hidden).to(self.runner.device, self.runner.dtype)
-                return function(rows).float().cpu().numpy()
+                # A model may take the rows for a sequence, and give each a position.
+                parts = [function(part) for part in rows.split(self.context_length)]
+                return (parts[0] if len(parts) == 1 else torch.cat(parts)).float().cpu().numpy()
         finally:
             if settings:
                 settings.absorb_pass()

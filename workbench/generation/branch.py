@@ -18,22 +18,19 @@ from workbench.constraints.named_tokens import Escaped
 from workbench.engine.engine import Engine
 from workbench.engine.tree import Key, Node
 from workbench.errors import ControllerError, InputError, LimitError
+from workbench.generation.branch_steering import BranchSteering
 from workbench.generation.options import Settings
 from workbench.generation.run_state import RunState
 from workbench.generation.token_state import ConstraintCursor, Mark, TokenState
 from workbench.sampling.chain import StageStates
 from workbench.sampling.noise import address
 from workbench.sampling.stopping import FinishReason
-from workbench.steering import Steering
 from workbench.text.chat import Message
 from workbench.text.prompt import EncodedPrompt, common_length, first_token
 from workbench.trace.records import Annotations, BranchPath, TokenKind, TokenRecord
 from workbench.trace.summary import branch_name
 
 _UNRANKED = (2,)
-
-Override = tuple[()] | tuple[Steering | None]
-"""A steering, or none at all, that takes the place of a branch's own for a draw or a generation."""
 
 
 class Ending(NamedTuple):
@@ -102,25 +99,16 @@ class Branch:
         self._forks = self._forked_in_round = self._stalled = self._longest = self._computed = 0
         self._writing_task: object = None
         self.settings, self.layers = settings, engine.fit_layers(settings.layers)
-        self._steering: Steering | None = None
-        self._override: Override = ()
-        self._append_prompt(prompt, settings.steering)
+        self.steering, changes = BranchSteering(engine, self.states), dict(prompt.steering)
+        keys = engine.path_keys(prompt.keys or prompt.tokens, len(prompt.tokens))
+        for position, (token, key) in enumerate(zip(prompt.tokens, keys, strict=True)):
+            self.steering.own = changes.get(position, self.steering.own)
+            self.append(token, TokenKind.PROMPT, key=key)
+        if settings.steering is not None:
+            self.steering.steer_run(settings.steering)
         self.marks.append(self.here())
         run.usage.prompt_tokens += len(prompt.tokens)
         branches.append(self)
-
-    def _append_prompt(self, prompt: EncodedPrompt, steering: Steering | None) -> None:
-        keys = self.engine.path_keys(prompt.keys or prompt.tokens, len(prompt.tokens))
-        changes = dict(prompt.steering)
-        for position, (token, key) in enumerate(zip(prompt.tokens, keys, strict=True)):
-            self._steering = changes.get(position, self._steering)
-            self.append(token, TokenKind.PROMPT, key=key)
-        if steering is not None:
-            self.steer(steering)
-            for state in self.states:  # a run's option outlasts a rewind into its prompt
-                state.steering = self._steering
-                if state.record:
-                    state.record.steering = state.node.parent.steering
 
     def here(self) -> Mark:
         return Mark(len(self.tokens), len(self.data))
@@ -154,53 +142,6 @@ class Branch:
     def draw_key(self) -> int:
         """The address of the next draw's noise."""
         return address(self._prompt_key, self.path, self.draws)
-
-    # Steering
-
-    @property
-    def steering(self) -> Steering | None:
-        """The steering that is in force, which the last token's node always has."""
-        return self._override[0] if self._override else self._steering
-
-    def steer(self, steering: object) -> None:
-        """Steer the last token, and those that follow."""
-        (self._steering, before), self._override = self.engine.fit_steering(steering), ()
-        self._apply_steering(before)
-
-    def override_steering(self, steering: Steering | None) -> Override | None:
-        """Steer until `end_override` gets the result, whatever is rewound. None does nothing."""
-        if steering is None:
-            return None
-        (last, before), outer = self.engine.fit_steering(steering), self._override
-        self._override = (last,)
-        self._apply_steering(before)
-        return outer
-
-    def end_override(self, outer: Override | None) -> None:
-        if outer is not None:
-            self._override = outer
-            self._apply_steering()
-
-    @contextmanager
-    def steered(self, steering: Steering | None) -> Iterator[Override | None]:
-        """Override the steering inside, if one is given. A fork needs the result to end that."""
-        outer = self.override_steering(steering)
-        try:
-            yield outer
-        finally:
-            self.end_override(outer)
-
-    def _apply_steering(self, before: Steering | None = None) -> None:
-        """Move the last token to its steering's node, and the others to that of any `before`."""
-        if not self.states:
-            return
-        old = self.states[0 if before else -1 :]
-        wanted = [before] * (len(old) - 1) + [self.steering]
-        nodes = self.engine.tree.steer([state.node for state in old], wanted)
-        if nodes[-1] is not self.tip:
-            self._computed = min(self._computed, nodes[0].position)
-        lasting = [state.steering if self._override else before for state in old[:-1]]
-        self.states[-len(old) :] = map(TokenState.steered, old, nodes, [*lasting, self._steering])
 
     # Actions
 
@@ -302,13 +243,17 @@ class Branch:
             self.dropped_record = record
             return record
 
-        node = self.engine.tree.child(self.tip, token if key is None else key, self.steering)
+        node = self.engine.tree.child(
+            self.tip, token if key is None else key, self.steering.in_force
+        )
         self.data += self.vocab.text_bytes[token]
         end, memory = len(self.data), self.memory if memory is None else memory
         # Nothing predicts the first token.
         unscored = kind != TokenKind.PROMPT and math.isnan(logprob) and last is not None
-        state = TokenState(node, end, record, memory, following, logprob, unscored, self._steering)
-        self.states.append(state)
+        steering = self.steering.own
+        self.states.append(
+            TokenState(node, end, record, memory, following, logprob, unscored, steering)
+        )
         self.tokens.append(token)
         self.resume()
         for mark in self.marks:  # a token that only restores healed text is not generated text
@@ -363,6 +308,7 @@ class Branch:
 
     def count_unshared(self, length: int, extra: int = 0) -> None:
         """Count what a model with KV of this branch's own would run to see `length` tokens."""
+        self._computed = min(self._computed, self.steering.take_first_moved())
         self.run.usage.unshared_tokens += max(0, length - self._computed) + extra
         self._computed = max(self._computed, length)
 
@@ -379,12 +325,12 @@ class Branch:
         self._computed = min(self._computed, length)
         for mark in self.marks:
             mark.index = min(mark.index, length)
-        self._apply_steering()
+        self.steering.apply()
 
     def backtrack(self, length: int) -> None:
         """`rewind` as a program asks for it, to the steering of the token that it lands on."""
         if self.states:
-            self._steering = self.states[max(0, length - 1)].steering
+            self.steering.own = self.states[max(0, length - 1)].steering
         self.rewind(length)
 
     def rewind(self, length: int) -> None:
@@ -469,6 +415,7 @@ class Branch:
         self.branches.check_room(1, self.run.limits.branches)
         twin = copy.copy(self)
         twin.tokens, twin.states, twin.data = list(self.tokens), list(self.states), self.data.copy()
+        twin.steering = self.steering.for_fork(twin.states)
         twin.marks = [replace(mark) for mark in self.marks]
         twin._writing_task, twin._computed, twin.rank = None, 0, _UNRANKED
         twin._set_path(path)

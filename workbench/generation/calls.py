@@ -84,7 +84,7 @@ def predict(
     """
     engine, nodes = branch.engine, [branch.tip]
     for token in ahead[: engine.max_length - len(branch.tokens)]:
-        nodes.append(engine.tree.child(nodes[-1], token, branch.steering))
+        nodes.append(engine.tree.child(nodes[-1], token, branch.steering.in_force))
     branch.count_unshared(len(branch.tokens) + len(nodes) - 1)
     return _call(branch, nodes, layers, read)
 
@@ -104,12 +104,13 @@ async def score(branch: Branch, length: int, options: Sequence[Sequence[int]]) -
     """The score of each token of each option, after the branch's first `length` tokens."""
     engine, tree = branch.engine, branch.engine.tree
     calls: list[ModelCall[Any]] = [_call(branch, (), branch.layers)] if branch.unscored() else []
-    (start,) = tree.steer([branch.states[length - 1].node], [branch.steering])  # as if healed
+    # If healing takes tokens back, an earlier one is the last, and so gets the steering.
+    (start,) = tree.steer([branch.states[length - 1].node], [branch.steering.in_force])
     for option in options:
         engine.check_length(length + len(option), "the sequence with an option")
         nodes = [start]
         for token in option:
-            nodes.append(tree.child(nodes[-1], token, branch.steering))
+            nodes.append(tree.child(nodes[-1], token, branch.steering.in_force))
         own = [Request(score=nodes[1:])] if option else []
         calls.append(ModelCall(engine, own, own[0].scores if own else list))
     branch.count_unshared(length, extra=sum(len(option[1:]) for option in options))

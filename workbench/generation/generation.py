@@ -44,9 +44,7 @@ class Generation:
         """`final` says that nothing will be written on the branch after it, unlike in a script."""
         branch.begin_action()
         self.layers = tuple(sorted({*branch.layers, *branch.engine.fit_layers(settings.layers)}))
-        branch.engine.fit_steering(
-            settings.steering
-        )  # so that a bad one leaves the branch as it is
+        branch.engine.fit_steering(settings.steering)  # a bad one must not change the branch
         self._stop_rules = settings.stop.bind(branch.vocab, ignore_eos=settings.ignore_eos)
         edit_reply(branch, settings)
         rules = reply_rules(branch.turns, branch.turn, branch.tokens, len(branch.data), settings)
@@ -66,7 +64,7 @@ class Generation:
         """The prompt's tokens that healing has taken back, and not yet written again."""
         self._kept = True
         """Whether the last token that was chosen joined the text."""
-        self._outer = branch.override_steering(settings.steering)
+        self._outer = branch.steering.override(settings.steering)
 
     async def run(self) -> None:
         """Write tokens until the generation ends."""
@@ -347,7 +345,7 @@ class Generation:
 
     def _leave_branch(self) -> None:
         del self.branch.marks[self.depth :]
-        self.branch.end_override(self._outer)
+        self.branch.steering.end_override(self._outer)
 
     @contextmanager
     def _healing(self) -> Iterator[None]:

@@ -20,7 +20,6 @@ from workbench.model.linear import join, weight_of
 from workbench.model.pooled import PooledRunner
 from workbench.model.recurrent import RecurrentLayers
 from workbench.model.runner import Batch
-from workbench.steering import BlockShape
 
 _ATTENTION_NAME = "workbench_pool"
 
@@ -29,6 +28,7 @@ class PackedRunner(PooledRunner):
     """For any model whose tokens meet only in transformers' attention and recurrent layers."""
 
     kind = "packed"
+    blocks: Blocks
 
     def __init__(self, model: Any) -> None:
         from transformers import AttentionInterface
@@ -40,16 +40,7 @@ class PackedRunner(PooledRunner):
         AttentionInterface.register(_ATTENTION_NAME, _attend)
         self._model.set_attn_implementation(_ATTENTION_NAME)
         prepack_layers(self._model)
-        self._blocks = Blocks(self._model)
-
-    def block_shape(self) -> BlockShape:
-        return self._blocks.shape
-
-    def lens(self, hidden: torch.Tensor) -> torch.Tensor:
-        return self._blocks.lens(hidden)
-
-    def final_norm(self, hidden: torch.Tensor) -> torch.Tensor:
-        return self._blocks.final_norm(hidden)
+        self.blocks = Blocks(self._model)
 
     def _logits(self, batch: Batch, hook: BlockHook) -> torch.Tensor:
         tokens, positions, outputs = self._on_device(batch)
@@ -64,9 +55,7 @@ class PackedRunner(PooledRunner):
             logits_to_keep=outputs if len(outputs) else 1,
             pool_attention=attention,
         )
-        logits: torch.Tensor = self._blocks.run(hook, len(tokens), forward).logits[
-            0, : len(outputs)
-        ]
+        logits: torch.Tensor = self.blocks.run(hook, len(tokens), forward).logits[0, : len(outputs)]
         return logits
 
 

@@ -14,7 +14,7 @@ from workbench.model.kept_caches import KeptCaches
 from workbench.model.pool import default_budget
 from workbench.model.recurrent import find_mixers
 from workbench.model.runner import Batch, Forward, Indices, Span, TokenRunner
-from workbench.steering import BlockShape, Vectors
+from workbench.steering import Vectors
 
 T = TypeVar("T")
 
@@ -42,6 +42,7 @@ class PlainRunner(TokenRunner):
     """
 
     kind = "plain"
+    blocks: Blocks
 
     def __init__(self, model: Any, continues: Continuation) -> None:
         """`continues` says how the model takes several tokens after those in its cache."""
@@ -55,7 +56,7 @@ class PlainRunner(TokenRunner):
         self._selects_logits = "logits_to_keep" in inspect.signature(inner.forward).parameters
         self._cache_argument = None if continues == "never" else cache_argument(inner.forward)
         self._caches = KeptCaches(default_budget(self.device))
-        self._blocks = Blocks(model)
+        self.blocks = Blocks(model)
 
     def reserve_states(self, size: int) -> int:
         self._caches = KeptCaches(size)
@@ -63,15 +64,6 @@ class PlainRunner(TokenRunner):
 
     def forget(self) -> None:
         self._caches = KeptCaches(self._caches.budget)
-
-    def block_shape(self) -> BlockShape:
-        return self._blocks.shape
-
-    def lens(self, hidden: torch.Tensor) -> torch.Tensor:
-        return self._blocks.lens(hidden)
-
-    def final_norm(self, hidden: torch.Tensor) -> torch.Tensor:
-        return self._blocks.final_norm(hidden)
 
     def forward(self, batch: Batch) -> Forward:
         spans, paths = batch.spans, self._paths(batch)
@@ -107,7 +99,7 @@ class PlainRunner(TokenRunner):
             own = positions[(begin <= positions) & (positions < end)] - end
             hook = BlockHook(_by_row(span.steering, begin, end), _by_row(reads, begin, end))
             call = partial(self._call, path[begin:end], cache, -int(own.min(initial=-1)))
-            logits, cache = self._blocks.run(hook, end - begin, call)
+            logits, cache = self.blocks.run(hook, end - begin, call)
             rows.append(logits[own.tolist()])
             hidden |= {begin + row: vectors for row, vectors in hook.hidden.items()}
         if cache is not None:
@@ -134,8 +126,8 @@ class PlainRunner(TokenRunner):
             result = self._model(
                 input_ids=torch.from_numpy(tokens).to(self.device)[None], **options
             )
-        caches = [getattr(result, name, None) for name in CACHE_ARGUMENTS if self._cache_argument]
-        return result.logits[0], next(iter([one for one in caches if one is not None]), None)
+        caches = (getattr(result, name, None) for name in CACHE_ARGUMENTS if self._cache_argument)
+        return result.logits[0], next((one for one in caches if one is not None), None)
 
 
 def _reads_by_position(batch: Batch, span: Span) -> _Reads:

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from workbench.errors import InputError, ModelError
+from workbench.model.blocks import Blocks
 from workbench.steering import BlockShape, Steering, Vectors
 
 Indices = NDArray[np.int64]
@@ -88,6 +89,8 @@ class Runner(ABC):
     """Whether logits depend on where a sequence's prompt ends, which is then part of its key."""
     runs_whole_paths = False
     """Whether it may run tokens of a span's path that are not among the batch's rows."""
+    blocks: Blocks | None = None
+    """transformers' own blocks, if it runs those."""
 
     @property
     def dtype_name(self) -> str:
@@ -107,15 +110,22 @@ class Runner(ABC):
 
     def block_shape(self) -> BlockShape:
         """The number and width of the model's blocks, or an InputError if it has none to steer."""
-        raise InputError("a toy has no blocks, so it cannot be steered and has no hidden states")
+        return self._model_blocks().shape
 
     def lens(self, hidden: torch.Tensor) -> torch.Tensor:
         """The logits that follow if the last block gives `hidden`, [rows, width], on its device."""
-        raise NotImplementedError
+        return self._model_blocks().lens(hidden)
 
     def final_norm(self, hidden: torch.Tensor) -> torch.Tensor:
         """`lens`, up to the head."""
-        raise NotImplementedError
+        return self._model_blocks().final_norm(hidden)
+
+    def _model_blocks(self) -> Blocks:
+        if self.blocks is None:
+            raise InputError(
+                "a toy has no blocks, so it cannot be steered and has no hidden states"
+            )
+        return self.blocks
 
     def check_shifts(self) -> None:
         """Raise an InputError unless `shift` works."""
@@ -170,7 +180,7 @@ class ClosedRunner(Runner):
     def _refuse(self, *_: Any, **__: Any) -> Any:
         raise ModelError("the model has been closed; load it again")
 
-    forward = read = write = check_shifts = block_shape = lens = final_norm = _refuse
+    forward = read = write = check_shifts = _model_blocks = _refuse
 
 
 def is_out_of_memory(error: BaseException) -> bool:

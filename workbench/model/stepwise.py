@@ -27,7 +27,7 @@ class StepwiseRunner(PlainRunner):
 
     def lens(self, hidden: torch.Tensor) -> torch.Tensor:
         """A row at a time, since a hook on the head may act on a pass's last token alone."""
-        return torch.cat([self._blocks.lens(row) for row in hidden.split(1)])
+        return torch.cat([self.blocks.lens(row) for row in hidden.split(1)])
 
     def _pass_ends(self, span: Span, start: int, length: int) -> list[int]:
         if self._cache_argument is None:

@@ -160,7 +160,7 @@ async def _perform(action: Sample | Splice | Wait | Stop, generation: Generation
             constraint = _asked_constraint(action, generation)
             branch.log(_describe_sample(action, mask, stages))
             plain = action.mask is None and action.bias is None
-            with branch.steered(action.steering):
+            with branch.steering.overridden(action.steering):
                 await generation.step(stages, constraint, mask, may_force=plain)
         case Splice():
             tokens = vocab.to_tokens(action.content)

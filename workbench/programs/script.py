@@ -148,7 +148,7 @@ class ScriptSequence(SequenceView):
     def steer(self, steering: Steering | None) -> None:
         """Compute the last token, and those that follow, under this steering. None ends it."""
         self._branch.begin_action()
-        self._branch.steer(steering)
+        self._branch.steering.steer(steering)
         self._branch.log(f"steer({steering})")
 
     def rewind(self, to: int | Label) -> None:
@@ -334,10 +334,10 @@ class ScriptSequence(SequenceView):
         check_program(program)
         settings, outer = self._settings.updated(options), self._branch.program
         if isinstance(program, Script):
-            with self._branch.steered(settings.steering) as override:
+            with self._branch.steering.overridden(settings.steering) as override:
                 inner = replace(settings, steering=None)
                 self._branch = await run_script(program, self._branch, inner)
-            self._branch.end_override(override)  # the script may have kept a fork
+            self._branch.steering.end_override(override)  # the script may have kept a fork
             ends = [self._branch]
         else:
             own = settings.updated({"heal": options.get("heal", False)})  # not the run's default

@@ -83,7 +83,7 @@ class SequenceView:
     @property
     def steering(self) -> Steering | None:
         """The steering that is in force."""
-        return self._branch.steering
+        return self._branch.steering.in_force
 
     @property
     def chat_format(self) -> ChatFormat | None:
