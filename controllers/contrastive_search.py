@@ -19,7 +19,7 @@ class ContrastiveSearch(wb.Script):
     earlier token. As in transformers, the probability is after the mask and the stages, and the
     similarity is of the last hidden states after the final norm. It draws nothing.
 
-    The candidates are forks that run in one pass, which also gives the winner's next logits.
+    `k` forks follow the text and try its candidates, in a pass that also gives the winner's logits.
     """
 
     k: int = 4
@@ -31,25 +31,29 @@ class ContrastiveSearch(wb.Script):
 
     async def main(self, seq: wb.ScriptSequence) -> None:
         writer = seq.writer()
+        forks = seq.fork(min(self.k, len(seq.vocab)))
         context = normalize(await seq.hidden(-1, all_tokens=True, norm=True))
         while not writer.finished:
             drawn = (await writer.look()).drawn
-            likeliest = drawn.topk(min(self.k, len(drawn))).indices.tolist()
+            likeliest = drawn.topk(len(forks)).indices.tolist()
             if not (tokens := [token for token in likeliest if drawn[token] > -math.inf]):
                 writer.draw()  # a dead end
                 break
-            forks = seq.fork(len(tokens))
-            states = await _states_of(forks, tokens)
+            states = await _states_of(forks[: len(tokens)], tokens)
             similarity = (states @ context.T).amax(1)
             scores = (1 - self.alpha) * drawn[tokens].exp() - self.alpha * similarity
-            for fork, score in zip(forks, scores.tolist(), strict=True):
+            for fork, score in zip(forks, scores.tolist(), strict=False):
                 fork.annotate(contrastive_score=score)
-                fork.prune("a candidate")
+                fork.rewind(1)
             best = int(scores.argmax())
             state = states[best]
-            if writer.take(tokens[best]) != tokens[best]:  # `run.branch` has changed it
+            if (taken := writer.take(tokens[best])) != tokens[best]:  # `run.branch` has changed it
                 state = normalize(await seq.hidden(-1, norm=True), dim=0)
             context = torch.cat([context, state[None]])
+            for fork in () if writer.finished else forks:
+                fork.append(taken)
+        for fork in forks:
+            fork.prune("tried the candidates")
         seq.keep([writer])
 
 

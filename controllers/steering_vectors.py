@@ -1,7 +1,7 @@
 """Steering vectors by contrastive activation addition, or CAA (Panickssery et al., 2024)."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -10,7 +10,7 @@ from controllers._checks import check_layers
 
 
 def steering_from_pairs(
-    lm: wb.LM, pairs: Iterable[tuple[Any, Any]], layers: Iterable[int]
+    lm: wb.LM, pairs: Iterable[tuple[Any, Any]], layers: Iterable[int] | Literal["all"]
 ) -> wb.Steering:
     """At each layer, the mean over the pairs of the first's last hidden state less the second's.
 
@@ -19,7 +19,8 @@ def steering_from_pairs(
     """
     if not isinstance(lm, wb.LM):
         raise wb.InputError(f"lm must be a model from wb.load, not {lm!r:.80}")
-    layers = check_layers("layers", layers)
+    every = isinstance(layers, str) and layers == "all"
+    layers = check_layers("layers", range(lm.num_layers) if every else layers)
     listed = list(pairs) if isinstance(pairs, Iterable) else []
     if not listed or not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in listed):
         raise wb.InputError(

@@ -185,6 +185,21 @@ def is_close(one: Steering | None, other: Steering | None, tolerance: float) -> 
     )
 
 
+class Fitted(NamedTuple):
+    """A steering as a model's nodes hold it: with layers from 0, and None for adding nothing."""
+
+    last: Steering | None
+    """That of the last token, and of those that follow."""
+    before: Steering | None
+    """That of the tokens before it, if it reaches them."""
+
+    def joined(self) -> Steering:
+        return from_parts(*(one._vectors if one else {} for one in self))
+
+
+UNSTEERED = Fitted(None, None)
+
+
 class BlockShape(NamedTuple):
     """How many blocks a model has, and the size of a block's output for one token."""
 
@@ -210,11 +225,10 @@ class BlockShape(NamedTuple):
                     f"and the model's hidden size is {self.width:,}"
                 )
 
-    def fit(self, steering: Steering) -> tuple[Steering | None, Steering | None]:
-        """`parts_of` as nodes hold them: with layers from 0, and None for adding nothing."""
+    def fit(self, steering: Steering) -> Fitted:
         self.check(steering)
-        last, before = (
+        parts = (
             _nonzero(_summed((self.layer(layer), vector) for layer, vector in part.items()))
             for part in parts_of(steering)
         )
-        return from_parts(last, {}) if last else None, from_parts(before, {}) if before else None
+        return Fitted(*(from_parts(part, {}) if part else None for part in parts))

@@ -147,14 +147,17 @@ def test_sixteen_bits_give_float32_states():
 
 
 def test_a_dropped_span_leaves_each_token_its_steering():
-    seq = fresh_lm().sequence([5, 6, 7], steering=wb.Steering({0: UP}))
+    seq = (lm := fresh_lm()).sequence([5, 6, 7], steering=wb.Steering({0: UP}))
     seq.append([8, 9])
     seq.steer(wb.Steering({1: DOWN}))
     (shifted := seq.fork()).drop(0, 1, shift=True)
     seq.drop(0, 1)
     added = [{}, {0: UP}, {0: UP}, {1: DOWN}]
     close(seq.logprobs(), hooked.run(model_of("llama"), [6, 7, 8, 9], added).logprobs[-1])
-    shifted.steer(wb.Steering({0: DOWN}, prompt=True))  # so that none of the shifted KV is valid
+    whole = wb.Steering({0: DOWN}, prompt=True)  # so that none of the shifted KV is valid
+    output = lm.generate(shifted, steering=whole, max_tokens=1, ignore_eos=True).outputs[0]
+    hooked.assert_output(model_of("llama"), [6, 7, 8, 9], output, [{0: DOWN}] * 4)
+    shifted.steer(whole)
     expected = hooked.run(model_of("llama"), [6, 7, 8, 9], [{0: DOWN}] * 4)
     close(shifted.logprobs(), expected.logprobs[-1])
     assert not shifted.approximate

@@ -2,14 +2,17 @@
 
 import random
 
+import families
 import hooked
 import pytest
 import tiny
 import torch
 from hooked import DOWN, UP, fresh_lm, model_of
 
+import controllers
 import workbench as wb
 from workbench.engine import activations
+from workbench.runtime import tasks
 
 A, B = {0: UP}, {1: DOWN}
 ONE, OTHER = wb.Steering(A), wb.Steering(B)
@@ -150,7 +153,7 @@ def test_scores_and_the_truth_are_steered():
     assert truth.log_evidence == pytest.approx(float(rows[2, token] + rows[3, 2]), abs=1e-4)
 
 
-def test_an_opened_sequence_has_the_runs_steering_only_on_its_model():
+def test_an_opened_sequence_has_its_openers_steering_only_on_its_model():
     other = fresh_lm("mamba")
 
     async def main(seq):
@@ -160,7 +163,114 @@ def test_an_opened_sequence_has_the_runs_steering_only_on_its_model():
         seq.variables["steering"] = own.steering, foreign.steering
 
     run = fresh_lm().run(tiny.script(main), PROMPT, steering=ONE, layers=[0])
-    assert run.variables["steering"] == (ONE, None)
+    assert run.variables["steering"] == (OTHER, None)
+
+
+@pytest.mark.parametrize("steering", [ONE, wb.Steering(A, prompt=True)], ids=["last", "prompt"])
+def test_guidance_against_its_own_prompt_changes_nothing_however_it_is_steered(steering):
+    lm, options = fresh_lm(), {"max_tokens": 12, "sampler": [wb.Greedy()], **OPTIONS}
+    guidance = controllers.Guidance(9, negative=PROMPT)
+
+    async def by_option(seq):
+        await seq.run(guidance, steering=steering)
+
+    async def by_call(seq):
+        seq.steer(steering)
+        await seq.run(guidance)
+
+    expected = lm.generate(PROMPT, steering=steering, **options).text
+    assert lm.run(guidance, PROMPT, steering=steering, **options).text == expected
+    for main in (by_option, by_call):
+        assert lm.run(tiny.script(main), PROMPT, **options).text == expected
+
+
+def test_what_an_inner_script_steers_and_reads_ends_with_its_call():
+    async def inner(seq):
+        seq.append(8)
+        await seq.logprobs()
+        await seq.gen(max_tokens=1, layers=[0])
+        await seq.open(PROMPT, lm=other).gen(max_tokens=1)
+        seq.steer(None)
+
+    async def main(seq):
+        seq.steer(ONE)
+        await seq.run(tiny.script(inner), steering=OTHER, layers=[1])
+        await seq.gen(max_tokens=1)
+
+    other = tiny.quiet_lm(tiny.tiny_model(num_hidden_layers=1))
+    run = fresh_lm().run(tiny.script(main), PROMPT, **OPTIONS)
+    assert_steered(run, [B, B, A])
+    path = run.path(run.outputs[0].last_record)[3:]
+    assert [[one.layer for one in record.lens] for record in path] == [[1], [0, 1], []]
+
+
+@pytest.mark.parametrize("whole", [False, True])
+def test_forced_tokens_keep_the_logprobs_of_the_steering_that_they_were_written_under(whole):
+    async def main(seq):
+        seq.append([8, 9])
+        (fork := seq.fork()).steer(wb.Steering(A, prompt=whole))
+        fork.append([10, 11])
+        await fork.gen(max_tokens=1)
+        fork.steer(wb.Steering(B, prompt=whole))
+        fork.append(12)
+
+    lm = fresh_lm()
+    run = lm.run(tiny.script(main), PROMPT, layers=[0], **OPTIONS)
+    plain, steered = run.outputs
+    hooked.assert_output(MODEL, PROMPT, plain, [])
+    tokens = PROMPT + steered.tokens
+    rows = hooked.run(MODEL, tokens, [A if whole else {}] * 4 + [A] * 3).logprobs
+    expected = [*plain.logprobs, *rows[range(4, 7), tokens[5:8]].tolist()]
+    again = run.branch(run.records[-2], run.records[-2].token).outputs[1]
+    recorded = [record.logprob for record in run.records[3:]]
+    for found in (steered.logprobs, recorded, again.logprobs):
+        assert found[:-1] == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_sweep_scores_the_last_forced_tokens_under_their_own_steering():
+    async def main(seq):
+        seq.append([8, 9])
+        seq.steer(wb.Steering(A, prompt=True))
+        seq.append(10)
+
+    table = wb.sweep(fresh_lm(), [PROMPT], {"forced": tiny.script(main)}).table
+    plain, steered = (hooked.run(MODEL, [*PROMPT, 8, 9], [own] * 5).logprobs for own in ({}, A))
+    assert table.logprob[0] == pytest.approx(
+        float(plain[2, 8] + plain[3, 9] + steered[4, 10]), abs=1e-4
+    )
+
+
+def test_a_thought_that_a_script_closes_is_prompt_and_so_is_not_steered():
+    async def main(seq):
+        await seq.gen()
+
+    lm, options = (
+        families.family("Qwen3.5"),
+        {"constraint": wb.Regex("[0-9]"), "steering": ONE, "seed": 0},
+    )
+    question = [{"role": "user", "content": "Hi"}]
+    chat, scripted = lm.chat(question, **options), lm.run(tiny.script(main), question, **options)
+    assert len(scripted.prompt.tokens) < len(chat.prompt.tokens)
+    assert scripted.outputs[0].logprobs == pytest.approx(chat.outputs[0].logprobs, abs=1e-5)
+    assert [r.steering for r in scripted.records] == [r.steering for r in chat.records]
+
+
+def test_a_long_forced_text_holds_the_hidden_states_of_one_pass_at_a_time(monkeypatch):
+    async def main(seq):
+        seq.append(range(10, 50))
+
+    held, read = [], tasks.read_top_tokens
+
+    def counting(unread):
+        held.append(sum(bool(one._hidden) for _, one in [*seen, *unread]))
+        read(unread)
+        seen.extend(unread)
+
+    seen = []
+    monkeypatch.setattr(tasks, "read_top_tokens", counting)
+    run = fresh_lm(step_tokens=8).run(tiny.script(main), PROMPT, layers="all", score_forced=True)
+    assert (max(held), sum(held)) == (8, 40)
+    assert all(len(record.lens) == 2 for record in run.records[3:])
 
 
 def test_a_kept_fork_that_was_steered_takes_its_parents_place():

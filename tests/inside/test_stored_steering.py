@@ -66,6 +66,17 @@ def test_a_branch_replays_the_steering_and_keeps_the_lens():
     tiny.assert_close(run.revisit(run.records[-1]).model.logprobs(), expected)
 
 
+@pytest.mark.parametrize("whole", [False, True])
+def test_a_runs_option_is_replayed_also_from_a_file(whole, tmp_path):
+    lm, steering = fixed_lm(), wb.Steering(A, prompt=whole)
+    (run := lm.generate([5, 6, 7], steering=steering, max_tokens=4, ignore_eos=True)).save(
+        tmp_path / "a"
+    )
+    for one in (run, wb.Run.load(tmp_path / "a").attach(lm)):
+        output = one.branch(4, 20).outputs[0]
+        hooked.assert_output(MODEL, [5, 6, 7], output, [A if whole else {}] * 2 + [A] * 4)
+
+
 def test_a_saved_run_comes_back_whole(tmp_path):
     (run := steered_run(fixed_lm())).save(tmp_path / "a.run")
     loaded = wb.Run.load(tmp_path / "a.run")

@@ -71,6 +71,7 @@ def test_contrastive_search_takes_the_papers_tokens_in_a_pass_each(lm, k, alpha)
     run = lm.run(c.ContrastiveSearch(k, alpha), PROMPT, max_tokens=10, ignore_eos=True)
     assert [o.tokens for o in run.outputs] == [searched_by_the_paper(MODEL, PROMPT, 10, k, alpha)]
     assert (run.usage.forward_passes, run.usage.computed_tokens) == (11, 3 + 10 * k)
+    assert len(run.pruned) == k
     greedy = lm.generate(PROMPT, max_tokens=10, **GREEDY)
     assert (run.outputs[0].tokens == greedy.outputs[0].tokens) == (alpha == 0)
 
@@ -95,6 +96,7 @@ def test_a_vector_from_pairs_is_the_mean_difference_of_the_last_tokens(lm):
     expected = (last[0::2] - last[1::2]).mean(0)
     vectors = c.steering_from_pairs(lm, iter(pairs), [2, 0]).vectors
     assert list(vectors) == [0, 2]
+    assert list(c.steering_from_pairs(lm, pairs, "all").vectors) == [0, 1, 2, 3]
     tiny.assert_close(torch.stack(list(vectors.values())), expected[[0, 2]])
 
 

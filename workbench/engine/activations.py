@@ -1,6 +1,6 @@
 """A token's hidden states, and the logit lens on them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -20,13 +20,21 @@ _LENS_ROWS = 64
 class Activations:
     """The outputs of some blocks at one token."""
 
-    def __init__(self, engine: Engine, hidden: Vectors, layers: Sequence[int]) -> None:
-        """`hidden` is a request's, and has the `layers` once that is done."""
+    def __init__(
+        self, engine: Engine, hidden: Vectors, layers: Sequence[int], *, kept: bool
+    ) -> None:
+        """A request fills `hidden` in. Unless it is `kept`, it is emptied once `top` is known."""
+        self._kept = kept
         self._engine, self._changes = engine, engine.changes
         self._hidden, self.layers = hidden, layers
         self._lens: dict[int, Prediction] = {}
         self.top: tuple[LensRecord, ...] = ()
         """The lens's likeliest token at each layer, once `read_top_tokens` has run."""
+
+    @property
+    def is_unread(self) -> bool:
+        """Whether the hidden states have come, and `top` is still to be worked out."""
+        return bool(self._hidden) and not self.top
 
     def _layer(self, layer: object) -> int:
         if (index := self._engine.runner.block_shape().layer(layer)) not in self.layers:
@@ -49,7 +57,7 @@ class Activations:
         return self._lens[index].logprobs()
 
 
-def read_top_tokens(tokens: Iterable[tuple[Node, Activations]]) -> None:
+def read_top_tokens(tokens: Sequence[tuple[Node, Activations]]) -> None:
     """Fill in `top`, with few products. If one is enough, its logits are kept for `lens`."""
     readers: dict[Engine, dict[tuple[Node, int], list[Activations]]] = {}
     for node, token in tokens:
@@ -65,8 +73,11 @@ def read_top_tokens(tokens: Iterable[tuple[Node, Activations]]) -> None:
                 top = LensRecord(layer, best, engine.vocab[best], lens.logprob(best))
                 for token in own:
                     token.top = tuple(sorted([*token.top, top]))
-                    if len(wanted) <= _LENS_ROWS:
+                    if token._kept and len(wanted) <= _LENS_ROWS:
                         token._lens[layer] = lens
+    for _, token in tokens:
+        if not token._kept:
+            token._hidden.clear()
 
 
 class HiddenQuery:

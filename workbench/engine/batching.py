@@ -43,7 +43,7 @@ class SlotPaths:
     def span(self, rows: slice, tip: Node, checkpoint: int | None, *, whole: bool) -> Span:
         """With `whole`, it has the steering of all its path."""
         path = self.to(tip)
-        steering = self._tree.steering_along(path.tolist()) if whole else {}
+        steering = self._tree.steering_along(path) if whole else {}
         return Span(rows, path, self._tree.prompt_length(path[0]), checkpoint, steering)
 
     def forget(self, nodes: Iterable[Node]) -> None:

@@ -27,7 +27,7 @@ from workbench.model.runner import ClosedRunner, Runner, is_out_of_memory
 from workbench.model.settings import HookSettings
 from workbench.model.watch import Watch
 from workbench.sampling.prediction import Prediction
-from workbench.steering import Steering, Vector, check_steering, parts_of
+from workbench.steering import UNSTEERED, Fitted, Vector, check_steering, parts_of
 from workbench.text.images import ImageEncoder
 
 STEP_TOKENS = 512
@@ -180,11 +180,11 @@ class Engine:
             return [PromptStart(keys[0], prompt_length), *keys[1:]]
         return keys
 
-    def fit_steering(self, steering: object) -> tuple[Steering | None, Steering | None]:
-        """Check a user's steering. Gives that of the last token, and any for those before it."""
+    def fit_steering(self, steering: object) -> Fitted:
+        """Check a user's steering against the model."""
         checked = check_steering(steering)
         if checked is None or not parts_of(checked)[0]:
-            return None, None
+            return UNSTEERED
         return self.runner.block_shape().fit(checked)
 
     def fit_layers(self, layers: Iterable[int] | str) -> tuple[int, ...]:

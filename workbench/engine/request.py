@@ -144,8 +144,8 @@ class Request:
         if prediction is not None and (child := self.wanted[node]) is not None:
             score = child.score or Score.of(prediction, child.token, vocab)
             self._scores[child] = child.score = score
-        for layer in self.read.get(node, ()):
-            self.hidden[node][layer] = hidden[layer]
+        if node in self.read:  # all at once, since its run may be looking from another thread
+            self.hidden[node].update({layer: hidden[layer] for layer in self.read[node]})
         del self.wanted[node]
 
     def _check_done(self) -> None:

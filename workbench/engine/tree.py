@@ -142,6 +142,7 @@ class PrefixTree:
         self._freed: list[int] = []  # a heap: low slots go first, which keeps the pool small
         self._unwritten: list[Node] = []
         self._clock = 0
+        self._was_steered = False
 
     @property
     def used(self) -> int:
@@ -162,7 +163,7 @@ class PrefixTree:
 
     def steering_along(self, slots: Iterable[int]) -> dict[int, Steering]:
         """The steering of the nodes in these slots, by position."""
-        nodes = filter(None, map(self._by_slot.__getitem__, slots))
+        nodes = filter(None, map(self._by_slot.__getitem__, slots if self._was_steered else ()))
         return {node.position: node.steering for node in nodes if node.steering}
 
     def child(self, parent: Node, key: Key, steering: Steering | None = None) -> Node:
@@ -174,6 +175,7 @@ class PrefixTree:
         if (known := others.get(name)) and (node := known()):
             return node
         node = Node(parent, key, steering)
+        self._was_steered |= steering is not None
         if first is None:
             parent.first_child = weakref.ref(node)
             return node

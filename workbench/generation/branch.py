@@ -19,12 +19,12 @@ from workbench.engine.engine import Engine
 from workbench.engine.tree import Key, Node
 from workbench.errors import ControllerError, InputError, LimitError
 from workbench.generation.branch_steering import BranchSteering
-from workbench.generation.options import Settings
 from workbench.generation.run_state import RunState
 from workbench.generation.token_state import ConstraintCursor, Mark, TokenState
 from workbench.sampling.chain import StageStates
 from workbench.sampling.noise import address
 from workbench.sampling.stopping import FinishReason
+from workbench.steering import Steering
 from workbench.text.chat import Message
 from workbench.text.prompt import EncodedPrompt, common_length, first_token
 from workbench.trace.records import Annotations, BranchPath, TokenKind, TokenRecord
@@ -69,9 +69,9 @@ class Branch:
         engine: Engine,
         prompt: EncodedPrompt,
         path: BranchPath,
-        settings: Settings,
+        steering: Steering | None = None,
+        layers: Sequence[int] | str = (),
     ) -> None:
-        """Of the `settings`, the steering and the layers hold for it and for all its forks."""
         engine.check_length(len(prompt.tokens), "the prompt")
         branches.check_room(1, run.limits.branches)
         self.run, self.branches, self.path = run, branches, path
@@ -98,14 +98,11 @@ class Branch:
         self._prompt_key = address(run.seed, prompt.tokens)
         self._forks = self._forked_in_round = self._stalled = self._longest = self._computed = 0
         self._writing_task: object = None
-        self.settings, self.layers = settings, engine.fit_layers(settings.layers)
-        self.steering, changes = BranchSteering(engine, self.states), dict(prompt.steering)
+        self.steering, self.layers = BranchSteering(engine), engine.fit_layers(layers)
         keys = engine.path_keys(prompt.keys or prompt.tokens, len(prompt.tokens))
-        for position, (token, key) in enumerate(zip(prompt.tokens, keys, strict=True)):
-            self.steering.own = changes.get(position, self.steering.own)
+        steered = self.steering.through_prompt(keys, prompt.steering, steering)
+        for key, token in zip(steered, prompt.tokens, strict=True):
             self.append(token, TokenKind.PROMPT, key=key)
-        if settings.steering is not None:
-            self.steering.steer_run(settings.steering)
         self.marks.append(self.here())
         run.usage.prompt_tokens += len(prompt.tokens)
         branches.append(self)
@@ -124,7 +121,7 @@ class Branch:
 
     @property
     def tip(self) -> Node:
-        return self.states[-1].node if self.states else self.engine.tree.root
+        return self.steering.tip
 
     @property
     def last_record(self) -> TokenRecord | None:
@@ -243,17 +240,12 @@ class Branch:
             self.dropped_record = record
             return record
 
-        node = self.engine.tree.child(
-            self.tip, token if key is None else key, self.steering.in_force
-        )
+        node = self.steering.append(token if key is None else key)
         self.data += self.vocab.text_bytes[token]
         end, memory = len(self.data), self.memory if memory is None else memory
         # Nothing predicts the first token.
         unscored = kind != TokenKind.PROMPT and math.isnan(logprob) and last is not None
-        steering = self.steering.own
-        self.states.append(
-            TokenState(node, end, record, memory, following, logprob, unscored, steering)
-        )
+        self.states.append(TokenState(node, end, record, memory, following, logprob, unscored))
         self.tokens.append(token)
         self.resume()
         for mark in self.marks:  # a token that only restores healed text is not generated text
@@ -325,12 +317,11 @@ class Branch:
         self._computed = min(self._computed, length)
         for mark in self.marks:
             mark.index = min(mark.index, length)
-        self.steering.apply()
+        self.steering.truncate(length)
 
     def backtrack(self, length: int) -> None:
         """`rewind` as a program asks for it, to the steering of the token that it lands on."""
-        if self.states:
-            self.steering.own = self.states[max(0, length - 1)].steering
+        self.steering.restore(length)
         self.rewind(length)
 
     def rewind(self, length: int) -> None:
@@ -344,12 +335,15 @@ class Branch:
     def edit_prompt(self, length: int, tokens: Sequence[int]) -> None:
         """Put tokens after the first `length`. If nothing is generated yet, they are prompt."""
         is_prompt = all(mark.index == len(self.tokens) for mark in self.marks)
-        self.rewind(length)
-        if not is_prompt or len(self.tokens) + len(tokens) > self.engine.max_length:
+        if not is_prompt or length + len(tokens) > self.engine.max_length:
+            self.rewind(length)
             self.force(tokens)
             return
-        for token in tokens:
-            self.append(token, TokenKind.PROMPT)
+        # Steering starts at the prompt's last token, which is about to be another.
+        with self.steering.overridden(self.tip.parent.steering or Steering({})):
+            self.rewind(length)
+            for token in tokens:
+                self.append(token, TokenKind.PROMPT)
         for mark in self.marks:
             mark.index, mark.offset = len(self.tokens), len(self.data)
         if not self.draws:  # the same noise as under a prompt that had them from the start
@@ -398,11 +392,6 @@ class Branch:
 
     # Forks
 
-    def continues(self, other: "Branch") -> bool:
-        """Whether it begins with the other's very tokens, as a fork does."""
-        own, theirs = ([s.original or s for s in branch.states] for branch in (self, other))
-        return own[: len(theirs)] == theirs
-
     def new_path(self) -> BranchPath:
         """The path of the next branch that starts from this one."""
         if self._forked_in_round != self.run.rounds:  # trying forks in turn is no stall
@@ -415,7 +404,7 @@ class Branch:
         self.branches.check_room(1, self.run.limits.branches)
         twin = copy.copy(self)
         twin.tokens, twin.states, twin.data = list(self.tokens), list(self.states), self.data.copy()
-        twin.steering = self.steering.for_fork(twin.states)
+        twin.steering = copy.copy(self.steering)
         twin.marks = [replace(mark) for mark in self.marks]
         twin._writing_task, twin._computed, twin.rank = None, 0, _UNRANKED
         twin._set_path(path)

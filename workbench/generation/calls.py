@@ -10,6 +10,7 @@ from workbench.engine.request import Request
 from workbench.engine.tree import Node
 from workbench.generation.branch import Branch
 from workbench.generation.chooser import Choice, PendingDraw
+from workbench.generation.token_state import TokenState, by_path
 from workbench.sampling.prediction import Prediction
 from workbench.trace.candidates import Score
 
@@ -44,18 +45,22 @@ class DrawCall(Suspension[int | None]):
 
 
 def _call(
-    branch: Branch,
-    nodes: Sequence[Node],
+    engine: Engine,
+    forced: Sequence[TokenState],
     layers: Sequence[int],
+    nodes: Sequence[Node] = (),
     read: Mapping[Node, Sequence[int]] | None = None,
 ) -> ModelCall[dict[Node, Prediction]]:
-    """One request for the logits after the nodes, and for the forced tokens that lack a score."""
-    engine, forced, reads = branch.engine, branch.unscored(), dict(read or {})
+    """One request, for the scores of the forced tokens and the logits after the nodes."""
+    read = read or {}
     # Nothing but the trace looks at the layers before a forced token.
     predicting = [*(one.node.parent for one in forced if one.record), *nodes] if layers else []
-    reads |= {node: (*layers, *reads.get(node, ())) for node in predicting}
+    reads = {**read, **{node: (*layers, *read.get(node, ())) for node in predicting}}
     request = Request(nodes, [state.node for state in forced], read=reads)
-    activations = {node: Activations(engine, request.hidden[node], layers) for node in predicting}
+    activations = {
+        node: Activations(engine, request.hidden[node], layers, kept=node in nodes or node in read)
+        for node in predicting
+    }
 
     def finish() -> dict[Node, Prediction]:
         for state, score in zip(forced, request.scores(), strict=True):
@@ -63,6 +68,10 @@ def _call(
         return dict(zip(nodes, request.predictions(), strict=True))
 
     return ModelCall(engine, [request], finish, list(activations.items()))
+
+
+def _scoring(branch: Branch, layers: Sequence[int]) -> list[ModelCall[Any]]:
+    return [_call(branch.engine, forced, layers) for forced in by_path(branch.unscored())]
 
 
 def _together(engine: Engine, calls: Sequence[ModelCall[Any]]) -> ModelCall[list[Any]]:
@@ -86,7 +95,13 @@ def predict(
     for token in ahead[: engine.max_length - len(branch.tokens)]:
         nodes.append(engine.tree.child(nodes[-1], token, branch.steering.in_force))
     branch.count_unshared(len(branch.tokens) + len(nodes) - 1)
-    return _call(branch, nodes, layers, read)
+    groups = by_path(branch.unscored())
+    forced = groups.pop() if groups and groups[-1][-1].node.parent is branch.tip.parent else []
+    call = _call(engine, forced, layers, nodes, read)
+    if not groups:
+        return call
+    both = _together(engine, [call, *(_call(engine, group, layers) for group in groups)])
+    return ModelCall(engine, both.requests, lambda: both.finish()[0], both.activations)
 
 
 async def score_forced(branches: Iterable[Branch], layers: Sequence[int] = ()) -> None:
@@ -95,7 +110,7 @@ async def score_forced(branches: Iterable[Branch], layers: Sequence[int] = ()) -
     for branch in branches:
         if branch.unscored():
             branch.count_unshared(len(branch.tokens) - 1)
-            waiting.setdefault(branch.engine, []).append(_call(branch, (), layers or branch.layers))
+            waiting.setdefault(branch.engine, []).extend(_scoring(branch, layers or branch.layers))
     for engine, own in waiting.items():
         await _together(engine, own)
 
@@ -103,9 +118,7 @@ async def score_forced(branches: Iterable[Branch], layers: Sequence[int] = ()) -
 async def score(branch: Branch, length: int, options: Sequence[Sequence[int]]) -> list[list[Score]]:
     """The score of each token of each option, after the branch's first `length` tokens."""
     engine, tree = branch.engine, branch.engine.tree
-    calls: list[ModelCall[Any]] = [_call(branch, (), branch.layers)] if branch.unscored() else []
-    # If healing takes tokens back, an earlier one is the last, and so gets the steering.
-    (start,) = tree.steer([branch.states[length - 1].node], [branch.steering.in_force])
+    calls, start = _scoring(branch, branch.layers), branch.steering.node_at(length)
     for option in options:
         engine.check_length(length + len(option), "the sequence with an option")
         nodes = [start]

@@ -177,6 +177,8 @@ def _hint(name: str, value: object, known: Any) -> str:
         return f"write template_options={inner!r:.80}"
     if name in TemplateOptions.__optional_keys__:
         return "it shapes the prompt, so give it to the call that takes the messages"
+    if known is ConversationOptions and name in RunOptions.__optional_keys__:
+        return "give it to `say`, for each reply"
     names = sorted(known.__optional_keys__)
     close = difflib.get_close_matches(name, names, n=1)
     return f"did you mean {close[0]!r}?" if close else f"the options are {', '.join(names)}"

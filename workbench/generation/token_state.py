@@ -1,6 +1,7 @@
 """The state that a branch keeps with each token, and the marks where its outputs start."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -9,7 +10,6 @@ from workbench.constraints.state import ConstraintState
 from workbench.engine.activations import Activations
 from workbench.engine.tree import Node
 from workbench.sampling.chain import StageStates
-from workbench.steering import Steering
 from workbench.trace.candidates import Score
 from workbench.trace.records import TokenRecord
 
@@ -43,6 +43,7 @@ class TokenState:
     """One token of a branch, with the state after it. Forks share those of their common prefix."""
 
     node: Node
+    """As it was appended, which is how it is scored. Steering may since have moved the branch."""
     end: int
     """The length of the branch's bytes, up to and with this token."""
     record: TokenRecord | None
@@ -51,16 +52,6 @@ class TokenState:
     logprob: float = math.nan
     unscored: bool = False
     """Whether it was forced, and its logprob is still to come from a pass."""
-    steering: Steering | None = None
-    """What a rewind to it restores. Its node has another if that lasted one draw or generation."""
-    original: "TokenState | None" = None
-    """If this is a copy under another steering, the state that was first appended."""
-
-    def steered(self, node: Node, steering: Steering | None) -> "TokenState":
-        """The same token at another node. It is a copy, since forks may share this one."""
-        if node is self.node and steering == self.steering:
-            return self
-        return replace(self, node=node, steering=steering, original=self.original or self)
 
     def set_score(self, score: Score, before: Activations | None = None) -> None:
         """`before` is of the token before it, which predicted it."""
@@ -68,6 +59,19 @@ class TokenState:
         if record := self.record:
             record.logprob, record.entropy, record.candidates = score
             record.lens = before.top if before else record.lens
+
+
+def by_path(states: Iterable[TokenState]) -> list[list[TokenState]]:
+    """Successive tokens, in groups whose predictions lie on one path of the tree.
+
+    There is one group, unless a steering with `prompt=True` came between two of them.
+    """
+    groups: list[list[TokenState]] = []
+    for state in states:
+        if not groups or state.node.parent.parent is not groups[-1][-1].node.parent:
+            groups.append([])
+        groups[-1].append(state)
+    return groups
 
 
 @dataclass(frozen=True, eq=False)

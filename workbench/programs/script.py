@@ -78,6 +78,21 @@ async def run_script(script: Script, branch: Branch, settings: Settings) -> Bran
     return seq._branch
 
 
+async def _run_inner_script(script: Script, branch: Branch, settings: Settings) -> Branch:
+    """`run_script`, on a branch that has the settings' steering and layers until it returns."""
+    layers, added = branch.layers, branch.engine.fit_layers(settings.layers)
+    with branch.steering.overridden(settings.steering) as outer:
+        try:
+            branch.layers = tuple(sorted({*layers, *added}))
+            end = await run_script(script, branch, replace(settings, steering=None, layers=()))
+        finally:
+            branch.layers = layers
+    if end.engine is branch.engine:  # the script may have kept a fork
+        end.layers = layers
+        end.steering.end_override(outer)
+    return end
+
+
 class ScriptSequence(SequenceView):
     """A sequence that a script writes. The methods that need the model are awaited."""
 
@@ -181,7 +196,7 @@ class ScriptSequence(SequenceView):
         """A new sequence in this run, from a prompt of its own, on this model or another.
 
         Its tools, template options and date are this sequence's, unless they are given. On the same
-        model it has the run's `steering` and `layers`.
+        model it has this sequence's steering and layers.
         """
         branch = self._branch
         branch.begin_action(writes=False)
@@ -197,8 +212,8 @@ class ScriptSequence(SequenceView):
         if encoded.chat and branch.turns and engine is branch.engine:
             # A worker does not know the formats that the user has added.
             encoded = replace(encoded, chat=replace(encoded.chat, format=own.format))
-        inside = branch.settings if engine is branch.engine else Settings()
-        opened = Branch(branch.run, branch.branches, engine, encoded, branch.new_path(), inside)
+        inside = (branch.steering.fitted.joined(), branch.layers) if engine is branch.engine else ()
+        opened = Branch(branch.run, branch.branches, engine, encoded, branch.new_path(), *inside)
         opened.program = branch.program
         return ScriptSequence(opened, settings)
 
@@ -243,7 +258,7 @@ class ScriptSequence(SequenceView):
             return
         rank = own.rank
         if own not in branches and own.ending.pruned is None:
-            if branches[0].continues(own) and own.dropped_record is None:
+            if branches[0].states[: len(own.states)] == own.states and own.dropped_record is None:
                 own.branches.remove(own)  # it lives on in the first
             else:
                 own.prune("not kept")
@@ -334,10 +349,7 @@ class ScriptSequence(SequenceView):
         check_program(program)
         settings, outer = self._settings.updated(options), self._branch.program
         if isinstance(program, Script):
-            with self._branch.steering.overridden(settings.steering) as override:
-                inner = replace(settings, steering=None)
-                self._branch = await run_script(program, self._branch, inner)
-            self._branch.steering.end_override(override)  # the script may have kept a fork
+            self._branch = await _run_inner_script(program, self._branch, settings)
             ends = [self._branch]
         else:
             own = settings.updated({"heal": options.get("heal", False)})  # not the run's default

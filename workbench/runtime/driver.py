@@ -47,7 +47,8 @@ class Driver:
         self.branches = BranchList()
         self.branches.check_room(job.n, job.limits.branches)
         with self.state.stopwatch.phase("scheduling"):
-            first = Branch(self.state, self.branches, engine, job.prompt, (0,), job.settings)
+            inside = job.settings.steering, job.settings.layers
+            first = Branch(self.state, self.branches, engine, job.prompt, (0,), *inside)
             self.roots = [first, *(first.copy((ordinal,)) for ordinal in range(1, job.n))]
         for root in self.roots:
             root.rank = (0,)
@@ -136,13 +137,17 @@ class Driver:
 
     def end_round(self) -> None:
         """Once the round's requests are done, make its draws, and record it."""
-        if not self.in_round or self.open_requests():
+        if not self.in_round:
+            return
+        assert self._tasks is not None
+        if self.open_requests():
+            self._tasks.read_lenses()  # or a long text would hold all its hidden states at once
             return
         if failure := self._failure():
             raise failure
         state, watch = self.state, self.state.stopwatch
-        assert self._tasks is not None
         with watch.phase("scheduling"):
+            self._tasks.read_lenses()
             with watch.phase("sampling"), self._charging(self.meter.nested):
                 self._tasks.answer()
             if state.chooser.failure:

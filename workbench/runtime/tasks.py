@@ -71,12 +71,16 @@ class TaskScheduler:
                 call.draw.lazy_mask.before_pass()
         return list(self._calls.values())
 
+    def read_lenses(self) -> None:
+        """For the trace, read the lens of the hidden states that have come since the last time."""
+        calls = self._calls.values() if self._state.recorder else ()
+        if unread := [pair for call in calls for pair in call.activations if pair[1].is_unread]:
+            with self._state.stopwatch.phase("forward"):
+                read_top_tokens(unread)
+
     def answer(self) -> None:
         """Finish the calls, whose requests are done. Then choose and append the round's tokens."""
         (calls, self._calls), (draws, self._draws) = (self._calls, {}), (self._draws, {})
-        if self._state.recorder and (read := [a for c in calls.values() for a in c.activations]):
-            with self._state.stopwatch.phase("forward"):
-                read_top_tokens(read)
         for task, call in calls.items():
             task.value = call.finish()
             self._ready.append(task)

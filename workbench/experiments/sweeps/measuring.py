@@ -1,6 +1,7 @@
 """Computes the table row of a finished cell."""
 
 import contextlib
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ from workbench.engine.engine import Engine
 from workbench.engine.request import Request
 from workbench.errors import ModelError, WorkbenchError, describe
 from workbench.experiments.sweeps.columns import MEASURES
+from workbench.generation.token_state import by_path
 from workbench.runtime.driver import Driver
 from workbench.sampling.stopping import FinishReason
 from workbench.trace.run import Run
@@ -42,30 +44,30 @@ def outcomes(ended: Sequence[tuple[str, Driver]]) -> list[Outcome]:
     Forced tokens that end a text have had no forward pass yet, so all of those are scored here in
     one batch.
     """
-    pending = [_scoring_request(driver) for _, driver in ended]
-    for engine, request in filter(None, pending):
+    pending = [_scoring_requests(driver) for _, driver in ended]
+    for engine, request in itertools.chain(*pending):
         engine.submit(request)
-    for engine, request in filter(None, pending):
+    for engine, request in itertools.chain(*pending):
         with contextlib.suppress(ModelError):  # its own cell reports it
             engine.complete([request])
     return [
-        _outcome(key, driver, scoring[1] if scoring else None)
+        _outcome(key, driver, [request for _, request in scoring])
         for (key, driver), scoring in zip(ended, pending, strict=True)
     ]
 
 
-def _scoring_request(driver: Driver) -> tuple[Engine, Request] | None:
-    """A request for the logprobs that a run's first output still lacks, if there are any."""
+def _scoring_requests(driver: Driver) -> list[tuple[Engine, Request]]:
+    """Requests for the logprobs that a run's first output still lacks."""
     if driver.run is None or driver.run.error or not driver.run.outputs:
-        return None
+        return []
     path = driver.run.outputs[0].branch
     branch = next(branch for branch in driver.branches if branch.path == path)
-    links = branch.states[max(1, branch.marks[0].index) :]
-    nodes = [link.node for link in links if math.isnan(link.logprob)]
-    return (branch.engine, Request(score=nodes)) if nodes else None
+    groups = by_path(branch.states[max(1, branch.marks[0].index) :])
+    lacking = ([state.node for state in group if math.isnan(state.logprob)] for group in groups)
+    return [(branch.engine, Request(score=nodes)) for nodes in lacking if nodes]
 
 
-def _outcome(key: str, driver: Driver, scoring: Request | None) -> Outcome:
+def _outcome(key: str, driver: Driver, scoring: list[Request]) -> Outcome:
     run = driver.run
     assert run is not None
     if run.error is not None:
@@ -87,7 +89,7 @@ def _outcome(key: str, driver: Driver, scoring: Request | None) -> Outcome:
         return failure(key, error, run)
 
 
-def _output_measures(run: Run, scoring: Request | None) -> dict[str, Any]:
+def _output_measures(run: Run, scoring: list[Request]) -> dict[str, Any]:
     output = run.outputs[0]
     if output.finish_reason == FinishReason.DEAD_END:  # giving up early must not score well
         return {
@@ -97,7 +99,7 @@ def _output_measures(run: Run, scoring: Request | None) -> dict[str, Any]:
             "valid": 0.0,
         }
     logprobs = [logprob for logprob in output.logprobs if not math.isnan(logprob)]
-    logprobs += [score.logprob for score in scoring.scores()] if scoring else []
+    logprobs += [score.logprob for request in scoring for score in request.scores()]
     logprob, complete = math.fsum(logprobs), output.complete
     if complete is None and (constraint := run.settings["constraint"]) is not None:
         complete = constraint.matches(output.data)
