@@ -12,7 +12,7 @@ from timing import GPT2, SMOLLM, race, random_tokens
 
 import workbench as wb
 
-BRANCHES, PROMPT, TOKENS, REPEATS = 16, 64, 32, 7
+BRANCHES, PROMPT, TOKENS, REPEATS = 16, 64, 32, 11
 
 
 @dataclass
