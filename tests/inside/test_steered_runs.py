@@ -393,6 +393,26 @@ def test_the_lens_takes_more_rows_than_the_model_has_positions():
     assert path[-1].lens[0].logprob == pytest.approx(float(expected), abs=1e-4)
 
 
+def test_the_lens_is_never_a_changed_models_head_on_an_old_state():
+    model = tiny.tiny_model()
+
+    async def main(seq):
+        writer = seq.writer(layers=[0])
+        old = await writer.look()
+        writer.draw()
+        with torch.no_grad():
+            for weight in model.parameters():  # as a training step does
+                weight.mul_(1.2)
+        tiny.assert_close((await writer.look()).lens(0), hooked.lens(model, seq.tokens, 0)[-1])
+        old.lens(0)
+
+    with (
+        pytest.warns(wb.WorkbenchWarning, match="has changed while"),
+        pytest.raises(wb.ModelError, match="has changed since these odds"),
+    ):
+        tiny.quiet_lm(model).run(tiny.script(main), PROMPT, trace=False, **OPTIONS)
+
+
 def test_reading_changes_no_token_and_adds_no_pass():
     plain, read = (
         fresh_lm().generate(PROMPT, n=3, max_tokens=5, layers=layers, **OPTIONS)

@@ -40,8 +40,8 @@ def test_the_report(kind, options, runner, measure, tmp_path, capsys):
 def test_a_fault_that_the_probe_cannot_reach_fails_it(tmp_path, capsys, monkeypatch):
     logits = fused.FusedRunner._logits
 
-    def wrong_past_the_probe(self, batch):
-        return logits(self, batch) * (1.01 if batch.positions.max() > 10 else 1)
+    def wrong_past_the_probe(self, batch, hook):
+        return logits(self, batch, hook) * (1.01 if batch.positions.max() > 10 else 1)
 
     monkeypatch.setattr(fused.FusedRunner, "_logits", wrong_past_the_probe)
     status, said = doctor(capsys, tiny.saved(tiny.tiny_model(), tmp_path))

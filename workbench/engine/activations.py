@@ -24,9 +24,9 @@ class Activations:
         self, engine: Engine, hidden: Vectors, layers: Sequence[int], *, kept: bool
     ) -> None:
         """A request fills `hidden` in. Unless it is `kept`, it is emptied once `top` is known."""
-        self._kept = kept
-        self._engine, self._changes = engine, engine.changes
-        self._hidden, self.layers = hidden, layers
+        self._engine, self._hidden, self.layers, self._kept = engine, hidden, layers, kept
+        self.model_changes = engine.changes
+        """The engine's count of changes when the states were made. Set it again once they come."""
         self._lens: dict[int, Prediction] = {}
         self.top: tuple[LensRecord, ...] = ()
         """The lens's likeliest token at each layer, once `read_top_tokens` has run."""
@@ -49,7 +49,7 @@ class Activations:
     def lens(self, layer: object) -> torch.Tensor:
         """Logprobs. The following layers' come from the same product, which costs little more."""
         if (index := self._layer(layer)) not in self._lens:
-            if self._engine.changes != self._changes:
+            if self._engine.changes != self.model_changes:
                 raise ModelError(f"{self._engine.name} has changed since these odds were made")
             layers = self.layers[self.layers.index(index) :][:_LENS_ROWS]
             rows = self._engine.lens(np.stack([self._hidden[one] for one in layers]))

@@ -65,6 +65,8 @@ def _call(
     def finish() -> dict[Node, Prediction]:
         for state, score in zip(forced, request.scores(), strict=True):
             state.set_score(score, activations.get(state.node.parent))
+        for one in activations.values():
+            one.model_changes = engine.changes
         return dict(zip(nodes, request.predictions(), strict=True))
 
     return ModelCall(engine, [request], finish, list(activations.items()))

@@ -36,10 +36,8 @@ class Blocks:
     def _path(self) -> str:
         """The name of the one outermost list in the decoder that has a module for each layer."""
         model, config = self._model, self._model.config.get_text_config(decoder=True)
-        count, inside = (
-            getattr(config, "num_hidden_layers", None),
-            set(model.get_decoder().modules()),
-        )
+        count = getattr(config, "num_hidden_layers", None)
+        inside = set(model.get_decoder().modules())
         names = [
             name
             for name, module in model.named_modules()
