@@ -85,10 +85,7 @@ class Sequence:
         """Compute the last token, and those that follow, under this steering. None ends it."""
         self.engine.refresh()
         last, before = self.engine.fit_steering(steering)
-        if len(self):
-            nodes = self.node.path() if before else [self.node]
-            self.node = self.engine.tree.steer(nodes, [before] * (len(nodes) - 1) + [last])[-1]
-        self._steering = last
+        self.node, self._steering = self.engine.tree.steer(self.node, last, before), last
 
     def rewind(self, count: int) -> None:
         """Drop the last `count` tokens, which may reach into the prompt.

@@ -9,7 +9,7 @@ import heapq
 import itertools
 import weakref
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass
 
 import torch
@@ -198,14 +198,17 @@ class PrefixTree:
             node = self.child(node, key, steering)
         return node
 
-    def steer(self, nodes: Sequence[Node], steering: Sequence[Steering | None]) -> list[Node]:
-        """The end of a path again, with this steering for each of its nodes."""
-        steered: list[Node] = []
-        for node, own in zip(nodes, steering, strict=True):
-            parent = steered[-1] if steered else node.parent
-            same = parent is node.parent and own == node.steering
+    def steer(self, tip: Node, last: Steering | None, before: Steering | None = None) -> Node:
+        """The same path with `last` at its last token, and with any `before` at all the others."""
+        if tip.position < 0:
+            return tip
+        nodes = tip.path() if before else [tip]
+        steered = nodes[0].parent
+        for node in nodes:
+            own = last if node is tip else before
+            same = steered is node.parent and own == node.steering
             key = node.token if isinstance(node.key, Shifted) else node.key  # its KV is void
-            steered.append(node if same else self.child(parent, key, own))
+            steered = node if same else self.child(steered, key, own)
         return steered
 
     def touch(self, node: Node) -> None:

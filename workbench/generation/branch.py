@@ -140,6 +140,10 @@ class Branch:
         """The address of the next draw's noise."""
         return address(self._prompt_key, self.path, self.draws)
 
+    def layers_with(self, more: Sequence[int] | str) -> tuple[int, ...]:
+        """Its layers, and those that one call adds."""
+        return tuple(sorted({*self.layers, *self.engine.fit_layers(more)}))
+
     # Actions
 
     def begin_action(self, *, writes: bool = True) -> None:

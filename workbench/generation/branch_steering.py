@@ -62,7 +62,7 @@ class BranchSteering:
         node = self.tip
         while node.position >= length:
             node = node.parent
-        return self._engine.tree.steer([node], [self.in_force])[0] if length else node
+        return self._engine.tree.steer(node, self.in_force)
 
     def truncate(self, length: int) -> None:
         self.tip = self.node_at(length)
@@ -105,12 +105,11 @@ class BranchSteering:
     def _move_tip(self, before: Steering | None) -> None:
         """Move the last token to its steering's node, and the others to that of any `before`."""
         self._note_own()
-        if self.tip.position < 0:
-            return
-        old = self.tip.path() if before else [self.tip]
-        nodes = self._engine.tree.steer(old, [before] * (len(old) - 1) + [self.in_force])
-        moved = [new.position for new, node in zip(nodes, old, strict=True) if new is not node]
-        self.tip, self._first_moved = nodes[-1], min([self._first_moved, *moved])
+        old = self.tip
+        self.tip = new = self._engine.tree.steer(old, self.in_force, before)
+        while new is not old:
+            self._first_moved = min(self._first_moved, new.position)
+            old, new = old.parent, new.parent
 
     def _note_own(self) -> None:
         last = max(0, self.tip.position)

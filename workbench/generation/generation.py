@@ -43,7 +43,7 @@ class Generation:
     def __init__(self, branch: Branch, settings: Settings, *, final: bool) -> None:
         """`final` says that nothing will be written on the branch after it, unlike in a script."""
         branch.begin_action()
-        self.layers = tuple(sorted({*branch.layers, *branch.engine.fit_layers(settings.layers)}))
+        self.layers = branch.layers_with(settings.layers)
         branch.engine.fit_steering(settings.steering)  # a bad one must not change the branch
         self._stop_rules = settings.stop.bind(branch.vocab, ignore_eos=settings.ignore_eos)
         edit_reply(branch, settings)

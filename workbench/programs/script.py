@@ -80,10 +80,10 @@ async def run_script(script: Script, branch: Branch, settings: Settings) -> Bran
 
 async def _run_inner_script(script: Script, branch: Branch, settings: Settings) -> Branch:
     """`run_script`, on a branch that has the settings' steering and layers until it returns."""
-    layers, added = branch.layers, branch.engine.fit_layers(settings.layers)
+    layers, inner = branch.layers, branch.layers_with(settings.layers)
     with branch.steering.overridden(settings.steering) as outer:
         try:
-            branch.layers = tuple(sorted({*layers, *added}))
+            branch.layers = inner
             end = await run_script(script, branch, replace(settings, steering=None, layers=()))
         finally:
             branch.layers = layers
