@@ -24,7 +24,7 @@ from workbench.runtime.dispatcher import Dispatcher
 from workbench.runtime.driver import Body, Driver
 from workbench.runtime.handle import Handle
 from workbench.runtime.job import Job
-from workbench.runtime.loop import rounds
+from workbench.runtime.loop import finish
 from workbench.text.chat import Message
 from workbench.text.chat_formats import ChatFormat, format_of
 from workbench.text.prompt import EncodedPrompt
@@ -318,10 +318,7 @@ class LM:
 
     def _ask(self, job: Job, body: Body) -> Any:
         """The body's result. It generates nothing, so it leaves `last_run` alone."""
-        driver = Driver(self.engine, job, body=body)
-        with driver.aborting():
-            for _ in rounds(driver):
-                pass
+        finish(driver := Driver(self.engine, job, body=body))
         return driver.results[0]
 
 

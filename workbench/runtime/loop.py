@@ -6,6 +6,7 @@ from contextlib import ExitStack, suppress
 from workbench.engine.engine import Engine
 from workbench.engine.request import Request
 from workbench.runtime.driver import Driver
+from workbench.trace.run import Run
 
 Act = Callable[[Driver], None]
 Turn = Callable[[Driver, Act], bool]
@@ -39,6 +40,15 @@ def rounds(driver: Driver) -> Iterator[None]:
         step([driver], _raising)
         if not driver.in_round:
             yield
+
+
+def finish(driver: Driver) -> Run:
+    """Take one run to its end, with no display of its progress."""
+    with driver.aborting():
+        for _ in rounds(driver):
+            pass
+    assert driver.run is not None
+    return driver.run
 
 
 class RunBatch:

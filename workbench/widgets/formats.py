@@ -3,10 +3,11 @@
 import base64
 import json
 import math
+from functools import lru_cache
 from typing import Any
 
 from workbench.sampling.stopping import FinishReason
-from workbench.steering import describe_steering, digest_of
+from workbench.steering import Steering, describe_steering, digest_of
 from workbench.text.images import ImageNote
 from workbench.trace.records import Output, TokenKind, TokenRecord
 from workbench.trace.run import Run
@@ -79,8 +80,11 @@ def kind(record: TokenRecord) -> str:
 
 def steering(record: TokenRecord) -> str | None:
     """The steering that a token was predicted under. Two of one length differ in their digest."""
-    if (own := record.steering) is None:
-        return None
+    return None if record.steering is None else _steering_label(record.steering)
+
+
+@lru_cache(64)  # most tokens of a run have the same one, and its lengths take time
+def _steering_label(own: Steering) -> str:
     return f"{shorten(describe_steering(own), 120)} ({digest_of(own)[:6]})"
 
 

@@ -6,6 +6,7 @@ then a newer edit replaces an older one of its kind. So the kernel never works t
 """
 
 import os
+from collections.abc import Sequence
 
 import traitlets
 
@@ -22,6 +23,7 @@ from workbench.widgets.lifetime import Widget
 VocabularySource = Vocabulary | LM | Source
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_CONTEXT_CHARACTERS = 160
 
 
 class Lab(Widget):
@@ -70,6 +72,12 @@ def check_text(text: object) -> str:
         raise InputError(f"text must be a string, not {text!r:.80}")
     to_bytes(text)
     return text
+
+
+def context_text(vocab: Vocabulary, tokens: Sequence[int]) -> str:
+    """The end of the text that comes before a draw."""
+    text = vocab.decode(tokens, control=True)
+    return "…" * (len(text) > _CONTEXT_CHARACTERS) + printable(text[-_CONTEXT_CHARACTERS:])
 
 
 def label(data: bytes) -> str:

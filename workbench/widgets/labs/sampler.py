@@ -19,13 +19,12 @@ from workbench.trace.summary import printable
 from workbench.widgets import assets
 from workbench.widgets.formats import Json, shorten
 from workbench.widgets.labs.chart import SamplerChart, probabilities
-from workbench.widgets.labs.lab import Lab
+from workbench.widgets.labs.lab import Lab, context_text
 from workbench.widgets.labs.lookup import named_tokens
 from workbench.widgets.labs.mixture import Mixture, mixture
 from workbench.widgets.labs.stage_list import StageList
 
 _STARTING_STAGES = (Temperature(0.8), TopK(40), TopP(0.9))
-_CONTEXT_CHARACTERS = 160
 
 
 class SamplerLab(Lab):
@@ -125,12 +124,10 @@ class SamplerLab(Lab):
         mixed, failure = self._mixture_until_failure()
         chart, (asked, remark) = SamplerChart(self._draw, mixed), self._asked()
         names = ["model", "mask", *(slot.name for slot in self._stages.active)]
-        context = self._draw.vocab.decode(self._draw.history, control=True)
         return {
             **self._stages.describe(),
             "facts": [printable(fact) for fact in self._facts],
-            "context": "…" * (len(context) > _CONTEXT_CHARACTERS)
-            + printable(context[-_CONTEXT_CHARACTERS:]),
+            "context": context_text(self._draw.vocab, self._draw.history),
             "failure": failure,
             "masked": self._draw.mask is not None,
             "levels": [{**level, "name": names[i]} for i, level in enumerate(chart.levels())],

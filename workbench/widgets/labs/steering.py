@@ -11,7 +11,7 @@ from workbench.errors import InputError, WorkbenchError
 from workbench.lm import LM, Prompt, check_model
 from workbench.replay.replayer import JobReplayer
 from workbench.runtime.job import Job
-from workbench.runtime.loop import rounds
+from workbench.runtime.loop import finish
 from workbench.sampling.stage import Sampler, stage_name
 from workbench.steering import Steering, describe_steering
 from workbench.text.prompt import common_length
@@ -20,12 +20,11 @@ from workbench.trace.summary import printable
 from workbench.widgets import assets, formats
 from workbench.widgets.characters import unfinished_in
 from workbench.widgets.formats import Json, share, shorten
-from workbench.widgets.labs.lab import Lab, token_json
+from workbench.widgets.labs.lab import Lab, context_text, token_json
 from workbench.widgets.pieces import read_pieces
 
 _ROWS = 6
 """How many of each distribution's likeliest tokens are shown."""
-_CONTEXT_CHARACTERS = 160
 
 Probabilities = NDArray[np.float32]
 
@@ -105,21 +104,14 @@ class SteeringLab(Lab):
         """A run, which leaves `lm.last_run` alone, and the model's odds for its first token."""
         odds = self._lm.sequence(self._start, steering=steering).logprobs().exp().numpy()
         job = replace(self._job, settings=replace(self._job.settings, steering=steering))
-        driver = JobReplayer(self._lm, job).driver()
-        with driver.aborting():
-            for _ in rounds(driver):
-                pass
-        assert driver.run is not None
-        return driver.run, odds
+        return finish(JobReplayer(self._lm, job).driver()), odds
 
     def _describe(self) -> Json:
-        vocab, job, tokens = self._lm.vocab, self._job, self._job.prompt.tokens
-        context = vocab.decode(tokens, control=True)
+        job = self._job
         facts = [self._lm.engine.name, f"seed {job.seed}", *map(stage_name, job.settings.sampler)]
         return {
             "facts": [shorten(fact, 80) for fact in facts],
-            "context": "…" * (len(context) > _CONTEXT_CHARACTERS)
-            + printable(context[-_CONTEXT_CHARACTERS:]),
+            "context": context_text(self._lm.vocab, job.prompt.tokens),
             "scale": self._scale,
             "maxScale": max(self._max_scale, abs(self._scale)),
             "effect": shorten(describe_steering(self.steering), 200),

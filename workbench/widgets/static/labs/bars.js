@@ -19,6 +19,12 @@ export function axisEnd(shares) {
   return [0.1, 0.25, 0.5].find((end) => Math.max(...shares) <= end) ?? 1;
 }
 
+/** The legend of the outlined bars and of the filled ones. */
+export function barKeys(before, after) {
+  const key = (name, words) => html("span", { class: "wb-key" }, html("i", { class: name }), words);
+  return [key("wb-before", before), key("wb-after", after)];
+}
+
 export function barChart({ bars: { rows, rest }, levels, winner }) {
   const all = rest.count > 0 ? [...rows, rest] : rows;
   const scale = axisEnd(all.flatMap((row) => [row.model, row.drawn]));

@@ -1,6 +1,6 @@
 // The sampler lab: puts its panels together, and fills them from each scene.
 import { button, html, mountFrame, panel, refill } from "../dom.js";
-import { barChart, funnelLevels } from "./bars.js";
+import { barChart, barKeys, funnelLevels } from "./bars.js";
 import { rankCurve } from "./curve.js";
 import { Link } from "./link.js";
 import { body, labHeader, legend, note, queryBox, setValue, tokenChip } from "./parts.js";
@@ -38,8 +38,7 @@ function render({ model, el }) {
   const query = queryBox("Find a token", link);
   const [context, outcome] = [html("div", { class: "wb-prose" }), legend()];
   const [bars, remark, funnel, curve] = [html("div"), note(), body(), html("div")];
-  const key = (name, words) => html("span", { class: "wb-key" }, html("i", { class: name }), words);
-  const keys = legend(key("wb-before", "model"), key("wb-after", "as drawn"), query);
+  const keys = legend(barKeys("model", "as drawn"), query);
   frame.append(
     panel("context", "This step", outcome, body(context)),
     html(

@@ -3,7 +3,7 @@ import { tokenLabel } from "../chips.js";
 import { html, mountFrame, panel, refill } from "../dom.js";
 import { endingBadge } from "../endings.js";
 import { percent, table } from "../figures.js";
-import { axisEnd } from "./bars.js";
+import { axisEnd, barKeys } from "./bars.js";
 import { Link } from "./link.js";
 import { body, labHeader, legend, problemBox, showProblem } from "./parts.js";
 import { knob } from "./stages.js";
@@ -36,8 +36,7 @@ function render({ model, el }) {
   const scale = knob("Steering", "scale", (value) => link.edit("scale", { scale: value }));
   const [effect, problem, odds] = [legend(), problemBox(), body()];
   const texts = [0, 1].map(() => html("div", { class: "wb-body wb-prose" }));
-  const key = (name, words) => html("span", { class: "wb-key" }, html("i", { class: name }), words);
-  const keys = legend(key("wb-before", "plain"), key("wb-after", "steered"));
+  const keys = legend(barKeys("plain", "steered"));
   const sides = [
     panel("side", "Plain", null, texts[0]),
     panel("side", "Steered", legend("shaded from the first token that differs"), texts[1]),
