@@ -148,6 +148,7 @@ class LM:
         mask_schedule="eager"  or "overlapped" or "optimistic"; all give the same tokens
         max_retries=20    how often a value that a schema or a type refuses is written again
         score_forced=False     give the last forced tokens their logprobs too, for one more pass
+        speculate=False   guess ahead from the text so far: the same tokens, sooner if it repeats
         steering=None     a Steering, which acts from the prompt's last token on
         layers=None       the blocks whose output is read, or "all"; their lens goes in the trace
         top_logprobs=0    keep so many of the likeliest tokens at each place, with their logprobs

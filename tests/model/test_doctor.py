@@ -49,9 +49,9 @@ def test_a_fault_that_the_probe_cannot_reach_fails_it(tmp_path, capsys, monkeypa
 
 
 def test_kernels_that_cannot_be_used_are_reported(tmp_path, capsys, monkeypatch):
-    folder = tiny.saved(tiny.tiny_model(), tmp_path)
+    folder = tiny.saved(tiny.tiny_model(head_dim=16), tmp_path)
     assert doctor(capsys, folder)[1]["kernels"].endswith("a step: Numba")
-    monkeypatch.setattr(decoding, "decode", lambda *_: 1 / 0)
+    monkeypatch.setattr(decoding.CompiledBlocks, "__call__", lambda *_: 1 / 0)
     status, said = doctor(capsys, folder)
     assert (status, said["kernels"].endswith("a step: torch")) == (0, True)
     assert "ZeroDivisionError" in said["warning"]

@@ -86,6 +86,7 @@ def test_a_16_bit_model_runs_compiled_with_fbgemm_and_onednn_switched_off(monkey
     monkeypatch.setattr(linear, "has_onednn", lambda: False)
     model = tiny.tiny_model().bfloat16()
     lm = wb.from_transformers(model, tiny.TOKENIZER, runner="fused")
+    lm.sequence([8]).logprobs()
     calls.clear()
     lm.sequence([9]).logprobs()
     assert len(calls) == 4 * model.config.num_hidden_layers + 1

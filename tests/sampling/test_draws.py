@@ -43,7 +43,7 @@ def test_a_predictions_figures_match_torch():
         found = Prediction(logits)
         expected = torch.distributions.Categorical(logits=torch.tensor(logits).double())
         assert found.entropy == pytest.approx(expected.entropy().item(), abs=1e-5)
-        assert set(found.top) == set(expected.logits.topk(8).indices.tolist())
+        assert found.top(8).tolist() == expected.logits.topk(8).indices.tolist()
         kept = rng.random(500) < 0.5
         assert found.mass(kept) == pytest.approx(expected.probs[kept].sum().item(), abs=1e-6)
 
@@ -143,7 +143,7 @@ def test_long_rows_give_what_the_plain_sums_give(spread, left):
         found = Prediction(logits)
         expected = torch.distributions.Categorical(logits=torch.tensor(logits).double())
         assert found.entropy == pytest.approx(expected.entropy().item(), abs=1e-4)
-        assert set(found.top) == set(np.argsort(-logits)[: min(8, left)])
+        assert set(found.top(8)) == set(np.argsort(-logits)[: min(8, left)])
         kept = rng.random(size) < rng.choice([0.1, 0.9])
         assert found.mass(kept) == pytest.approx(expected.probs[kept].sum().item(), abs=1e-5)
         order = np.argsort(-logits, kind="stable")

@@ -16,6 +16,7 @@ from workbench.engine.policy import Policy
 from workbench.engine.request import Pass, Request, Ticket, charged_to
 from workbench.engine.scheduler import in_order, schedule
 from workbench.engine.sharing import Sharing, describe_queue, lay_out
+from workbench.engine.speculation import add_guesses
 from workbench.engine.step import run_pass
 from workbench.engine.tree import Key, Node, PrefixTree, PromptStart
 from workbench.errors import ContextError, InputError, ModelError, WorkbenchError, describe, warn
@@ -300,6 +301,8 @@ class Engine:
                         *tried,
                         *(r for own in queue.values() for r in own if r not in tried),
                     ]
+                    if not tried:
+                        add_guesses(ordered, self.step_tokens, self.tree.capacity)
                     work = schedule(
                         cache, self._policy, ordered, self.step_tokens, alone=bool(tried)
                     )
@@ -322,6 +325,8 @@ class Engine:
         self._cache.repair()
         if short := is_out_of_memory(cause):  # the slots that are freed need no new memory
             self._cache.evict(self.tree.used, "full", keep=[r.tip for r in self._open_requests()])
+        if sum(request.drop_guesses() for request in tried):  # no run may fail for a guess
+            return None
         if len(tried) > 1:
             for request in tried:
                 request.suspect = True

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter, deque
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -113,6 +113,11 @@ class Request:
         self.to_predict = frozenset(predict)
         self.tip = max(self.wanted, key=lambda node: node.position)
         """The last node whose outputs are used."""
+        self.asked = self.tip
+        """The `tip`, without any `guesses`."""
+        self.guess: Callable[[int], Sequence[Node]] | None = None
+        """Gives up to so many nodes that may follow the tip, if a pass has room for them."""
+        self.guesses: Sequence[Node] = ()
         self.ticket.sequences, self.ticket.tokens = 1, self.tip.position + 1
         self.error: WorkbenchError | None = None
         self.suspect = False
@@ -125,6 +130,25 @@ class Request:
     @property
     def done(self) -> bool:
         return not self.wanted or self.error is not None
+
+    def add_guesses(self, nodes: Sequence[Node]) -> None:
+        """Want the same of these nodes as of the tip, which they follow."""
+        if not nodes:
+            return
+        self.guesses, self.tip = nodes, nodes[-1]
+        self.to_predict |= frozenset(nodes)
+        if layers := self.read.get(self.asked):
+            self.hidden.update({node: {} for node in nodes})
+            self.read = {**self.read, **dict.fromkeys(nodes, layers)}
+        self.wanted.update(dict.fromkeys(nodes))
+
+    def drop_guesses(self) -> bool:
+        """Gives whether it had any."""
+        guesses, self.guesses = self.guesses, ()
+        for node in guesses:
+            self.wanted.pop(node, None)
+        self.tip = self.asked
+        return bool(guesses)
 
     def needs_logits(self, node: Node) -> bool:
         """Whether one of the `wanted` nodes is wanted for more than its hidden states."""

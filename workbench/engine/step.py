@@ -37,6 +37,9 @@ def run_pass(
     # Each row is copied, so that one that is kept does not keep the whole batch.
     rows = zip(batch.outputs.tolist(), forward.logits.numpy(), strict=True)
     predictions = {nodes[row]: Prediction(logits.copy()) for row, logits in rows}
+    if not all(math.isfinite(one.peak) for one in predictions.values()):
+        hint = "; the steering may be too strong" if batch.steering else ""
+        raise ModelError(f"the model gave NaN or infinite logits in {cache.runner.dtype}{hint}")
     hidden = {nodes[row]: vectors for row, vectors in forward.hidden.items()}
     answered = predictions.keys() | hidden.keys()
     cache.commit()
@@ -79,11 +82,7 @@ def _reads(requests: Sequence[Request]) -> dict[Node, set[int]]:
 def _forward(runner: Runner, batch: Batch) -> Forward:
     for steering in set(batch.steering.values()):  # the model may have changed since it was set
         runner.block_shape().check(steering)
-    forward = runner.forward(batch)
-    if len(batch.outputs) and not forward.logits.amax(-1).abs().max() < math.inf:
-        hint = "; the steering may be too strong" if batch.steering else ""
-        raise ModelError(f"the model gave NaN or infinite logits in {runner.dtype}{hint}")
-    return forward
+    return runner.forward(batch)
 
 
 def _count_recomputed(rows: Sequence[Node], count: int) -> int:

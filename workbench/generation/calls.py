@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any, Generic, TypeVar
 
 from workbench.engine.activations import Activations
@@ -83,24 +84,40 @@ def _together(engine: Engine, calls: Sequence[ModelCall[Any]]) -> ModelCall[list
     return ModelCall(engine, requests, lambda: [call.finish() for call in calls], activations)
 
 
+def _nodes_after(branch: Branch, tokens: Sequence[int]) -> list[Node]:
+    """The nodes that the branch would get with those of the tokens that fit."""
+    engine, nodes = branch.engine, [branch.tip]
+    for token in tokens[: engine.max_length - len(branch.tokens)]:
+        nodes.append(engine.tree.child(nodes[-1], token, branch.steering.in_force))
+    return nodes[1:]
+
+
+def _guess(branch: Branch, limit: int) -> list[Node]:
+    """A guess ends before a control token, which ends the text or stands for an image."""
+    tokens = branch.run.guesser.guess(branch.path, branch.tokens, limit)
+    return _nodes_after(branch, list(takewhile(branch.vocab.text_bytes.__getitem__, tokens)))
+
+
 def predict(
     branch: Branch,
     layers: Sequence[int],
     ahead: Sequence[int] = (),
     read: Mapping[Node, Sequence[int]] | None = None,
+    guesses: int = 0,
 ) -> ModelCall[dict[Node, Prediction]]:
     """Ask for the logits at the branch's tip, and after each of the tokens `ahead` that fits.
 
     The tokens that were forced since the last pass are scored in the same one. The `layers` are
     read at each of those places, and the request also has the hidden states that `read` names.
+    Unless there are tokens `ahead`, a pass may add up to so many `guesses`.
     """
-    engine, nodes = branch.engine, [branch.tip]
-    for token in ahead[: engine.max_length - len(branch.tokens)]:
-        nodes.append(engine.tree.child(nodes[-1], token, branch.steering.in_force))
+    engine, nodes = branch.engine, [branch.tip, *_nodes_after(branch, ahead)]
     branch.count_unshared(len(branch.tokens) + len(nodes) - 1)
     groups = by_path(branch.unscored())
     forced = groups.pop() if groups and groups[-1][-1].node.parent is branch.tip.parent else []
     call = _call(branch, forced, layers, nodes, read)
+    if guesses > 0 and not ahead:
+        call.requests[0].guess = lambda room: _guess(branch, min(room, guesses))
     if not groups:
         return call
     both = _together(engine, [call, *(_call(branch, group, layers) for group in groups)])

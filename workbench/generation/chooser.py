@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 from workbench.engine.activations import Activations
 from workbench.generation.masks import LazyMask
 from workbench.generation.token_state import ConstraintCursor
-from workbench.sampling import noise
+from workbench.sampling import fused, noise
 from workbench.sampling.chain import SamplerChain, StageStates
+from workbench.sampling.fused import FusedDraw
 from workbench.sampling.prediction import Prediction
 from workbench.sampling.stage import Stage
 from workbench.sampling.stopping import FinishReason
+from workbench.sampling.summary import Summary
 from workbench.text.token_set import Mask
 from workbench.text.vocabulary import Vocabulary
 from workbench.trace.candidates import Score
@@ -76,6 +78,22 @@ class PendingDraw:
     model: Prediction | None = None
     activations: Activations | None = None
     """The hidden states that come with the logits, if the options name any `layers`."""
+    batched: Choice | None = None
+    """Its outcome, or that of its optimistic first try, if the round has worked that out."""
+
+    @property
+    def is_optimistic(self) -> bool:
+        return self.lazy_mask is not None and self.lazy_mask.schedule == "optimistic"
+
+    @property
+    def is_compiled(self) -> bool:
+        """Whether the compiled loops can make the draw, or its optimistic first try, unaided."""
+        return (
+            self.model is not None
+            and fused.applies_to(self.model)
+            and not fused.first_compiled(self.stages)
+            and (self.lazy_mask is None or self.lazy_mask.is_made or self.is_optimistic)
+        )
 
     def masks(self, *, constrained: bool = True) -> list[NamedMask]:
         with self.stopwatch.phase("mask"):
@@ -104,14 +122,28 @@ def intersection(masks: Sequence[NamedMask]) -> Mask | None:
 
 
 def drawn(
-    token: int, kind: TokenKind, draw: Draw, chain: SamplerChain, *, masked: bool = True
+    token: int,
+    kind: TokenKind,
+    draw: Draw,
+    chain: SamplerChain,
+    summary: Summary | None = None,
+    *,
+    masked: bool = True,
 ) -> Choice:
-    """The choice of a token in a draw. Unless `masked`, the chain lacks the constraint's mask."""
+    """The choice of a token in a draw. Unless `masked`, the chain lacks the constraint's mask.
+
+    With a `summary`, the chain need not have the compiled stages at its end.
+    """
 
     def describe(record: TokenRecord) -> None:
-        describe_draw(record, chain, draw.masks if masked else None, draw.vocab)
+        if masked:
+            own = summary or fused.summarize(chain, token)
+        else:  # the chain is not the one that the token is distributed by
+            own = fused.summarize(SamplerChain(draw.model), token)
+        describe_draw(record, own, draw.masks if masked else None, draw.stages, draw.vocab)
 
-    return Choice(token, kind, draw.model.logprob(token), describe, chain)
+    logprob = summary.logprob if summary else draw.model.logprob(token)
+    return Choice(token, kind, logprob, describe, chain)
 
 
 def taken(token: int, kind: TokenKind, pending: PendingDraw) -> Choice:
@@ -123,9 +155,25 @@ def taken(token: int, kind: TokenKind, pending: PendingDraw) -> Choice:
         known = pending.cursor is not None and (lazy_mask is None or lazy_mask.is_made)
         mask = intersection(pending.masks()) if known else None
         masks = None if mask is None else [(_WRITERS, mask)]
-        describe_draw(record, SamplerChain(model, mask), masks, pending.vocab)
+        summary = fused.summarize(SamplerChain(model, mask), token)
+        describe_draw(record, summary, masks, (), pending.vocab)
 
     return Choice(token, kind, model.logprob(token), describe)
+
+
+def _draw(pending: PendingDraw, *, constrained: bool) -> Choice | None:
+    """One draw. On a long row, only the stages up to the last that is not compiled get theirs."""
+    draw = pending.resolve(constrained=constrained)
+    first = fused.first_compiled(draw.stages) if fused.applies_to(draw.model) else None
+    chain = draw.funnel(draw.stages[:first])
+    if first is not None:
+        if summary := fused.draw_all([FusedDraw(chain, draw.stages[first:], draw.key)])[0]:
+            return drawn(summary.token, pending.kind, draw, chain, summary, masked=constrained)
+        draw.run(chain, draw.stages[first:])
+    if chain.is_empty:
+        return None
+    token = noise.draw(chain.final.logits, draw.key)
+    return drawn(token, pending.kind, draw, chain, masked=constrained)
 
 
 class Chooser:
@@ -141,27 +189,33 @@ class Chooser:
         return True
 
     def choose_all(self, draws: Sequence[PendingDraw]) -> Iterator[Choice | None]:
-        """The choices of a round, in order. If one raises, the next can still be had."""
+        """The choices of a round, in order. If one raises, the next can still be had.
+
+        The draws that run no code of the user's are first worked out together.
+        """
+        batch = {d: d.resolve(constrained=not d.is_optimistic) for d in draws if d.is_compiled}
+        chains = [SamplerChain(draw.model, draw.mask) for draw in batch.values()]
+        pairs = zip(batch.values(), chains, strict=True)
+        summaries = fused.draw_all([FusedDraw(chain, d.stages, d.key) for d, chain in pairs])
+        for (pending, draw), chain, summary in zip(batch.items(), chains, summaries, strict=True):
+            if summary:
+                masked = not pending.is_optimistic
+                choice = drawn(summary.token, pending.kind, draw, chain, summary, masked=masked)
+                pending.batched = choice
         return map(self.choose, draws)
 
     def choose(self, pending: PendingDraw) -> Choice | None:
         """Apply the masks and the stages, and draw. None is a dead end."""
         if pending.taken is not None:
             return taken(pending.taken, TokenKind.FORCED, pending)
+        choice = pending.batched or _draw(pending, constrained=not pending.is_optimistic)
+        if not (pending.is_optimistic and pending.lazy_mask):
+            return choice
         # The winner among all tokens, if it is legal, is also the winner among the legal ones.
-        if (lazy_mask := pending.lazy_mask) and lazy_mask.schedule == "optimistic":
-            choice = self._draw(pending, constrained=False)
-            with pending.stopwatch.phase("mask"):
-                if choice and lazy_mask.allows(choice.token):
-                    return choice
-        return self._draw(pending, constrained=True)
-
-    def _draw(self, pending: PendingDraw, *, constrained: bool) -> Choice | None:
-        draw = pending.resolve(constrained=constrained)
-        if (chain := draw.funnel()).is_empty:
-            return None
-        token = noise.draw(chain.final.logits, draw.key)
-        return drawn(token, pending.kind, draw, chain, masked=constrained)
+        with pending.stopwatch.phase("mask"):
+            if choice and pending.lazy_mask.allows(choice.token):
+                return choice
+        return _draw(pending, constrained=True)
 
     def choose_option(
         self, path: BranchPath, options: Sequence[str], scores: Sequence[float], best: int

@@ -10,6 +10,7 @@ from workbench.constraints.constraint import Constraint
 from workbench.constraints.state import takes
 from workbench.engine.activations import Activations
 from workbench.engine.tree import Node
+from workbench.errors import warn
 from workbench.generation import calls
 from workbench.generation.branch import GOES_ON, Branch, Ending
 from workbench.generation.calls import DrawCall, ModelCall
@@ -45,6 +46,8 @@ class Generation:
         branch.begin_action()
         self.layers = branch.layers_with(settings.layers)
         branch.engine.fit_steering(settings.steering)  # a bad one must not change the branch
+        if settings.speculate and not (runner := branch.engine.runner).rewinds:
+            warn(f"speculate=True makes no guesses: the {runner.kind} runner cannot rewind")
         self._stop_rules = settings.stop.bind(branch.vocab, ignore_eos=settings.ignore_eos)
         edit_reply(branch, settings)
         rules = reply_rules(branch.turns, branch.turn, branch.tokens, len(branch.data), settings)
@@ -167,7 +170,7 @@ class Generation:
     def request(self, draw: PendingDraw) -> ModelCall[Prediction | None]:
         """The call for a draw's logits. It asks for nothing if the chooser has no use for them."""
         branch = self.branch
-        call = calls.predict(branch, self.layers)
+        call = calls.predict(branch, self.layers, guesses=self._max_guesses)
         needed = branch.run.chooser.needs_logits(draw) or branch.run.top_logprobs > 0
         draw.activations = dict(call.activations).get(branch.tip) if needed else None
 
@@ -178,6 +181,13 @@ class Generation:
         if not needed:
             return ModelCall(branch.engine, [], finish)
         return ModelCall(branch.engine, call.requests, finish, call.activations)
+
+    @property
+    def _max_guesses(self) -> int:
+        """The last token that fits needs no logits, so it is never guessed."""
+        if not (self.settings.speculate and self.branch.engine.runner.rewinds):
+            return 0
+        return self.settings.max_tokens - (len(self.branch.tokens) - self.start.index) - 1
 
     def draw_now(self, draw: PendingDraw) -> int | None:
         """Choose and append at once, for a draw that has its logits."""
@@ -210,6 +220,7 @@ class Generation:
             if kept and run.top_logprobs and draw.model:
                 branch.states[-1].top_logprobs = draw.model.top_logprobs(run.top_logprobs)
             if record:
+                record.logprob = choice.logprob
                 choice.describe(record)
                 record.lens = draw.activations.top if draw.activations else record.lens
                 if draw.taken is None:
@@ -333,7 +344,7 @@ class Generation:
     async def look(self, ahead: Sequence[int] = ()) -> None:
         """Request the logits before the draw is prepared; also after each token `ahead`."""
         self.branch.ensure_context()
-        call = calls.predict(self.branch, self.layers, ahead)
+        call = calls.predict(self.branch, self.layers, ahead, guesses=self._max_guesses)
         self.predictions, self._activations = await call, dict(call.activations)
 
     def forget_predictions(self) -> None:

@@ -82,6 +82,7 @@ class GenOptions(ReplyOptions, total=False):
     mask_schedule: MaskSchedule
     max_retries: int
     score_forced: bool
+    speculate: bool
     steering: Steering | None
     layers: Iterable[int] | Literal["all"] | None
 
@@ -123,6 +124,7 @@ class Settings:
     layers: Layers = ()
     top_logprobs: int = 0
     token_budget: int | None = None
+    speculate: bool = False
 
     def updated(self, options: Mapping[str, Any], known: Any = GenOptions) -> Self:
         """These settings, with those that `options` gives. `known` has all the names it may use."""
@@ -167,7 +169,7 @@ def _check_layers(name: str, value: object) -> Layers:
 
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     **dict.fromkeys(
-        ("keep_stop", "ignore_eos", "heal", "fast_forward", "score_forced"), check_flag
+        ("keep_stop", "ignore_eos", "heal", "fast_forward", "score_forced", "speculate"), check_flag
     ),
     **dict.fromkeys(
         ("max_tokens", "max_retries", "top_logprobs"), partial(check_integer, minimum=0)

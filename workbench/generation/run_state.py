@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from workbench.errors import ControllerError, LimitError
 from workbench.generation.budget import TokenBudget
 from workbench.generation.chooser import Chooser
+from workbench.generation.guessing import Guesser
 from workbench.generation.options import Limits, Settings
 from workbench.trace.recorder import Recorder
 from workbench.trace.records import BranchPath, Usage
@@ -39,6 +40,7 @@ class RunState:
         self.usage, self.stopwatch = Usage(), Stopwatch()
         self.budget = TokenBudget(settings.token_budget)
         self.top_logprobs = settings.top_logprobs
+        self.guesser = Guesser()
         self.recorder = Recorder() if trace else None
         self.rounds = 0
         self.copies: Mapping[int, RootCopy] = {}

@@ -1,11 +1,10 @@
-"""The Llama block again, for a decoding step on a CPU, with `kernels.py` between its products.
+"""Llama's blocks again, for float32 on a CPU, with compiled loops between the products.
 
 With few rows, a torch call costs more than its arithmetic, and `Block` makes some thirty. That
 was half of a step. `Block` is the twin that the tests compare this with.
 """
 
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,15 +12,10 @@ import torch
 
 from workbench.interrupts import guarded
 from workbench.model.block_hook import BlockHook
-from workbench.model.llama_block import Block
+from workbench.model.llama_block import Block, Norm
 from workbench.model.pool import SlotPool
+from workbench.model.products import on_arrays
 from workbench.model.runner import Batch, Indices
-
-_ROWS_A_SPAN = 8
-_MAX_WORK = 24_000_000
-"""The rows' positions summed, times the queries' width and torch's threads. The loops use one."""
-_LONG_PATH, _FEW_ROWS = 512, 4
-"""Each row reads its path anew, which for a long one is from memory; torch reads a prefix once."""
 
 
 def can_run(blocks: Sequence[Block]) -> bool:
@@ -31,73 +25,103 @@ def can_run(blocks: Sequence[Block]) -> bool:
     return on_cpu and len({(block.dim, block.inner_width) for block in blocks}) == 1
 
 
-def suits(batch: Batch, block: Block) -> bool:
-    """Whether the batch is a small step. A first pass never is, so it need not wait for Numba."""
-    rows, starts_a_sequence = len(batch.tokens), 0 in batch.positions
-    if starts_a_sequence or rows > _ROWS_A_SPAN * len(batch.spans):
-        return False
-    keys = int(batch.positions.sum())
-    if rows > _FEW_ROWS and keys > rows * _LONG_PATH:
-        return False
-    return bool(keys * block.heads * block.dim * max(2, torch.get_num_threads()) <= _MAX_WORK)
-
-
-def _visible_slots(batch: Batch, window: int | None) -> tuple[Indices, Indices]:
-    """Those of each row, end to end; and the bounds between the rows."""
-    lengths = ((span, at + 1) for span in batch.spans for at in batch.positions[span.rows].tolist())
-    paths = [span.path[max(0, end - window) if window else 0 : end] for span, end in lengths]
-    return np.concatenate(paths), np.cumsum([0, *map(len, paths)])
-
-
-@cache
 @guarded
-def _kernels(heads: int, kv_heads: int, dim: int) -> Any:
-    from workbench.model import kernels
+def compile_blocks(blocks: Sequence[Block], final_norm: Norm) -> "CompiledBlocks | None":
+    """None if a head does not fill a whole number of this CPU's registers."""
+    from workbench.model import attention_kernels, kernels, vectors
 
-    kernels.compile_for(heads, kv_heads, dim)
-    return kernels
+    if blocks[0].dim % vectors.LANES:
+        return None
+    return CompiledBlocks(blocks, final_norm, kernels, attention_kernels)
 
 
-def decode(
-    blocks: Sequence[Block],
-    batch: Batch,
-    pool: SlotPool,
-    embedded: torch.Tensor,
-    rotary: Sequence[torch.Tensor],
-    hook: BlockHook,
-) -> torch.Tensor:
-    """The last block's output, [rows, width]. `rotary` is cos and sin, each [1, rows, dim]."""
-    first, rows = blocks[0], len(batch.tokens)
-    heads, kv_heads, dim = first.heads, first.kv_heads, first.dim
-    kernels = _kernels(heads, kv_heads, dim)
-    attend = kernels.attention_for(heads, kv_heads, dim)
-    cos, sin = (table[0].contiguous().numpy() for table in rotary)
-    visible = {window: _visible_slots(batch, window) for window in {b.window for b in blocks}}
-    highest = int(batch.slots.max())
+def _parameters(norm: Norm) -> tuple[Any, float]:
+    return norm.weight.numpy(), norm.epsilon
 
-    # Each is a tensor for the products, and an array over the same memory for the kernels.
-    widths = embedded.shape[1], heads * dim, first.inner_width
-    normed_tensor, mixed_tensor, gated_tensor = (embedded.new_empty(rows, w) for w in widths)
-    normed, gated = normed_tensor.numpy(), gated_tensor.numpy()
-    mixed = mixed_tensor.numpy().reshape(rows, heads, dim)
 
-    hidden = embedded.numpy().copy()
-    update = np.zeros_like(hidden)  # each is added in the same loop as the next norm
-    for layer, block in enumerate(blocks):
-        norm = block.attention_norm
-        kernels.add_and_norm(hidden, update, norm.weight.numpy(), norm.epsilon, normed)
-        qkv = block.qkv(normed_tensor).numpy().reshape(rows, heads + 2 * kv_heads, dim)
-        table = pool.table(layer, highest).numpy().reshape(-1, 2 * kv_heads, dim)
-        kernels.rotate_and_store(qkv, cos, sin, heads, table, batch.slots)
-        attend(qkv, table, *visible[block.window], block.scale, mixed)
-        update = block.out(mixed_tensor).numpy()
+class _Layer:
+    """A block's parts, on arrays."""
 
-        norm = block.mlp_norm
-        kernels.add_and_norm(hidden, update, norm.weight.numpy(), norm.epsilon, normed)
-        kernels.gate(block.gate_up(normed_tensor).numpy(), gated)
-        update = block.down(gated_tensor).numpy()
-        if layer in hook.layers:
-            hidden += update
-            update = np.zeros_like(hidden)
-            hook(layer, torch.from_numpy(hidden))
-    return torch.from_numpy(hidden + update)
+    def __init__(self, block: Block) -> None:
+        self.window, self.scale = block.window, block.scale
+        self.attention_norm = _parameters(block.attention_norm)
+        self.mlp_norm = _parameters(block.mlp_norm)
+        self.qk_norms = [_parameters(norm) for norm in block.qk_norms or ()]
+        self.qkv, self.out = on_arrays(block.qkv), on_arrays(block.out)
+        self.gate_up, self.down = on_arrays(block.gate_up), on_arrays(block.down)
+
+
+class CompiledBlocks:
+    def __init__(
+        self, blocks: Sequence[Block], final_norm: Norm, kernels: Any, attention: Any
+    ) -> None:
+        self._first, self._layers = blocks[0], list(map(_Layer, blocks))
+        self._final_norm, self._windows = _parameters(final_norm), {one.window for one in blocks}
+        self._kernels, self._attention = kernels, attention
+
+    def __call__(
+        self,
+        batch: Batch,
+        pool: SlotPool,
+        embedded: torch.Tensor,
+        rotary: Sequence[torch.Tensor],
+        hook: BlockHook,
+    ) -> torch.Tensor:
+        """The `outputs` rows after the final norm. `rotary` is cos and sin, [1, rows, dim]."""
+        first, kernels, rows = self._first, self._kernels, len(batch.tokens)
+        heads, kv_heads, dim = first.heads, first.kv_heads, first.dim
+        cos, sin = (np.ascontiguousarray(table.numpy()[0]) for table in rotary)
+        paths = np.concatenate([span.path for span in batch.spans])
+        bounds = {window: _bounds(batch, window) for window in self._windows}
+        groups = {window: self._attention.group_rows(paths, own) for window, own in bounds.items()}
+        tables = pool.arrays(int(batch.slots.max()))
+
+        hidden = embedded.numpy().copy()
+        update = np.zeros_like(hidden)  # each is added in the same loop as the next norm
+        widths = hidden.shape[1], (heads + 2 * kv_heads) * dim, heads * dim
+        normed, qkv, mixed = (np.empty((rows, width), np.float32) for width in widths)
+        gate_up, gated = (np.empty((rows, n * first.inner_width), np.float32) for n in (2, 1))
+        by_head, mixed_by_head = qkv.reshape(rows, -1, dim), mixed.reshape(rows, heads, dim)
+        for index, (layer, flat) in enumerate(zip(self._layers, tables, strict=True)):
+            kernels.add_and_norm(hidden, update, *layer.attention_norm, normed)
+            layer.qkv(normed, qkv)
+            if layer.qk_norms:
+                kernels.norm_heads(by_head, 0, heads, *layer.qk_norms[0])
+                kernels.norm_heads(by_head, heads, heads + kv_heads, *layer.qk_norms[1])
+            table = flat.reshape(-1, 2 * kv_heads, dim)
+            kernels.rotate_and_store(by_head, cos, sin, heads, table, batch.slots)
+            visible = paths, bounds[layer.window], groups[layer.window]
+            self._attention.attend(by_head, table, *visible, layer.scale, mixed_by_head)
+            if layer is self._layers[-1] and index not in hook.layers:
+                # From here on, only the rows that give logits matter.
+                hidden, mixed, rows = (
+                    hidden[batch.outputs],
+                    mixed[batch.outputs],
+                    len(batch.outputs),
+                )
+                update, normed, gate_up, gated = (
+                    a[:rows] for a in (update, normed, gate_up, gated)
+                )
+            layer.out(mixed, update)
+
+            kernels.add_and_norm(hidden, update, *layer.mlp_norm, normed)
+            layer.gate_up(normed, gate_up)
+            kernels.gate(gate_up, gated)
+            layer.down(gated, update)
+            if index in hook.layers:
+                hidden += update
+                update[:] = 0
+                hook(index, torch.from_numpy(hidden))
+        kernels.add_and_norm(hidden, update, *self._final_norm, normed)
+        return torch.from_numpy(normed if rows == len(batch.outputs) else normed[batch.outputs])
+
+
+def _bounds(batch: Batch, window: int | None) -> Indices:
+    """Where the slots that each row sees start and end, in the spans' paths laid end to end."""
+    bounds, offset = [], 0
+    for span in batch.spans:
+        for position in batch.positions[span.rows].tolist():
+            start = max(0, position + 1 - window) if window else 0
+            bounds.append((offset + start, offset + position + 1))
+        offset += len(span.path)
+    return np.array(bounds, np.int64)

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import count, repeat
 from typing import Any
 
+import numpy as np
 import torch
 
 from workbench.errors import describe, warn
@@ -13,8 +14,9 @@ from workbench.model.attention import PoolAttention
 from workbench.model.block_hook import BlockHook
 from workbench.model.linear import join
 from workbench.model.llama_block import Block, Norm
+from workbench.model.pool import SlotPool
 from workbench.model.pooled import PooledRunner
-from workbench.model.runner import Batch, is_out_of_memory, upload
+from workbench.model.runner import Batch, Span, is_out_of_memory, upload
 from workbench.steering import BlockShape
 
 FUSED_MODELS = "an unmodified Llama, Mistral, Qwen2, Qwen3 or GPT-2"
@@ -48,7 +50,8 @@ class FusedRunner(PooledRunner):
             self._blocks = list(workers.map(Block, body.layers, repeat(model.config), count()))
         self._head = head.result()
         self.uses_compiled_loops: bool | None = None if decoding.can_run(self._blocks) else False
-        """Unknown until its first step, so that loading does not wait for Numba."""
+        """Unknown until its first pass, so that loading does not wait for Numba."""
+        self._compiled: decoding.CompiledBlocks | None = None
 
     def block_shape(self) -> BlockShape:
         return BlockShape(len(self._blocks), len(self._norm.weight))
@@ -73,45 +76,50 @@ class FusedRunner(PooledRunner):
         return kv.view(rows.shape).to(rows.dtype)
 
     def _logits(self, batch: Batch, hook: BlockHook) -> torch.Tensor:
+        if self.uses_compiled_loops is None and self.probed:
+            self._compiled = self._checked_compiled()
+            self.uses_compiled_loops = self._compiled is not None
+        normed = (self._compiled or self._in_torch)(batch, self._pool, *self._inputs(batch), hook)
+        return self._head(normed) if len(normed) else normed
+
+    def _inputs(self, batch: Batch) -> tuple[torch.Tensor, Any]:
+        """The rows' embeddings, and their rotary tables."""
         hidden = self._embeddings(upload(batch.tokens, self.device))
         for row, given in batch.embeddings.items():
             hidden[row] = upload(given, self.device)
-        rotary = self._rotary(hidden, upload(batch.positions, self.device)[None])
-        small = self.probed and decoding.suits(batch, self._blocks[0])
-        if small and self.uses_compiled_loops is None:
-            self.uses_compiled_loops = self._try_compiled(batch, hidden, rotary, hook)
-        if small and self.uses_compiled_loops:
-            hidden = decoding.decode(self._blocks, batch, self._pool, hidden, rotary, hook)
-        else:
-            hidden = self._in_torch(batch, hidden, rotary, hook)
-        wanted = hidden[upload(batch.outputs, self.device)]
-        return self.lens(wanted) if len(wanted) else wanted
+        return hidden, self._rotary(hidden, upload(batch.positions, self.device)[None])
 
     def _in_torch(
-        self, batch: Batch, embedded: torch.Tensor, rotary: Any, hook: BlockHook
+        self, batch: Batch, pool: SlotPool, embedded: torch.Tensor, rotary: Any, hook: BlockHook
     ) -> torch.Tensor:
-        attention, hidden = PoolAttention(batch, self._pool, self.device), embedded.clone()
+        """The `outputs` rows after the final norm."""
+        attention, hidden = PoolAttention(batch, pool, self.device), embedded.clone()
         cos, sin = (table[0, :, None].clone() for table in rotary)
         # With its first half negated, `sin` turns a roll into RoPE's "rotate half".
         sin[..., : sin.shape[-1] // 2].neg_()
         for layer, block in enumerate(self._blocks):
             hidden = block(hidden, cos, sin, attention)
             hook(layer, hidden)
-        return hidden
+        return self._norm(hidden[upload(batch.outputs, self.device)])
 
-    def _try_compiled(
-        self, batch: Batch, embedded: torch.Tensor, rotary: Any, hook: BlockHook
-    ) -> bool:
-        expected = self._in_torch(batch, embedded, rotary, hook)
+    def _checked_compiled(self) -> decoding.CompiledBlocks | None:
+        """The compiled blocks, if they agree with torch on a few tokens, in a pool of their own."""
+        rows = np.arange(4)
+        batch = Batch(rows % 2, rows, rows, [Span(slice(0, len(rows)), rows)], rows)
+        arguments = batch, SlotPool(), *self._inputs(batch), BlockHook({}, {})
+        expected = self._in_torch(*arguments)
         try:
-            found = decoding.decode(self._blocks, batch, self._pool, embedded, rotary, hook)
+            if (compiled := decoding.compile_blocks(self._blocks, self._norm)) is None:
+                return None
             slack = 1e-4 * float(expected.nan_to_num().abs().max())
-            if not torch.allclose(found, expected, rtol=0, atol=slack, equal_nan=True):
+            if not torch.allclose(
+                compiled(*arguments), expected, rtol=0, atol=slack, equal_nan=True
+            ):
                 raise UnsupportedError("they disagree with torch")
         except Exception as error:
             if is_out_of_memory(error):
                 raise
             message = f"decoding is slower, as its compiled loops cannot be used. {describe(error)}"
             warn(message)
-            return False
-        return True
+            return None
+        return compiled

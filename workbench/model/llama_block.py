@@ -29,23 +29,13 @@ class Block:
         self.inner_width = mlp.up_proj.out_features
         self.window = None if config.model_type == "llama" else layer_window(config, index)
         self.attention_norm = Norm(layer.input_layernorm)
-        self._qkv = join(attention.q_proj, attention.k_proj, attention.v_proj)
-        self._qk_norms = None
+        self.qkv = join(attention.q_proj, attention.k_proj, attention.v_proj)
+        self.qk_norms = None
         if hasattr(attention, "q_norm"):
-            self._qk_norms = Norm(attention.q_norm), Norm(attention.k_norm)
+            self.qk_norms = Norm(attention.q_norm), Norm(attention.k_norm)
         self.out = join(attention.o_proj)
         self.mlp_norm = Norm(layer.post_attention_layernorm)
         self.gate_up, self.down = join(mlp.gate_proj, mlp.up_proj), join(mlp.down_proj)
-
-    def qkv(self, normed: torch.Tensor) -> torch.Tensor:
-        """[rows, (query, key and value heads) * dim], before they are turned."""
-        qkv = self._qkv(normed)
-        if self._qk_norms:
-            by_head = qkv.view(len(qkv), -1, self.dim)
-            queries, keys, _ = by_head.split([self.heads, self.kv_heads, self.kv_heads], 1)
-            for part, norm in zip((queries, keys), self._qk_norms, strict=True):
-                part.copy_(norm(part))
-        return qkv
 
     def __call__(
         self, hidden: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor, attention: PoolAttention
@@ -54,6 +44,10 @@ class Block:
         heads, dim = self.heads, self.dim
         qkv = self.qkv(self.attention_norm(hidden))
         by_head = qkv.view(len(qkv), -1, dim)
+        if self.qk_norms:
+            queries, keys, _ = by_head.split([heads, self.kv_heads, self.kv_heads], 1)
+            for part, norm in zip((queries, keys), self.qk_norms, strict=True):
+                part.copy_(norm(part))
         qk = by_head[:, : heads + self.kv_heads]
         rolled = qk.roll(dim // 2, -1)
         qk.mul_(cos).addcmul_(rolled, sin)

@@ -42,6 +42,7 @@ class PlainRunner(TokenRunner):
     """
 
     kind = "plain"
+    rewinds = False
     blocks: Blocks
 
     def __init__(self, model: Any, continues: Continuation) -> None:

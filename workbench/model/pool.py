@@ -1,8 +1,10 @@
 """The memory that holds keys and values, or recurrent states."""
 
 from collections.abc import Hashable
+from typing import Any
 
 import torch
+from numpy.typing import NDArray
 
 from workbench.model.devices import free_memory
 
@@ -19,6 +21,7 @@ class SlotPool:
     def __init__(self) -> None:
         self._tables: dict[Hashable, torch.Tensor] = {}
         self._highest_slot = 0
+        self._arrays: list[NDArray[Any]] = []
 
     @property
     def bytes_per_slot(self) -> int:
@@ -26,7 +29,7 @@ class SlotPool:
 
     def reserve(self, highest: int) -> None:
         """Promise that no slot will be above `highest`, and free any that are."""
-        self._highest_slot = highest
+        self._highest_slot, self._arrays = highest, []
         for layer, table in self._tables.items():
             if len(table) > highest + 1:
                 with torch.inference_mode():
@@ -46,11 +49,20 @@ class SlotPool:
     def table(self, layer: Hashable, highest: int) -> torch.Tensor:
         """That of a layer which has been written before, with room for the slot `highest`."""
         if highest >= len(table := self._tables[layer]):
-            doubled = min(2 * highest, self._highest_slot)
-            grown = table.new_empty(max(highest, doubled) + 1, table.shape[1])
+            # Growing copies the table, and on a CPU the rows that are not yet written cost nothing.
+            generous = min((8 if table.is_cpu else 2) * highest, self._highest_slot)
+            grown = table.new_empty(max(highest, generous) + 1, table.shape[1])
             grown[: len(table)] = table
+            self._arrays = []
             table = self._tables[layer] = grown
         return table
+
+    def arrays(self, highest: int) -> list[NDArray[Any]]:
+        """Every layer's `table`, as an array over the same memory."""
+        if not self._arrays or highest >= min(map(len, self._arrays)):
+            self._arrays = []  # or each old table would stay until all had grown
+            self._arrays = [self.table(layer, highest).numpy() for layer in list(self._tables)]
+        return self._arrays
 
     def read_all(self, slots: torch.Tensor) -> torch.Tensor:
         """The slots' rows, with the layers side by side."""

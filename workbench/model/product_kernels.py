@@ -8,7 +8,6 @@ as a checkpoint has them. Three things make that as quick as a library's repacke
 - The inputs are interleaved first, so that a tile reads them as one stream.
 - While a tile is worked out, the next rows of weights are prefetched.
 
-Numba has no vector types, so a tile is written in those of LLVM, which compiles it for any CPU.
 Importing this module is slow, so it happens on first use.
 """
 
@@ -21,105 +20,79 @@ import numpy as np
 import torch
 from llvmlite import ir
 from numba.core import cgutils
-from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 from numba.np.ufunc.parallel import threading_layer
 
-from workbench.forking import new_lock
-from workbench.jit import compiled
+from workbench.jit import compiled, in_threads
+from workbench.model.vectors import (
+    CACHE_LINE,
+    FEATURES,
+    FLOATS,
+    INTS,
+    IS_X86,
+    LANES,
+    SIZE,
+    at,
+    load,
+    multiply_add,
+    prefetch,
+    store,
+    sums,
+)
 
 Array = np.ndarray
 
-_TRIPLE, _, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
-_IS_X86 = _TRIPLE.startswith("x86")
-LANES = (16 if "+avx512f" in _FEATURES else 8) if _IS_X86 else 4
-"""The floats in a register. A matrix's width must be a multiple of it."""
 _INPUTS, _OUTPUTS = (4, 3) if LANES == 8 else (4, 6)
 """The rows of a tile. Its sums must fit in the registers: 16 with AVX2, and otherwise 32."""
 _BLOCK_BYTES, _PANEL = 256 << 10, 16 * _OUTPUTS
 """A block of inputs stays in a core's cache while it meets a panel of this many rows of weights."""
-_CACHE_LINE = 64
 
 KINDS = [torch.bfloat16, torch.int8]
 """The types of weight that it reads."""
-if "+f16c" in _FEATURES or not _IS_X86:  # without it, LLVM calls a function that Numba lacks
+if "+f16c" in FEATURES or not IS_X86:  # without it, LLVM calls a function that Numba lacks
     KINDS.append(torch.float16)
-HAS_BFLOAT16_ARITHMETIC = "+avx512bf16" in _FEATURES
-
-_MAX_THREADS: int = vars(numba.config)["NUMBA_NUM_THREADS"]
-_launching = new_lock()
-"""Without OpenMP, as on macOS, Numba ends the process if two threads start its loops at once."""
-
-_FLOAT, _INT, _SIZE = ir.FloatType(), ir.IntType(32), ir.IntType(64)
-_FLOATS, _INTS = ir.VectorType(_FLOAT, LANES), ir.VectorType(_INT, LANES)
-
-
-def _load(code: Any, address: Any, element: Any) -> Any:
-    return code.load(code.inttoptr(address, ir.VectorType(element, LANES).as_pointer()), align=1)
+HAS_BFLOAT16_ARITHMETIC = "+avx512bf16" in FEATURES
 
 
 def _load_weights(code: Any, address: Any, kind: torch.dtype) -> Any:
     if kind == torch.int8:
-        return code.sitofp(_load(code, address, ir.IntType(8)), _FLOATS)
+        return code.sitofp(load(code, address, ir.IntType(8)), FLOATS)
     if kind == torch.float16:
-        return code.fpext(_load(code, address, ir.HalfType()), _FLOATS)
-    bits = code.zext(_load(code, address, ir.IntType(16)), _INTS)
-    return code.bitcast(code.shl(bits, _INTS([16] * LANES)), _FLOATS)  # a float32's upper half
-
-
-def _prefetch(code: Any, address: Any) -> None:
-    pointer = ir.IntType(8).as_pointer()
-    signature = ir.FunctionType(ir.VoidType(), [pointer, _INT, _INT, _INT])
-    function = cgutils.get_or_insert_function(code.module, signature, "llvm.prefetch.p0")
-    for_reading, to_second_cache, of_data = _INT(0), _INT(2), _INT(1)
-    code.call(function, [code.inttoptr(address, pointer), for_reading, to_second_cache, of_data])
-
-
-def _sums(code: Any, vectors: list[Any]) -> list[Any]:
-    """The sum of each vector's lanes. One instruction adds the halves of two vectors."""
-    count, half = len(vectors), LANES
-    while half := half // 2:
-        lower = [lane for lane in range(2 * LANES) if not lane & half]
-        masks = _INTS(lower), _INTS([lane + half for lane in lower])
-        pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False)
-        vectors = [code.fadd(*(code.shuffle_vector(*two, m) for m in masks)) for two in pairs]
-    return [code.extract_element(vectors[i // LANES], _INT(i % LANES)) for i in range(count)]
+        return code.fpext(load(code, address, ir.HalfType()), FLOATS)
+    bits = code.zext(load(code, address, ir.IntType(16)), INTS)
+    return code.bitcast(code.shl(bits, INTS([16] * LANES)), FLOATS)  # a float32's upper half
 
 
 def _write_tile(code: Any, inputs: int, kind: torch.dtype, arguments: list[Any]) -> None:
     x, weights, width, outputs, out, out_width, ahead, stride = arguments
 
-    def at(address: Any, index: Any, size: int) -> Any:
-        return code.add(address, code.mul(index, _SIZE(size)))
-
     # Past the end of the matrix, its last row is worked out and stored again.
-    last, places = code.sub(outputs, _SIZE(1)), map(_SIZE, range(_OUTPUTS))
+    last, places = code.sub(outputs, SIZE(1)), map(SIZE, range(_OUTPUTS))
     columns = [code.select(code.icmp_signed("<", j, last), j, last) for j in places]
-    rows = [at(weights, code.mul(column, width), kind.itemsize) for column in columns]
+    rows = [at(code, weights, code.mul(column, width), kind.itemsize) for column in columns]
     cells = list(itertools.product(range(inputs), range(_OUTPUTS)))
-    totals = {cell: cgutils.alloca_once_value(code, _FLOATS(None)) for cell in cells}
-    with cgutils.for_range(code, code.udiv(width, _SIZE(LANES))) as step:
+    totals = {cell: cgutils.alloca_once_value(code, FLOATS(None)) for cell in cells}
+    with cgutils.for_range(code, code.udiv(width, SIZE(LANES))) as step:
         upcoming = code.add(ahead, code.mul(step.index, stride))
-        for offset in range(0, _OUTPUTS * LANES * kind.itemsize, _CACHE_LINE):
-            _prefetch(code, code.add(upcoming, _SIZE(offset)))
-        first = at(x, step.index, 4 * LANES * inputs)
-        weight_at = [at(row, step.index, LANES * kind.itemsize) for row in rows]
+        for offset in range(0, _OUTPUTS * LANES * kind.itemsize, CACHE_LINE):
+            prefetch(code, code.add(upcoming, SIZE(offset)))
+        first = at(code, x, step.index, 4 * LANES * inputs)
+        weight_at = [at(code, row, step.index, LANES * kind.itemsize) for row in rows]
         # Each is loaded where it is first used, so only the tile's shorter side takes registers.
-        x_of = cache(lambda i: _load(code, at(first, _SIZE(i), 4 * LANES), _FLOAT))
+        x_of = cache(lambda i: load(code, at(code, first, SIZE(i), 4 * LANES)))
         weight_of = cache(lambda j: _load_weights(code, weight_at[j], kind))
         for i, j in cells if inputs > _OUTPUTS else sorted(cells, key=lambda cell: cell[1]):
-            term = code.fmul(x_of(i), weight_of(j), flags=["contract"])
-            code.store(code.fadd(code.load(totals[i, j]), term, flags=["contract"]), totals[i, j])
-    sums = _sums(code, [code.load(total) for total in totals.values()])
-    for (i, j), total in zip(cells, sums, strict=True):
-        address = at(at(out, out_width, 4 * i), columns[j], 4)
-        code.store(total, code.inttoptr(address, _FLOAT.as_pointer()))
+            multiply_add(code, totals[i, j], x_of(i), weight_of(j))
+    results = sums(code, [code.load(total) for total in totals.values()])
+    for (i, j), total in zip(cells, results, strict=True):
+        address = at(code, at(code, out, out_width, 4 * i), columns[j], 4)
+        store(code, total, address)
 
 
 def _write_tiles(context: Any, code: Any, signature: Any, arguments: list[Any]) -> None:
     """A tile for each number of inputs and type of weight, and the choice between them."""
     for inputs, (index, kind) in itertools.product((1, 2, _INPUTS), enumerate(KINDS)):
-        pairs = zip(arguments, (_SIZE(inputs), _SIZE(index)), strict=False)
+        pairs = zip(arguments, (SIZE(inputs), SIZE(index)), strict=False)
         with code.if_then(code.and_(*(code.icmp_signed("==", *pair) for pair in pairs))):
             _write_tile(code, inputs, kind, arguments[2:])
 
@@ -152,13 +125,13 @@ def _tile_inputs(left: int) -> int:
 @compiled
 def _interleaved(x: Array) -> Array:
     """`x` as [tile, step, row of the tile, lane], from the start of a cache line."""
-    (rows, width), room = x.shape, np.empty(x.size + _CACHE_LINE, np.float32)
-    out, top = room[-np.int64(room.ctypes.data) % _CACHE_LINE // 4 :], 0
+    (rows, width), room = x.shape, np.empty(x.size + CACHE_LINE, np.float32)
+    out, top = room[-np.int64(room.ctypes.data) % CACHE_LINE // 4 :], 0
     while top < rows:
         inputs = _tile_inputs(rows - top)
         for i in range(inputs):
-            for at in range(0, width, LANES):
-                source, target = x[top + i, at:], out[top * width + at * inputs + i * LANES :]
+            for left in range(0, width, LANES):
+                source, target = x[top + i, left:], out[top * width + left * inputs + i * LANES :]
                 for lane in range(LANES):
                     target[lane] = source[lane]
         top += inputs
@@ -196,6 +169,8 @@ def _columns(
         first, end = max(0, low - matrix[1]), min(matrix[2], high - matrix[1])
         for start in range(first, end, _PANEL):
             _panel(x, width, matrix, start, min(end, start + _PANEL), out)
+    if not len(terms):
+        return
     scales, bias = terms[0, low:high], terms[1, low:high]
     for row in range(len(out)):
         own = out[row, low:high]
@@ -204,8 +179,8 @@ def _columns(
 
 
 @compiled
-def _multiply(x: Array, matrices: Array, terms: Array, out: Array) -> None:
-    _columns(_interleaved(x), x.shape[1], matrices, terms, out, np.int64(0), np.int64(1))
+def _multiply(x: Array, matrices: Array, terms: Array, out: Array, part: int, parts: int) -> None:
+    _columns(_interleaved(x), x.shape[1], matrices, terms, out, part, parts)
 
 
 @partial(compiled, parallel=True)
@@ -216,21 +191,12 @@ def _multiply_in_threads(x: Array, matrices: Array, terms: Array, out: Array, th
 
 
 def multiply(x: Array, matrices: Array, terms: Array, out: Array) -> None:
-    """`x` times each matrix, side by side in `out`; then times `terms[0]`, plus `terms[1]`.
+    """`x` times each matrix, side by side in `out`; then times `terms[0]`, plus `terms[1]`, if any.
 
     A matrix is its address, its first column in `out`, its rows, its place in KINDS, and the
     bytes of a weight. No bounds are checked. It uses as many threads as torch does.
     """
-    wanted = torch.get_num_threads()
-    if (threads := min(wanted, _MAX_THREADS)) == 1:  # as after a fork
-        _multiply(x, matrices, terms, out)
-        return
-    with _launching:
-        if numba.get_num_threads() != threads:
-            numba.set_num_threads(threads)
-        if torch.get_num_threads() != wanted:  # Numba's start resets the OpenMP that they share
-            torch.set_num_threads(wanted)
-        _multiply_in_threads(x, matrices, terms, out, threads)
+    in_threads(_multiply, _multiply_in_threads, x, matrices, terms, out)
 
 
 def description() -> str:

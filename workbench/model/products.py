@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch.nn import functional
 
 from workbench.errors import describe, warn
@@ -72,20 +73,20 @@ def quickest(matrices: Sequence[Matrix], bias: torch.Tensor | None) -> Product:
         first.shape[1] % kernels.LANES
     ):
         return general
-    compiled = _Compiled(kernels, matrices, bias)
-    if first.dtype == torch.bfloat16 and kernels.HAS_BFLOAT16_ARITHMETIC:
-
-        def by_type(x: torch.Tensor) -> torch.Tensor:
-            native = x.dtype == torch.bfloat16 and x.numel() > _FEW_ROWS * x.shape[-1]
-            return general(x) if native else compiled(x)
-
-        return by_type
-    return compiled
+    native = first.dtype == torch.bfloat16 and kernels.HAS_BFLOAT16_ARITHMETIC
+    return _Compiled(kernels, matrices, bias, general if native else None)
 
 
 class _Compiled:
-    def __init__(self, kernels: Any, matrices: Sequence[Matrix], bias: torch.Tensor | None) -> None:
-        self._multiply = kernels.multiply
+    def __init__(
+        self,
+        kernels: Any,
+        matrices: Sequence[Matrix],
+        bias: torch.Tensor | None,
+        in_bfloat16: Product | None = None,
+    ) -> None:
+        """`in_bfloat16` is for many rows of that type, if the CPU has instructions for it."""
+        self._multiply, self._in_bfloat16 = kernels.multiply, in_bfloat16
         self._numbers = [one.numbers.contiguous() for one in matrices]
         (self._width,) = {numbers.shape[1] for numbers in self._numbers}
         self._outputs, table = 0, []
@@ -101,17 +102,31 @@ class _Compiled:
             )
         if bias is not None:
             self._terms[1] = bias.detach().float().numpy()
+        elif all(one.scales is None for one in matrices):
+            self._terms = self._terms[:0]
 
     def __call__(self, x: torch.Tensor) -> torch.Tensor:
         *others, width = x.shape
+        if self._in_bfloat16 and x.dtype == torch.bfloat16 and x.numel() > _FEW_ROWS * width:
+            return self._in_bfloat16(x)
         if width != self._width:
             raise ValueError(f"a layer of width {self._width} was given inputs of width {width}")
         wide = x.dtype == torch.float32
         rows = np.ascontiguousarray((x if wide else x.float()).numpy(force=True)).reshape(-1, width)
         out = np.empty((len(rows), self._outputs), np.float32)
-        self._multiply(rows, self._table, self._terms, out)
+        self.into(rows, out)
         result = torch.from_numpy(out.reshape(*others, self._outputs))
         return result if wide else result.to(x.dtype)
+
+    def into(self, rows: NDArray[np.float32], out: NDArray[np.float32]) -> None:
+        self._multiply(rows, self._table, self._terms, out)
+
+
+def on_arrays(product: Product) -> Callable[[NDArray[np.float32], NDArray[np.float32]], None]:
+    """The product, from one contiguous float32 array into another. No shapes are checked."""
+    if isinstance(product, _Compiled):
+        return product.into
+    return lambda rows, out: np.copyto(out, product(torch.from_numpy(rows)).numpy())
 
 
 @cache

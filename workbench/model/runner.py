@@ -89,6 +89,8 @@ class Runner(ABC):
     """Whether logits depend on where a sequence's prompt ends, which is then part of its key."""
     runs_whole_paths = False
     """Whether it may run tokens of a span's path that are not among the batch's rows."""
+    rewinds = True
+    """Whether a path can go on from an earlier token without running from its start."""
     blocks: Blocks | None = None
     """transformers' own blocks, if it runs those."""
 

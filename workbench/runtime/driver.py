@@ -218,7 +218,8 @@ class Driver:
     def release(self) -> None:
         """Break an ended run's reference cycles, so that its branches are freed at once."""
         self.branches.clear()
-        self.roots, self.meter.nodes = [], {}
+        self.roots = []
+        self.meter.release()
 
     def _withdraw(self) -> None:
         self.state.resources.clear()

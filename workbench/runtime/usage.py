@@ -21,6 +21,8 @@ class UsageMeter:
         self.nested = NestedCost()
         self.nodes: dict[Engine, set[Node]] = {}
         """The nodes whose KV the run has used."""
+        self._guesses: set[Node] = set()
+        """Those that were computed for the run, and that it has not come to."""
         self.model_rounds = 0
         """The passes that the run needs by itself, were there no cache and no chunking."""
         self.blocking = False
@@ -32,7 +34,7 @@ class UsageMeter:
         """Add a round's requests, and its program's own `lm` calls, to the usage."""
         usage, watch = self._run.usage, self._run.stopwatch
         requests = [request for own in by_engine.values() for request in own]
-        served = {e: [r.tip for r in own if not r.wanted] for e, own in by_engine.items()}
+        served = {e: [r.asked for r in own if not r.wanted] for e, own in by_engine.items()}
         asked = [*served.items(), *_drain(self.nested.rounds)]
         nested = list(_drain(self.nested.passes))
         passes = {one for request in requests for one in request.passes}
@@ -46,7 +48,14 @@ class UsageMeter:
         usage.recomputed_tokens += sum(request.recomputed_tokens for request in requests)
         usage.recomputed_tokens += sum(again for _, _, again in nested)
         usage.unshared_tokens += nested_tokens
-        usage.cached_tokens += max(0, sum(self._count_new(*one) for one in asked) - computed)
+        new = [node for one in asked for node in self._add_paths(*one)]
+        guesses = {node for r in requests if not r.wanted for node in r.guesses}
+        used = self._guesses.intersection(new)
+        self._guesses -= used
+        self._guesses |= guesses
+        usage.guessed_tokens += len(guesses)
+        usage.used_guesses += len(used)
+        usage.cached_tokens += max(0, len(new) - len(used) - max(0, computed - len(guesses)))
         usage.forward_passes += len(passes)
         share = sum(one.forward_seconds / one.served for r in requests for one in r.passes)
         if self.blocking:
@@ -55,21 +64,23 @@ class UsageMeter:
             watch.add(share, "forward")
 
         needed = sum(tip.position + 1 for tips in served.values() for tip in tips)
-        counts = len(requests), len(passes), computed, max(0, needed - own_tokens)
+        counts = len(requests), len(passes), computed, max(0, needed + len(guesses) - own_tokens)
         overlapped, watch.overlapped = watch.overlapped, 0.0
         evicted = sum(one.evicted_tokens for one in passes)
         queue = _queue_record(requests, tickets)
         return StepRecord(*counts, watch.lap(), overlapped, evicted, queue)
 
-    def _count_new(self, engine: Engine, tips: Iterable[Node]) -> int:
-        """Add the paths to these nodes to `nodes`, and say how many were not there yet."""
+    def _add_paths(self, engine: Engine, tips: Iterable[Node]) -> Iterator[Node]:
+        """Add the paths to these nodes to `nodes`, and give the nodes that were not there yet."""
         known = self.nodes.setdefault(engine, set())
-        before = len(known)
         for node in tips:
             while node.position >= 0 and node not in known:
                 known.add(node)
+                yield node
                 node = node.parent
-        return len(known) - before
+
+    def release(self) -> None:
+        self.nodes, self._guesses = {}, set()
 
 
 def _drain(log: deque[T]) -> Iterator[T]:

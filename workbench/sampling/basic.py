@@ -22,6 +22,11 @@ def keep_only(logits: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
     return kept
 
 
+def divisor(temperature: float) -> float:
+    """0 for a temperature so low that the quotients could leave the range of float32."""
+    return 0 if temperature < 1e-20 else min(temperature, 1e30)
+
+
 def entropy(probabilities: torch.Tensor) -> float:
     """The entropy in nats. An impossible token adds nothing."""
     # The floor keeps 0 * -inf out of the sum.
@@ -52,9 +57,7 @@ class Temperature(Parameters):
         self._number("t", 0)
 
     def __call__(self, logits: torch.Tensor, context: StageContext) -> torch.Tensor:
-        if self.t < 1e-20:  # any lower, and the quotients could leave the range of float32
-            return Greedy()(logits, context)
-        return logits / min(self.t, 1e30)
+        return logits / by if (by := divisor(self.t)) else Greedy()(logits, context)
 
 
 @dataclass(frozen=True, repr=False)

@@ -35,10 +35,16 @@ class SamplerChain:
     def __init__(self, model: Prediction, mask: Mask | None = None) -> None:
         self.model = model
         self.mask = mask
-        self.masked = model if mask is None else Prediction(self._apply_mask(model.logits))
+        self._masked = model if mask is None else None
         self.stages: list[tuple[Stage, Prediction]] = []
         self.random_stages: list[Stage] = []
         """Those that asked for `context.rng`."""
+
+    @property
+    def masked(self) -> Prediction:
+        if self._masked is None:
+            self._masked = Prediction(self._apply_mask(self.model.logits))
+        return self._masked
 
     @property
     def final(self) -> Prediction:

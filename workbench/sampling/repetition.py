@@ -122,7 +122,7 @@ class NoRepeatNGram(_LookingBack):
     def __call__(self, logits: torch.Tensor, context: StageContext) -> torch.Tensor:
         tokens = self._recent(context)
         if self.n > 1:
-            tokens = [token for token, length in _repeats(tokens) if length >= self.n - 1]
+            tokens = [tokens[at] for at, length in suffix_matches(tokens) if length >= self.n - 1]
         logits[tokens] = -math.inf
         return logits
 
@@ -159,9 +159,9 @@ class DRY(_LookingBack):
             return logits
         tokens = self._recent(context)
         longest: dict[int, int] = {}
-        for token, length in _repeats(tokens):
-            if length >= max(self.allowed_length, longest.get(token, 0)):
-                longest[token] = length
+        for at, length in suffix_matches(tokens):
+            if length >= max(self.allowed_length, longest.get(tokens[at], 0)):
+                longest[tokens[at]] = length
         reach = self._tokens_since_breaker(tokens, context.vocab) if longest else 0
         if reach < self.allowed_length:
             return logits
@@ -213,8 +213,8 @@ def _count_after_texts(tokens: list[int], texts: list[bytes], vocab: Vocabulary)
     return len(tokens)
 
 
-def _repeats(tokens: list[int]) -> Iterator[tuple[int, int]]:
-    """For each earlier match of a suffix of `tokens`: the token that came next, and its length.
+def suffix_matches(tokens: list[int]) -> Iterator[tuple[int, int]]:
+    """For each earlier match of a suffix of `tokens`, the latest first: its end and its length.
 
     The plain way compares backwards from each earlier place, which is quadratic in a text that
     loops. This is the Z-algorithm on the reversed tokens. It remembers the match that reaches
@@ -233,4 +233,4 @@ def _repeats(tokens: list[int]) -> Iterator[tuple[int, int]]:
         lengths[place] = length
         if place + length > right:
             left, right = place, place + length
-        yield back[place - 1], length
+        yield len(back) - place, length

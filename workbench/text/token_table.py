@@ -42,6 +42,10 @@ class TokenTable:
     def check(self, tokens: Iterable[int]) -> list[int]:
         return check_ids(tokens, len(self._names))
 
+    def names(self, tokens: Iterable[int]) -> tuple[bytes, ...]:
+        """The bytes of valid token ids, a control token's name included."""
+        return tuple(map(self._names.__getitem__, tokens))
+
     def join(self, tokens: Iterable[int]) -> bytes:
         """The bytes that valid token ids add to the text."""
         return b"".join([self._text_bytes[token] for token in tokens])

@@ -9,22 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.sampling.chain import SamplerChain
-from workbench.sampling.prediction import TOP_CANDIDATES, Prediction
+from workbench.sampling.fused import summarize
+from workbench.sampling.prediction import Prediction
+from workbench.sampling.summary import ROW, TOP_CANDIDATES, Summary
 from workbench.text.decoder import to_label
 from workbench.text.token_set import Mask
 from workbench.text.vocabulary import Vocabulary
-
-ROW = np.dtype(
-    [
-        ("token", np.int32),
-        ("logprobs", np.float32, 3),
-        ("role", np.uint8),
-        ("level", np.uint16),
-        ("reached", np.float32),
-        ("cutoff", np.float32),
-    ]
-)
-"""A candidate. `level` counts the masks and then the stages from 1, and is 0 if none removed it."""
 
 
 class Role(IntEnum):
@@ -73,30 +63,19 @@ class Candidates:
         return np.frombuffer(self._rows, dtype=ROW)
 
     @classmethod
-    def of_draw(
-        cls, chain: SamplerChain, masks: Sequence[Mask], chosen: int, vocab: Vocabulary
-    ) -> Self:
-        """`masks` are the parts of the chain's mask."""
-        views = (chain.model, chain.masked, chain.final)
-        found = {token for view in views for token in view.top.tolist()}
-        tokens = np.array(sorted(found | {chosen}), dtype=np.intp)
-        tokens = tokens[np.argsort(-chain.model.logits[tokens], kind="stable")]
+    def of_draw(cls, summary: Summary, masks: Sequence[Mask] | None, vocab: Vocabulary) -> Self:
+        """`masks` are the parts of the draw's mask. With None, only the model's logprobs count."""
+        table = summary.candidates.copy()
+        tokens, levels = table["token"], table["level"]
         ids = tokens.tolist()
-        table = np.zeros(len(ids), dtype=ROW)
-        table["token"], table["role"] = tokens, [_role(vocab, token) for token in ids]
-        for column, view in enumerate(views):
-            empty = view.peak == -math.inf
-            table["logprobs"][:, column] = -math.inf if empty else view.logprobs_of(tokens)
-        _blame(table, tokens, chain, masks)
-        return cls(table, tuple(vocab[token] for token in ids))
-
-    @classmethod
-    def of_model(cls, model: Prediction, chosen: int, vocab: Vocabulary) -> Self:
-        """Where no mask was made, so that only the model's logprobs are known."""
-        plain = cls.of_draw(SamplerChain(model), (), chosen, vocab)
-        table = plain.table.copy()
-        table["logprobs"][:, 1:] = math.nan
-        return cls(table, plain.data)
+        table["role"] = [_role(vocab, token) for token in ids]
+        if masks is None:
+            table["logprobs"][:, 1:] = math.nan
+        elif masks:
+            levels[levels > 0] += len(masks)
+            for level in range(len(masks), 0, -1):  # the first that refuses a token is to blame
+                levels[~masks[level - 1][tokens]] = level
+        return cls(table, vocab.table.names(ids))
 
     def __len__(self) -> int:
         return len(self.data)
@@ -138,29 +117,12 @@ class Score(NamedTuple):
 
     @classmethod
     def of(cls, model: Prediction, token: int, vocab: Vocabulary, top: int = 0) -> "Score":
-        candidates = Candidates.of_model(model, token, vocab)
-        return cls(model.logprob(token), model.entropy, candidates, model.top_logprobs(top) or None)
+        summary = summarize(SamplerChain(model), token)
+        candidates = Candidates.of_draw(summary, None, vocab)
+        return cls(summary.logprob, summary.entropy, candidates, model.top_logprobs(top) or None)
 
 
 def _role(vocab: Vocabulary, token: int) -> Role:
     if token in vocab.eos_ids:
         return Role.EOS
     return Role.TEXT if vocab.text_bytes[token] else Role.CONTROL
-
-
-def _blame(
-    table: NDArray[Any], tokens: NDArray[np.intp], chain: SamplerChain, masks: Sequence[Mask]
-) -> None:
-    """Fill in the first mask that refuses each token, or else the last stage that removed it."""
-    for level in range(len(masks), 0, -1):
-        table["level"][~masks[level - 1][tokens]] = level
-    gone, before = chain.final.logits[tokens] == -np.inf, chain.masked
-    for level, (_, after) in enumerate(chain.stages if gone.any() else (), len(masks) + 1):
-        lost = gone & (before.logits[tokens] > -np.inf) & (after.logits[tokens] == -np.inf)
-        if lost.any():
-            left = after.possible.nonzero()[0] if after.survivors is None else after.survivors
-            kept = before.logprobs_of(left)
-            table["level"][lost] = level
-            table["reached"][lost] = np.exp(before.logprobs_of(tokens[lost]))
-            table["cutoff"][lost] = np.exp(kept.min()) if len(kept) else math.nan
-        before = after

@@ -34,15 +34,19 @@ class Draw:
     def funnel(self, stages: Sequence[Stage] | None = None) -> SamplerChain:
         """The distribution after the mask and after each stage: its own stages, or these."""
         chain = SamplerChain(self.model, self.mask)
+        self.run(chain, self.stages if stages is None else stages)
+        return chain
+
+    def run(self, chain: SamplerChain, stages: Sequence[Stage]) -> None:
+        """Add stages to one of its chains."""
         chain.run(
-            self.stages if stages is None else stages,
+            stages,
             tokens=self.history,
             start=self.start,
             vocab=self.vocab,
             key=self.key,
             memory=self.memory,
         )
-        return chain
 
     def __repr__(self) -> str:
         return f"<Draw after {len(self.history):,} tokens>"

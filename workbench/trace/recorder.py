@@ -5,10 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
-import numpy as np
-
-from workbench.sampling.chain import SamplerChain
-from workbench.sampling.stage import stage_name
+from workbench.sampling.stage import Stage, stage_name
+from workbench.sampling.summary import Summary
 from workbench.text.token_set import Mask
 from workbench.text.vocabulary import Vocabulary
 from workbench.trace.candidates import Candidates
@@ -99,41 +97,32 @@ def _interned(masks: tuple[MaskRecord, ...]) -> tuple[MaskRecord, ...]:
 
 def describe_draw(
     record: TokenRecord,
-    chain: SamplerChain,
+    summary: Summary,
     masks: Sequence[NamedMask] | None,
+    stages: Sequence[Stage],
     vocab: Vocabulary,
-    *,
-    candidate: int | None = None,
 ) -> None:
-    """Fill in what the masks and each stage did on the way to the record's token.
+    """Fill in what the masks and each stage did on the way to the summary's token.
 
-    An optimistic draw has no `masks`: its chain is not the one that the token is distributed by.
-    The candidates include the record's token, or else `candidate`.
+    An optimistic draw has no `masks`, and its summary must be of the model alone.
     """
-    record.logprob, record.entropy = chain.model.logprob(record.token), chain.model.entropy
+    record.entropy = summary.entropy
     record.vocab_size = len(vocab if vocab.table.drawable is None else vocab.table.drawable)
-    if masks is None:
-        record.candidates = Candidates.of_model(chain.model, record.token, vocab)
-        return
-    record.sampled_logprob = chain.final.logprob(record.token)
-    record.mask_size = len(vocab) if chain.mask is None else int(np.count_nonzero(chain.mask))
-    record.mask_kept = 1.0 if chain.mask is None else chain.model.mass(chain.mask)
-    record.masks = _interned(tuple(name for name, _ in masks))
-    included = record.token if candidate is None else candidate
-    record.candidates = Candidates.of_draw(chain, [mask for _, mask in masks], included, vocab)
-    stages, before = [], chain.masked
-    for stage, after in chain.stages:
-        left = after.possible
-        size = int(np.count_nonzero(left))
-        kept = 1.0 if size == len(left) else before.mass(left)
-        stages.append(StageRecord(sys.intern(stage_name(stage)), size, kept))
-        before = after
-    record.stages = tuple(stages)
+    parts = None if masks is None else [mask for _, mask in masks]
+    record.candidates = Candidates.of_draw(summary, parts, vocab)
+    if masks is not None:
+        record.sampled_logprob = summary.sampled_logprob
+        record.mask_size, record.mask_kept = summary.mask_size, summary.mask_kept
+        record.masks = _interned(tuple(name for name, _ in masks))
+        record.stages = tuple(
+            StageRecord(sys.intern(stage_name(stage)), *figures)
+            for stage, figures in zip(stages, summary.stages, strict=False)
+        )
 
 
 def copy_draw(old: TokenRecord, record: TokenRecord) -> None:
     """`describe_draw` for a draw that a replay repeats."""
-    record.logprob, record.sampled_logprob = old.logprob, old.sampled_logprob
+    record.sampled_logprob = old.sampled_logprob
     record.entropy, record.vocab_size = old.entropy, old.vocab_size
     record.mask_size, record.mask_kept, record.masks = old.mask_size, old.mask_kept, old.masks
     record.stages, record.candidates = old.stages, old.candidates

@@ -437,6 +437,10 @@ class Usage:
     """Seconds until the first draw."""
     recomputed_tokens: int = 0
     """The computed tokens that had been run before: their recurrent state or their KV was gone."""
+    guessed_tokens: int = 0
+    """The computed tokens that `speculate=True` guessed."""
+    used_guesses: int = 0
+    """Those of them that the run came to."""
 
     @property
     def tokens_per_second(self) -> float:

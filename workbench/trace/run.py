@@ -10,6 +10,7 @@ from workbench.chat.reply import ToolCall
 from workbench.checks import check_choice, check_integer
 from workbench.errors import InputError, ReplayError
 from workbench.files import FilePath, write_atomically
+from workbench.sampling.fused import summarize
 from workbench.text.prompt import EncodedPrompt
 from workbench.trace import display, summary, tables
 from workbench.trace.draw import Draw
@@ -183,7 +184,8 @@ class Run:
                 verdict = Verdicts(self.records).of_unknown(record, token)
                 return replace(verdict, sentence=f"{token!r:.80} is not one token. {verdict}")
             record, wanted = replace(record), one_token(draw.vocab, token)
-            describe_draw(record, draw.funnel(), draw.masks, draw.vocab, candidate=wanted)
+            summary = summarize(draw.funnel(), wanted)
+            describe_draw(record, summary, draw.masks, draw.stages, draw.vocab)
             candidate = next(one for one in record.candidates or () if one.token == wanted)
         if candidate is None:
             return Verdicts(self.records).of_unknown(record, token)

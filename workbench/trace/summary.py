@@ -39,8 +39,14 @@ def preview(value: object) -> str:
     return short.repr(value)
 
 
+def guesses_used(usage: Usage) -> str:
+    return f"{usage.used_guesses:,} of {usage.guessed_tokens:,} guesses used"
+
+
 def headline(model: str, usage: Usage, branches: int) -> str:
     counts = f"{usage.sampled_tokens:,} sampled, {usage.forced_tokens:,} forced"
+    if usage.guessed_tokens:
+        counts += f" | {guesses_used(usage)}"
     branch_count = "1 branch" if branches == 1 else f"{branches:,} branches"
     return f"{model} | {branch_count} | {counts} | {usage.seconds:.2f} s"
 

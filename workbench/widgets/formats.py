@@ -11,7 +11,7 @@ from workbench.steering import Steering, describe_steering, digest_of
 from workbench.text.images import ImageNote
 from workbench.trace.records import Output, TokenKind, TokenRecord
 from workbench.trace.run import Run
-from workbench.trace.summary import printable
+from workbench.trace.summary import guesses_used, printable
 
 Json = dict[str, Any]
 
@@ -106,6 +106,7 @@ def header_facts(run: Run) -> list[str]:
         *(["with an adapter"] if "adapter" in run.environment else []),
         f"{branches}, {len(run.pruned):,} pruned" if run.pruned else branches,
         ", ".join(f"{count:,} {name}" for name, count in counts.items()),
+        *([guesses_used(usage)] if usage.guessed_tokens else []),
         f"{math.floor(100 * usage.kv_reused)}% of KV reused",
         duration(usage.seconds),
         f"seed {run.seed}",

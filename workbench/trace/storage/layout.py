@@ -5,7 +5,7 @@ Version 2 is version 1 with the branch paths and the pruned outputs front-coded.
 Version 3 adds kinds of values, and a list `read` of what a constraint made of some outputs.
 Version 4 adds the options of chat models, and `replies`: the parts of the outputs that have any.
 Version 5 adds steering, and the `lens` of the records that have one.
-Version 6 adds the settings `top_logprobs`, `token_budget` and `copies`, and what comes of them.
+Version 6 adds the settings `top_logprobs`, `token_budget`, `speculate` and `copies`.
 """
 
 import itertools
@@ -21,9 +21,10 @@ from workbench.chat.reply import Reply, Section, ToolCall
 from workbench.constraints.constraint import Constraint, stored_form
 from workbench.errors import WorkbenchError
 from workbench.sampling.stopping import FinishReason
+from workbench.sampling.summary import ROW
 from workbench.text.images import ImageNote
 from workbench.text.prompt import Chat, EncodedPrompt
-from workbench.trace.candidates import ROW, Candidates
+from workbench.trace.candidates import Candidates
 from workbench.trace.records import (
     Effect,
     Event,
@@ -58,8 +59,10 @@ def _as_is(names: str) -> Fields:
 _RUN = _as_is("model seed program settings environment variables error paused traced")
 _USAGE = _as_is(
     "prompt_tokens sampled_tokens forced_tokens computed_tokens cached_tokens unshared_tokens "
-    "forward_passes seconds time_to_first_token recomputed_tokens"
+    "forward_passes seconds time_to_first_token"
 )
+_LATER_USAGE = ("recomputed_tokens", "guessed_tokens", "used_guesses")
+"""A file may lack these, which then read as 0."""
 _OUTPUT: Fields = {
     **_as_is("text tokens logprobs branch last_record data constraint annotations pruned model"),
     "finish_reason": FinishReason,
@@ -136,7 +139,7 @@ def flatten(run: Run) -> tuple[Plain, np.ndarray]:
         plain["prompt"]["messages"] = list(run.prompt.chat.messages)
     if run.prompt.steering:
         plain["prompt"]["steering"] = run.prompt.steering
-    plain["usage"] = {name: getattr(run.usage, name) for name in _USAGE}
+    plain["usage"] = {name: getattr(run.usage, name) for name in (*_USAGE, *_LATER_USAGE)}
     for table, (_, fields) in _TABLES.items():
         rows = getattr(run, table)
         plain[table] = {name: _column(name, [getattr(r, name) for r in rows]) for name in fields}
@@ -198,7 +201,7 @@ def version_of(run: Run, plain: Plain) -> int:
     Older readers pass over a prompt's messages, a reply's `problem` and `token_ends`, and lose
     nothing by it.
     """
-    if run.settings.keys() & {"top_logprobs", "token_budget", "copies"}:
+    if run.settings.keys() & {"top_logprobs", "token_budget", "speculate", "copies"}:
         return 6
     if "lens" in plain or "layers" in run.settings:
         return 5
@@ -294,8 +297,8 @@ def build(plain: Plain, candidates: np.ndarray) -> Run:
     chat = Chat(tuple(given["messages"])) if "messages" in given else None
     steering = given.get("steering", ())
     prompt = EncodedPrompt(given["tokens"], given["roles"], (), images, chat, steering)
-    plain["usage"].setdefault("recomputed_tokens", 0)  # the key is optional
-    usage = Usage(**{name: plain["usage"][name] for name in _USAGE})
+    later = {name: plain["usage"].get(name, 0) for name in _LATER_USAGE}
+    usage = Usage(**{name: plain["usage"][name] for name in _USAGE}, **later)
     run = Run(prompt=prompt, usage=usage, **{name: plain[name] for name in _RUN}, **tables)
     _deal_candidates(run.records, plain["candidates"], candidates)
     if "steering" in plain:

@@ -1,0 +1,124 @@
+"""Draws on long rows, worked out together on all cores by `draw_kernels.py`.
+
+`SamplerChain`, `noise.draw` and `plain_summary` are the twin that the tests compare this with.
+They also serve short rows, so that a toy never waits for Numba.
+"""
+
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.errors import describe, warn
+from workbench.interrupts import guarded
+from workbench.sampling.basic import Temperature, TopP
+from workbench.sampling.chain import SamplerChain
+from workbench.sampling.levels import DRAW, LEVEL, LEVEL_OF, Op
+from workbench.sampling.noise import draw as plain_draw
+from workbench.sampling.prediction import Prediction
+from workbench.sampling.stage import Stage
+from workbench.sampling.summary import ROW, TOP_CANDIDATES, Summary, plain_summary
+
+SHORT_ROW = 4096
+_BLANK = (0,) * len(LEVEL.descr[2:])
+
+
+class FusedDraw(NamedTuple):
+    chain: SamplerChain
+    """With the stages that need their row already run."""
+    stages: Sequence[Stage] = ()
+    """The rest, which are all compiled."""
+    key: int = 0
+    token: int = -1
+    """If it is given, it is not drawn."""
+
+
+def applies_to(model: Prediction) -> bool:
+    return len(model.logits) > SHORT_ROW and load_kernels() is not None
+
+
+def first_compiled(stages: Sequence[Stage]) -> int:
+    """From where on all the stages are compiled."""
+    first = len(stages)
+    while first and type(stages[first - 1]) in LEVEL_OF:
+        first -= 1
+    return first
+
+
+def draw_all(draws: Sequence[FusedDraw]) -> list[Summary | None]:
+    """The draws, whose rows are of one length. None is for the twin to decide.
+
+    That is a dead end, an overflow, or a top-p that a sum meets to within rounding.
+    """
+    return _draw_all(load_kernels(), draws) if draws else []
+
+
+def summarize(chain: SamplerChain, token: int) -> Summary:
+    """The summary of a chain that has run, for a given token."""
+    quick = draw_all([FusedDraw(chain, token=token)])[0] if applies_to(chain.model) else None
+    return quick or plain_summary(chain, token)
+
+
+@lru_cache(4)
+def _every_id(size: int) -> NDArray[np.int32]:
+    return np.arange(size, dtype=np.int32)
+
+
+def _draw_all(kernels: Any, draws: Sequence[FusedDraw]) -> list[Summary | None]:
+    (size,) = {len(draw.chain.model.logits) for draw in draws}
+    held: list[NDArray[Any]] = []  # the loops get their addresses alone
+
+    def address(array: NDArray[Any], dtype: type) -> int:
+        held.append(np.ascontiguousarray(array, dtype).reshape(size))
+        return held[-1].ctypes.data
+
+    heads, ops = [], list[tuple[Op, float]]()
+    for chain, stages, key, token in draws:
+        first = len(ops)
+        ops.append((Op.ROW, address(chain.model.logits, np.float32)))
+        if chain.mask is not None:
+            ops.append((Op.MASK, address(chain.mask, np.bool_)))
+        ops += [(Op.ROW, address(after.logits, np.float32)) for _, after in chain.stages]
+        ops += [LEVEL_OF[type(stage)](stage) for stage in stages]
+        heads.append((key, first, len(ops), token, 0))
+    table, levels = np.array(heads, DRAW), np.array([op + _BLANK for op in ops], LEVEL)
+    candidates = np.zeros((len(draws), 3 * TOP_CANDIDATES + 1), ROW)
+    kernels.draw_all(table, levels, _every_id(size), candidates)
+
+    figures, summaries = levels.tolist(), list[Summary | None]()
+    for (chain, *_), (_, first, end, token, count), own in zip(
+        draws, table.tolist(), candidates, strict=True
+    ):
+        if token < 0:
+            summaries.append(None)
+            continue
+        _, _, _, _, entropy, logprob, *_ = figures[first]
+        _, _, _, _, _, sampled, *_ = figures[end - 1]
+        steps = [(left, kept) for _, _, left, kept, *_ in figures[first + 1 : end]]
+        mask = chain.mask
+        allowed = size if mask is None else int(np.count_nonzero(mask))
+        masked = allowed, 1.0 if mask is None else steps.pop(0)[1]
+        summaries.append(Summary(token, logprob, entropy, sampled, *masked, steps, own[:count]))
+    return summaries
+
+
+@cache
+@guarded
+def load_kernels() -> Any:
+    """`draw_kernels`, once it has agreed with its twin on this machine; or None, with a warning."""
+    try:
+        from workbench.sampling import draw_kernels
+
+        chain = SamplerChain(Prediction(np.sin(np.arange(999, dtype=np.float32)) * 9))
+        stages: list[Stage] = [Temperature(2), TopP(0.5)]
+        (found,) = _draw_all(draw_kernels, [FusedDraw(chain, stages, 1)])
+        chain.run(stages, tokens=(), start=0, vocab=None, key=1)
+        expected = plain_summary(chain, plain_draw(chain.final.logits, 1))
+        if found is None or not np.allclose(found[:6], expected[:6], rtol=0, atol=1e-4):
+            raise ArithmeticError("they disagree with NumPy")
+    except Exception as error:
+        warn(f"sampling is slower, as its compiled loops cannot be used. {describe(error)}")
+        return None
+    return draw_kernels
