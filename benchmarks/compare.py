@@ -20,6 +20,7 @@ import generate
 import hybrid
 import large
 import masks
+import real_text
 import records
 import startup
 import sweep
@@ -54,6 +55,8 @@ def mask_rows() -> Iterator[Row]:
 
 COMPARISONS: dict[str, Callable[[], Iterator[Row]]] = {
     "decoding": generate.decoding,
+    "draws": real_text.draws,
+    "speculation": real_text.speculation,
     "unrelated": generate.unrelated,
     "beams": generate.beams,
     "records": lambda: records.records(PEERS / "guidance"),

@@ -44,7 +44,7 @@ def with_shared_prompt(name: str, prompt: list[int], branches: int) -> int:
     with torch.inference_mode():
         cache = their_model(name).base_model(torch.tensor([prompt[:-1]])).past_key_values
         cache.reorder_cache(torch.zeros(branches, dtype=torch.int64))
-    return with_transformers(name, [prompt] * branches, past_key_values=cache, **SAMPLING)
+    return with_transformers(name, [prompt] * branches, cache=cache, **SAMPLING)
 
 
 def written(*runs: wb.Run) -> int:
@@ -96,7 +96,7 @@ def decoding() -> Iterator[Row]:
     peers = {f"flash {on}": LlamaCpp(model, flash_attention=on) for on in (False, True)}
     for work, name, branches, targets in [
         ("1 branch", SMOLLM, 1, {"transformers": 2.5, "llama.cpp": 1.0}),
-        ("16 branches", SMOLLM, 16, {"transformers": 6.5, "llama.cpp": 1.4}),
+        ("16 branches", SMOLLM, 16, {"transformers": 6.5, "llama.cpp": 1.5}),
         ("gpt2, 1 branch", GPT2, 1, {"transformers": 1.4}),
     ]:
         warm_up(name)
