@@ -36,7 +36,7 @@ async def sample_candidates(seq: wb.ScriptSequence, n: int, **options: Any) -> l
 def keep_best(
     seq: wb.ScriptSequence, candidates: Sequence[Candidate], scores: Sequence[Any]
 ) -> None:
-    """Of equals, the first."""
+    """Keep the candidate with the highest score, the first of equals, and prune the others."""
     for candidate, score in zip(candidates, scores, strict=True):
         candidate.seq.annotate(score=as_score(score))
     ranked = sorted(candidates, key=lambda one: -float(one.seq.annotations["score"]))

@@ -45,7 +45,7 @@ def check_composable(owner: Any) -> None:
 
 
 def check_layers(name: str, layers: Any) -> tuple[int, ...]:
-    """Whether the model has them is checked when they are read."""
+    """The layers as a tuple. Whether the model has them is checked when they are read."""
     listed = tuple(layers) if isinstance(layers, Iterable) else ()
     if not listed or not all(isinstance(layer, numbers.Integral) for layer in listed):
         raise wb.InputError(f"{name} must be a list of one or more layers, not {layers!r:.80}")

@@ -9,7 +9,7 @@ import torch
 import workbench as wb
 
 _FLOOR = -100.0
-"""A token that the other context rules out would otherwise get an infinite boost."""
+"""The lowest logprob used, or a token that the other context rules out would gain infinitely."""
 
 
 def implausible(odds: wb.Odds, alpha: float) -> torch.Tensor:
@@ -23,7 +23,7 @@ async def write_against(
     open_other: Callable[[], wb.ScriptSequence],
     bias: Callable[[wb.Odds, torch.Tensor], torch.Tensor],
 ) -> None:
-    """Write the same tokens on both, each drawn with `bias(odds, own logprobs - the other's)`."""
+    """Write one text in two contexts, drawing with `bias(odds, own logprobs - the other's)`."""
     writer = seq.writer()  # this may close a thought, so the other sequence comes after it
     other = open_other()
     while not writer.finished:

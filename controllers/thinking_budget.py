@@ -44,10 +44,8 @@ class ThinkingBudget(wb.Script):
         free: Any = {"constraint": None, "think": None, "tool_choice": "unconstrained"}
         while (room := start + self.most - len(seq)) > 0:
             thought = await seq.gen(max_tokens=room, stop=closing, keep_stop=False, **free)
-            if len(seq) - start >= self.least or thought.finish_reason in (
-                "context_full",
-                "budget",
-            ):
+            is_cut = thought.finish_reason in ("context_full", "budget")
+            if is_cut or len(seq) - start >= self.least:
                 break
             seq.append(seq.vocab.encode(self.nudge)[: start + self.most - len(seq)])
         seq.annotate(thought_tokens=len(seq) - start)

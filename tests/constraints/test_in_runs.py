@@ -1,6 +1,5 @@
 """Constraints at work in the engine."""
 
-import itertools
 import json
 import math
 import random
@@ -332,12 +331,9 @@ def test_retries_do_not_count_as_a_runaway():
 
 
 def test_retries_are_bounded():
-    for schema, retries in itertools.product(
-        [{"type": "array", "maxItems": 1, "not": {"maxItems": 1}}], [0, 3]
-    ):
-        run = stubborn().generate(
-            constraint=wb.JsonSchema(schema), max_retries=retries, seed=0, max_tokens=9999
-        )
+    hopeless = wb.JsonSchema({"type": "array", "maxItems": 1, "not": {"maxItems": 1}})
+    for retries in (0, 3):
+        run = stubborn().generate(constraint=hopeless, max_retries=retries, seed=0, max_tokens=9999)
         assert (run.outputs[0].finish_reason, run.outputs[0].complete) == ("dead_end", False)
         assert run.steps.note.count() == retries + 1
 

@@ -22,8 +22,9 @@ _ENCODINGS = ((range(0xC2, 0xE0), 0x80), (range(0xE0, 0xF0), 0x800), (range(0xF0
 
 
 class Alphabet:
-    """`decoder[partial][byte]` is a symbol, INVALID, or `~next_partial` inside a character.
+    """The symbols of an automaton, and the table that decodes bytes to them.
 
+    `decoder[partial][byte]` is a symbol, INVALID, or `~next_partial` inside a character.
     Partial 0 lies between characters. `reach[partial]` has the symbols that it can still become.
     """
 
@@ -128,7 +129,7 @@ def _bounds(chars: CharSet) -> np.ndarray:
 
 
 class _DecoderBuilder:
-    """Each continuation byte picks one of 64 equal parts of a block of code points."""
+    """Builds a UTF-8 decoder, in which a continuation byte picks one of a block's 64 parts."""
 
     def __init__(self, starts: np.ndarray, symbols: np.ndarray) -> None:
         self._starts, self._symbols = starts, symbols

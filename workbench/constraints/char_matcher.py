@@ -14,7 +14,10 @@ S = TypeVar("S", bound=Hashable)
 
 
 class CharMatcher(Matcher[tuple[S, int]]):
-    """A state is the automaton's, after the last whole character, and the decoder's partial."""
+    """Runs an automaton over characters on UTF-8 bytes.
+
+    A state is the automaton's, after the last whole character, and the decoder's partial.
+    """
 
     def __init__(self, vocab: Vocabulary, alphabet: CharAlphabet, start: S) -> None:
         super().__init__(vocab)

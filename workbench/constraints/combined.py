@@ -15,7 +15,7 @@ Pair = tuple[Any, Any]
 
 
 class UnionMatcher(Matcher[S]):
-    """A byte may come if any of the parts that are still alive allows it."""
+    """A matcher that allows a byte if any of its live parts does."""
 
     @abstractmethod
     def _parts(self, state: S) -> list[Part]: ...
@@ -52,7 +52,7 @@ class UnionMatcher(Matcher[S]):
         return next(filter(None, (m.place(own) for m, own in self._going_on(state))), None)
 
     def cause(self, state: S, refused: bytes) -> str | None:
-        """That of the one part that could go on. With several, none is the whole cause."""
+        """The cause given by the only part that could go on. With several, none is all of it."""
         parts = self._going_on(state)
         return parts[0][0].cause(parts[0][1], refused) if len(parts) == 1 else None
 
@@ -65,7 +65,7 @@ class UnionMatcher(Matcher[S]):
 
 
 class EitherMatcher(UnionMatcher[Pair]):
-    """A state has each side's, or None for a side that has refused the text."""
+    """The matcher of `a | b`. A state has each side's, or None for one that has refused."""
 
     def __init__(self, left: Matcher[Any], right: Matcher[Any]) -> None:
         super().__init__(left.vocab)
@@ -90,7 +90,7 @@ class EitherMatcher(UnionMatcher[Pair]):
 
 
 class BothMatcher(Matcher[Pair]):
-    """Each side sees a way to end, but it may not be the same way: dead ends are possible."""
+    """The matcher of `a & b`. It can meet a dead end: each side may see a different way to end."""
 
     def __init__(self, left: Matcher[Any], right: Matcher[Any]) -> None:
         super().__init__(left.vocab)
@@ -144,7 +144,7 @@ class NamedTokenMatcher(UnionMatcher[Any]):
         super().__init__(inner.vocab)
         self._inner, self.initial = inner, inner.initial
         self.names, self.escapes = names, escapes
-        # With these a model could spell an escape.
+        # Tokens with the byte 0xFF, from which a model could spell an escape.
         self._forgeries = frozenset(i for i, own in enumerate(self.vocab) if ESCAPE in own)
         self._not_text = [*self._forgeries, *escapes]
 

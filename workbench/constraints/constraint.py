@@ -167,7 +167,7 @@ class _Composite(Constraint):
 
     def __post_init__(self) -> None:
         if self._depth > MAX_COMBINED:
-            # Only now, since the brackets are a part of a constraint's key.
+            # Balance only when too deep, since the brackets are a part of a constraint's key.
             vars(self).update({name: _balanced(part) for name, part in self._parts.items()})
             del vars(self)["_depth"]
         if self._depth > MAX_COMBINED:
@@ -232,6 +232,8 @@ class _Composite(Constraint):
 
 @dataclass(frozen=True)
 class _Combination(_Composite):
+    """`left & right`, `left | right` or `left + right`."""
+
     __fingerprint_tag__ = "_Combination"
 
     left: Constraint
@@ -249,7 +251,7 @@ class _Combination(_Composite):
         return kind(matcher_for(self.left, vocab), matcher_for(self.right, vocab))
 
     def _parse(self, data: bytes) -> Any:
-        """For `|`, that of the first side that matches; for `&`, of the first that has one."""
+        """The value of the first side that matches, for `|`; of the first that has one, for `&`."""
         if self.operator == "|":
             return self._first_match(data)._parse(data)
         text = super()._parse(data)
@@ -390,4 +392,4 @@ class Maybe(_Composite):
 
 
 Combination = _Combination
-"""The name for other modules. The class keeps its own, because sweep keys hash it."""
+"""The name for other modules. The class keeps its own, because pickles hold it."""

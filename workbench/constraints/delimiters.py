@@ -7,14 +7,12 @@ from typing import Any
 
 from workbench.checks import check_integer
 from workbench.constraints import named_tokens
-from workbench.constraints.charset import EVERYTHING, charset
 from workbench.constraints.constraint import Constraint
 from workbench.constraints.matcher import Matcher
 from workbench.constraints.regex import syntax
 from workbench.constraints.regex.regex import RegexMatcher, compile_node
 from workbench.constraints.sources import check_text
 from workbench.errors import ConstraintError
-from workbench.text.decoder import to_text
 from workbench.text.vocabulary import Vocabulary
 
 MAX_CLOSING_CHARACTERS = 200
@@ -70,19 +68,18 @@ class Until(Constraint):
         return {self._name: isinstance(self.closing, Token)}
 
     def _bind(self, vocab: Vocabulary) -> Matcher[Any]:
-        char, closing = syntax.one_of(EVERYTHING), syntax.token_node(self._name)
+        char, closing = syntax.ANY, syntax.token_node(self._name)
         label, final_bytes = f"the token {self._name}", named_tokens.ESCAPE
         if isinstance(self.closing, str):
-            points = map(ord, self.closing)
-            text = syntax.concat(syntax.one_of(charset([(point, point)])) for point in points)
+            text = syntax.literal(self.closing)
             char = syntax.concat([syntax.look(text, ahead=True, positive=False), char])
             closing = syntax.choice([text, closing])
             label, final_bytes = repr(self.closing), final_bytes + self.closing.encode()[-1:]
         node = syntax.concat([syntax.repeat(char, 0, None), closing])
         return _Matcher(vocab, node, f"any text up to {label}", final_bytes)
 
-    def _parse(self, data: bytes) -> str:
-        return to_text(named_tokens.with_names(data)).removesuffix(self._name)
+    def _value(self, text: str) -> str:
+        return text.removesuffix(self._name)
 
     def __repr__(self) -> str:
         return f"Until({self.closing!r})"

@@ -12,7 +12,10 @@ _EXPECTED_SHOWN = 12
 
 @dataclass(frozen=True)
 class Explanation:
-    """`print` it for a sentence. For an allowed token, `offset` and `byte` are None."""
+    """Whether a constraint allows a token and, if not, why. `print` it for a sentence.
+
+    For an allowed token, `offset` and `byte` are None.
+    """
 
     token: int
     allowed: bool
@@ -91,7 +94,7 @@ def describe_refusal(data: bytes, offset: int) -> str:
 
 
 def describe_situation(matcher: Matcher[Any], state: Any, refused: bytes = b"") -> str:
-    """The rest of a sentence that has said what is wrong: that `refused` cannot come, if given."""
+    """The end of an error's sentence: the place, why `refused` cannot come, and what could."""
     options = list(matcher.expected(state))
     if not options and (fault := matcher.fault(state)):
         return f". The value is invalid: {fault.reason}."

@@ -33,8 +33,9 @@ class Fault(NamedTuple):
 
 
 class Matcher(ABC, Generic[S]):
-    """Three methods are required. The others have naive forms here, which subclasses may speed up.
+    """An automaton over bytes, with the mask of tokens for each of its states.
 
+    Three methods are required. The others have naive forms here, which subclasses may speed up.
     States are immutable and hashable, and None is never one.
     """
 

@@ -23,7 +23,7 @@ _STATES_SEARCHED = 500
 
 
 class Recognizer(ComparedByValue, Constraint, Generic[S]):
-    """Write three methods, and get masks, forced text and explanations.
+    """A constraint of your own: write three methods, and get masks, forced text and explanations.
 
     A state is any hashable value but None. Answers are cached by state, so they must depend on
     nothing else, and the recognizer must not change in the middle of a text.
@@ -49,7 +49,7 @@ class Recognizer(ComparedByValue, Constraint, Generic[S]):
         return _RecognizerMatcher(self, vocab)
 
     def _identity(self) -> Hashable:
-        """With the attributes, so that a recognizer that was changed does not get stale masks."""
+        """The recognizer and its attributes, so that one that was changed gets no stale masks."""
         try:
             hash(self)
         except TypeError:

@@ -34,9 +34,9 @@ class Threads(NamedTuple):
 
 
 class SequenceMatcher(UnionMatcher[Threads]):
-    """The parts once each, in order.
+    """Matches its parts once each, in order.
 
-    With `rounds`, a least and a most, the first part comes so often, and any other between.
+    With `rounds`, a least and a most, it repeats the first part, and a second is the separator.
     """
 
     def __init__(

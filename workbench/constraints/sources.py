@@ -18,7 +18,7 @@ def check_source(source: object, what: str) -> str:
 
 
 def check_text(text: object, what: str) -> bytes:
-    """The bytes of a source text."""
+    """The bytes of a source text, checked like `check_source` and to be encodable."""
     try:
         return to_bytes(check_source(text, what))
     except InputError as error:

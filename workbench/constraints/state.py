@@ -22,7 +22,7 @@ _lock = new_lock()
 
 
 def serialised(function: Callable[P, T]) -> Callable[P, T]:
-    """Automata grow as they are used, and constraints share them, so one thread works at a time."""
+    """Run a function under the constraints' one lock: automata are shared, and grow with use."""
 
     @functools.wraps(function)
     def locked(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -34,7 +34,10 @@ def serialised(function: Callable[P, T]) -> Callable[P, T]:
 
 
 class ConstraintState:
-    """From `constraint.start(vocab)`. `advance` gives a new state, and leaves this one valid."""
+    """How far a text has come in a constraint. The first is `constraint.start(vocab)`.
+
+    `advance` gives a new state, and leaves this one valid.
+    """
 
     __slots__ = ("_matcher", "_state")
 
@@ -125,7 +128,7 @@ class ConstraintState:
 
     @serialised
     def forced_tokens(self) -> list[int]:
-        """Those bytes as tokens, less the tail that a longer token could span."""
+        """The `forced` bytes as tokens, less the tail that a longer token could span."""
         return forced_tokens(self._matcher, self._state)
 
     @serialised

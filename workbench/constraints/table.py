@@ -33,8 +33,9 @@ _TOKENS_WORTH_A_WALK = 250
 
 
 class Table(ABC, Generic[S]):
-    """Callers hold states, never their numbers, so a full table can simply start again.
+    """An automaton's transitions between numbered states, and the walks that make masks of them.
 
+    Callers hold states, never their numbers, so a full table can simply start again.
     `is_marked` picks the states that leave a token undecided: see `mask_and_exits` and `sort`.
     """
 
@@ -46,7 +47,7 @@ class Table(ABC, Generic[S]):
 
         self._kernels, self._trie, self._alphabet = kernels, trie, alphabet
         self._is_marked = is_marked
-        self._most_states = TABLE_BYTES // (4 * alphabet.size + _PYTHON_BYTES_A_STATE)
+        self._max_states = TABLE_BYTES // (4 * alphabet.size + _PYTHON_BYTES_A_STATE)
         self._stalled = np.empty((len(trie.ids) + 1, 6), dtype=np.int32)
         self._stack = np.empty((trie.height + 1, 3), dtype=np.int32)
         self._numbers: dict[S | None, int] = {}
@@ -57,7 +58,7 @@ class Table(ABC, Generic[S]):
         """Write the transition for each row of (state number, symbol), and any others at hand."""
 
     def _clear_if_full(self) -> None:
-        if self._states and len(self._states) <= self._most_states:
+        if self._states and len(self._states) <= self._max_states:
             return
         self._states = []  # first, so that an interrupted clearing is done again
         self._numbers = {None: self._kernels.DEAD}
@@ -122,7 +123,7 @@ class Table(ABC, Generic[S]):
         return trie.by_id(verdicts.view(np.bool_))
 
     def mask_and_exits(self, state: S, partial: int) -> tuple[Mask, np.ndarray]:
-        """Also the spellings that it does not survive, but that take it through a marked state."""
+        """The mask, and the refused spellings that take the automaton through a marked state."""
         verdicts = self._walk(self._trie, state, partial)
         exits = np.flatnonzero(verdicts == self._kernels.UNDECIDED)
         return self._trie.by_id(verdicts == self._kernels.ALLOWED), exits
@@ -184,7 +185,7 @@ class RowTable(Table[S]):
         self._spread = lru_cache(_SHARED_MASKS)(self._spread_classes)
 
     def mask(self, state: S, partial: int = 0) -> Mask:
-        """States that allow the same classes of tokens share the array."""
+        """The mask, as an array that is shared by states that allow the same classes of tokens."""
         worth_merging = len(self._trie.ids) // 4
         if self._reached <= worth_merging:
             tokens = self._tokens_by_symbol

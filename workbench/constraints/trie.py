@@ -14,8 +14,9 @@ from workbench.text.vocabulary import Vocabulary, as_vocabulary
 
 
 class TokenTrie:
-    """Nodes are numbered in preorder from the root, 0, so a subtree is a range of nodes.
+    """A vocabulary's tokens as a trie of their bytes.
 
+    Nodes are numbered in preorder from the root, 0, so a subtree is a range of nodes.
     Tokens are numbered in the order of their bytes, so a subtree holds a range of those too.
     EOS, control tokens and padding are not in the trie.
     """

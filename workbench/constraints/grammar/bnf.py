@@ -11,7 +11,7 @@ MAX_SYMBOLS = 200_000
 
 
 class Terminal(NamedTuple):
-    """Matches what its node does, but never the empty text."""
+    """A grammar's terminal. It matches what its node does, but never the empty text."""
 
     node: Node
     label: str
@@ -29,7 +29,7 @@ class Rule(NamedTuple):
 
 @dataclass(frozen=True)
 class Bnf:
-    """A symbol is the name of a terminal, or of one rule for each of its alternatives."""
+    """A grammar. A symbol names a terminal, or the rules that are its alternatives."""
 
     start: str
     rules: Sequence[Rule]

@@ -82,7 +82,7 @@ class _Cascade:
 
 
 class EarleySet:
-    """`groups` has the unfinished rules that began earlier. Those that begin here follow."""
+    """A parser state: `groups` has the rules that began earlier, and `prediction` the new ones."""
 
     __slots__ = ("accepting", "groups", "prediction")
 
@@ -100,7 +100,7 @@ CUT: EarleySet = object.__new__(EarleySet)
 
 
 class Parser:
-    """Every rule must be able to finish, so that every set has a way to the end."""
+    """Makes a grammar's Earley sets. Every rule must be able to finish, so none is a dead end."""
 
     def __init__(self, rules: Sequence[Rule], start: str) -> None:
         self.symbol: list[str] = []

@@ -39,7 +39,10 @@ _UNCLOSED = {'"': "a string is not closed", "[": "a character class is not close
 
 @dataclass(frozen=True, eq=False)
 class Expression:
-    """`kind` is "text" (with `node`), "name", "sequence", "choice" or "repeat" (with `counts`)."""
+    """A part of a rule's body.
+
+    `kind` is "text" (with `node`), "name", "sequence", "choice" or "repeat" (with `counts`).
+    """
 
     kind: str
     source: str
@@ -145,9 +148,9 @@ def _node(token: lark.Token, tokens: tuple[str, ...]) -> syntax.Node:
         if not token.startswith("!"):
             return syntax.token_node(_token_name(token))
         others = [syntax.token_node(name) for name in tokens if name != _token_name(token)]
-        return syntax.choice([syntax.one_of(sets.EVERYTHING), *others])
+        return syntax.choice([syntax.ANY, *others])
     if token.type == "DOT":
-        return syntax.one_of(sets.EVERYTHING)
+        return syntax.ANY
     negated = token.startswith("[^")
     written = _CHARACTER.findall(token[1 + negated : -1])
     points = [_code_point(char, token) for char in written]
@@ -172,9 +175,7 @@ def _string(text: str, tokens: tuple[str, ...]) -> syntax.Node:
     """A string, in which the name of one of the grammar's tokens stands for that token."""
     names = map(re.escape, sorted(tokens, key=len, reverse=True))
     return syntax.concat(
-        syntax.token_node(piece)
-        if piece in tokens
-        else syntax.one_of(sets.charset([(ord(piece), ord(piece))]))
+        syntax.token_node(piece) if piece in tokens else syntax.literal(piece)
         for piece in re.findall("|".join([*names, "."]), text, re.DOTALL)
     )
 

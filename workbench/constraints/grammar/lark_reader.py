@@ -102,7 +102,7 @@ def _rule(rule: Any) -> Rule:
 
 
 def _width(pattern: Any) -> int:
-    """0 for a pattern that `re` cannot read. Our own reader then says why."""
+    """A pattern's longest match, or 0 if `re` cannot read it. Our own reader then says why."""
     try:
         return int(pattern.max_width)
     except Exception:
@@ -126,7 +126,7 @@ def _reserved(lalr: lark.Lark | None, bnf: Bnf) -> dict[Kernel, frozenset[str]]:
 
 
 def _count_ways(tree: Any, rule: str) -> int:
-    """Lark multiplies a rule's options out. Refuse first what it would never finish."""
+    """How many alternatives Lark writes a rule out as. Raises if it would never finish."""
     if not isinstance(tree, lark.Tree):
         return 1
     counts = [_count_ways(child, rule) for child in tree.children]

@@ -30,7 +30,7 @@ _Key = tuple[EarleySet, tuple[int, ...], int, frozenset[str]]
 
 
 class LongestMachine(Machine):
-    """A text is cut in one way, so its scans differ only while a longer match is still possible."""
+    """A machine that cuts a text in one way. Scans differ only while a longer match may come."""
 
     depths = (None,)  # which terminals compete depends on the whole stack
     lexer: LongestLexer

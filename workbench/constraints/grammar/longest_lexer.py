@@ -14,7 +14,7 @@ from workbench.constraints.grammar.indentation import Indentation
 from workbench.constraints.grammar.lexer import End, Lexer, LexState, Thread
 from workbench.constraints.memo import Memo
 from workbench.constraints.regex.language import MAX_SEARCHED, Past, Point
-from workbench.constraints.regex.syntax import one_of
+from workbench.constraints.regex.syntax import literal
 from workbench.constraints.regex.terms import ALWAYS, END, NEVER, Term, too_large
 
 _BLANKS = "\n \t"
@@ -50,7 +50,7 @@ _Runs = frozenset[tuple[_Run, int | None]]
 
 
 class _State(LexState):
-    """Ignored text may or may not have ended, so there can be several runs."""
+    """A lexer state with several runs, since ignored text may or may not have ended."""
 
     __slots__ = ("contest", "runs")
 
@@ -60,7 +60,7 @@ class _State(LexState):
 
 
 class LongestLexer(Lexer):
-    """The highest priority wins, then the longest match, then a string over a regex."""
+    """Takes the highest priority, then the longest match, then a string over a regex."""
 
     def __init__(
         self,
@@ -68,7 +68,7 @@ class LongestLexer(Lexer):
         ignored: frozenset[str],
         indentation: Indentation | None,
     ) -> None:
-        super().__init__(terminals, ignored, [one_of(((ord(c), ord(c)),)) for c in _BLANKS])
+        super().__init__(terminals, ignored, map(literal, _BLANKS))
         ranked = sorted(terminals, key=lambda n: (-terminals[n].priority, not terminals[n].literal))
         self._rank = {name: rank for rank, name in enumerate(ranked)}
         self._newline = indentation and indentation.newline

@@ -27,7 +27,7 @@ class GivenTokens(lark.lexer.Lexer):
 
 
 def cut(machine: Machine, data: bytes) -> list[lark.Token]:
-    """Of all the ways, the one that takes the highest priority first, and then the longest."""
+    """Cut a text into terminals, preferring the highest priority and then the longest match."""
     language = machine.lexer.language
     chars = characters(data)
     symbol_of = {char: language.alphabet.symbol(char[1]) for char in set(chars)}

@@ -56,7 +56,7 @@ class Derivatives(Terms):
         return dict.fromkeys(symbols, ALWAYS) if term is ALWAYS else {}
 
     def _along(self, term: Term, stop: Term | None, held: Held) -> Moves:
-        """Any node of a chain, up to `stop`, may read the symbol if those before match nothing."""
+        """A chain's moves. Any node up to `stop` may read, if those before it match nothing."""
         if isinstance(term, Chain) and term is not stop and term.node.shortest:
             return self._consume(term.node, term.rest, held)  # the usual case: only the first can
         options, condition = [], ALWAYS

@@ -10,14 +10,11 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from workbench.constraints.alphabet import char_alphabet
-from workbench.constraints.charset import EVERYTHING
 from workbench.constraints.regex.derivatives import Derivatives, Held
-from workbench.constraints.regex.syntax import Chars, Look, Node, descendants, repeat
+from workbench.constraints.regex.syntax import ANY_TEXT, Chars, Look, Node, descendants
 from workbench.constraints.regex.terms import END, MAX_TERMS, NEVER, Term, alternatives, too_large
 
 MAX_SEARCHED = 20_000
-
-_ANY_TEXT = repeat(Chars(EVERYTHING), 0, None)
 
 
 class Past:
@@ -33,10 +30,13 @@ Point = tuple[Term, Past]
 
 
 class Language(Derivatives):
-    """With `open_ended`, more text may follow a match, as it follows a grammar's terminal."""
+    """The lazily built automaton of some patterns. A state is a `Point`: a term and a past.
+
+    With `open_ended`, more text may follow a match, as it follows a grammar's terminal.
+    """
 
     def __init__(self, roots: Sequence[Node], *, open_ended: bool) -> None:
-        nodes = list(descendants([*roots, _ANY_TEXT]))
+        nodes = list(descendants([*roots, ANY_TEXT]))
         super().__init__(char_alphabet(frozenset(n.chars for n in nodes if isinstance(n, Chars))))
         self._open_ended = open_ended
         behind = dict.fromkeys(n.body for n in nodes if isinstance(n, Look) and not n.ahead)
@@ -45,7 +45,7 @@ class Language(Derivatives):
         self._next_pasts: dict[Past, list[Past]] = {}
         self._pasts: dict[tuple[Term, ...], Past] = {}
         self.no_past = self._past(
-            tuple(self.chain(_ANY_TEXT, self.chain(body, END)) for body in self._behind)
+            tuple(self.chain(ANY_TEXT, self.chain(body, END)) for body in self._behind)
         )
 
     def _past(self, trackers: tuple[Term, ...]) -> Past:
@@ -87,7 +87,7 @@ class Language(Derivatives):
         return self._live[term, past]
 
     def _search(self, start: Point) -> bool:
-        """Best first, towards the shortest match. All that it learns on the way is kept."""
+        """Whether a match can be reached, by best-first search. It caches what it learns."""
         came_from: dict[Point, Point | None] = {start: None}
         newest_first = itertools.count(0, -1)
         queue = [(0, 0, start)]

@@ -17,12 +17,8 @@ from workbench.constraints.regex.classes import (
 from workbench.constraints.regex.syntax import EMPTY, NOTHING, Look, Node, choice, concat, look
 from workbench.errors import ConstraintError
 
-_ANY = syntax.one_of(sets.EVERYTHING)
-_ANY_TEXT = syntax.repeat(_ANY, 0, None)
-_NEWLINE = syntax.one_of(((10, 10),))
+_NEWLINE = syntax.literal("\n")
 _NOT_NEWLINE = syntax.one_of(sets.complement(((10, 10),)))
-_AT_START = look(_ANY, ahead=False, positive=False)
-_AT_END = look(_ANY, ahead=True, positive=False)
 _AT_LINE_START = look(_NOT_NEWLINE, ahead=False, positive=False)
 
 # What cannot be supported: its name, why not, and how to find it in the source.
@@ -45,7 +41,7 @@ _ESCAPE_OR_CLASS = r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]"
 
 
 class PatternReader:
-    """`node` is the pattern's tree.
+    """Reads a pattern into its tree, `node`.
 
     `whole` says that the pattern is to match a whole text, so anchors at its edges always hold.
     With `approximate`, what is not regular is read as something that matches more, not refused.
@@ -147,7 +143,7 @@ class PatternReader:
             case "LITERAL" | "NOT_LITERAL" | "IN":
                 return self._characters(code, argument, flags)
             case "ANY":
-                return _ANY if flags & re.DOTALL else _NOT_NEWLINE
+                return syntax.ANY if flags & re.DOTALL else _NOT_NEWLINE
             case "BRANCH":
                 return choice([self._sequence(way, flags, first, last) for way in argument[1]])
             case "SUBPATTERN":
@@ -181,7 +177,7 @@ class PatternReader:
                 return self._item(parser.MAX_REPEAT, argument, flags, first, last)
             case "GROUPREF" if self._groups[argument].plain and not flags & re.IGNORECASE:
                 return self._groups[argument]
-        return _ANY_TEXT
+        return syntax.ANY_TEXT
 
     def _look(self, direction: int, items: Any, flags: int, *, positive: bool) -> Node:
         before = self.approximations
@@ -204,10 +200,10 @@ def _anchor(name: str, multiline: bool, ascii_only: bool) -> Node:
     if name == "AT_END" and multiline:
         return look(_NOT_NEWLINE, ahead=True, positive=False)
     if name == "AT_END":
-        last_newline = concat([syntax.repeat(_NEWLINE, 0, 1), _AT_END])
+        last_newline = concat([syntax.repeat(_NEWLINE, 0, 1), syntax.AT_END])
         return look(last_newline, ahead=True, positive=True)
     if "BOUNDARY" not in name:
-        return _AT_END if name == "AT_END_STRING" else _AT_START
+        return syntax.AT_END if name == "AT_END_STRING" else syntax.AT_START
     word, wanted = syntax.one_of(category("w", ascii_only)), name == "AT_BOUNDARY"
     boundary = choice(
         concat(
@@ -217,5 +213,5 @@ def _anchor(name: str, multiline: bool, ascii_only: bool) -> Node:
     )
     if wanted or re.fullmatch(r"\B", ""):  # before Python 3.14, \B fails on an empty text
         return boundary
-    not_empty = choice(look(_ANY, ahead=ahead, positive=True) for ahead in (True, False))
+    not_empty = choice(look(syntax.ANY, ahead=ahead, positive=True) for ahead in (True, False))
     return concat([not_empty, boundary])

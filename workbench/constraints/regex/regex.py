@@ -90,7 +90,7 @@ def compile_node(node: Node, name: str) -> tuple[Language, Point]:
 
 
 class RegexMatcher(CharMatcher[Point]):
-    """A state is a derivative of the pattern."""
+    """The matcher of a regex. A state is a derivative of the pattern."""
 
     def __init__(self, vocab: Vocabulary, language: Language, start: Point) -> None:
         super().__init__(vocab, language.alphabet, start)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from workbench.constraints.charset import CharSet
+from workbench.constraints.charset import EVERYTHING, CharSet, charset
 from workbench.constraints.named_tokens import code_point
 from workbench.errors import ConstraintError
 
@@ -12,7 +12,7 @@ MAX_DEPTH = 100
 
 
 class Node:
-    """Nodes compare by identity, so that hashing one never walks the tree under it."""
+    """A part of a pattern. Nodes compare by identity, so that hashing never walks a tree."""
 
     children: tuple["Node", ...] = ()
     shortest = 0
@@ -52,7 +52,7 @@ class Choice(Node):
 
 @dataclass(unsafe_hash=True)
 class Repeat(Node):
-    """Compares by value, since matching makes new ones as it counts down."""
+    """A counted repeat. It compares by value, since matching makes new ones as it counts down."""
 
     body: Node
     least: int
@@ -100,6 +100,10 @@ def concat(items: Iterable[Node]) -> Node:
     return Concat(kept) if len(kept) > 1 else kept[0] if kept else EMPTY
 
 
+def literal(text: str) -> Node:
+    return concat(one_of(charset([(ord(char), ord(char))])) for char in text)
+
+
 def choice(options: Iterable[Node]) -> Node:
     kept = [option for option in dict.fromkeys(options) if option is not NOTHING]
     return Choice(kept) if len(kept) > 1 else kept[0] if kept else NOTHING
@@ -119,6 +123,12 @@ def look(body: Node, *, ahead: bool, positive: bool) -> Node:
     if body is NOTHING:
         return NOTHING if positive else EMPTY
     return Look(body, ahead=ahead, positive=positive)
+
+
+ANY = one_of(EVERYTHING)
+ANY_TEXT = repeat(ANY, 0, None)
+AT_START = look(ANY, ahead=False, positive=False)
+AT_END = look(ANY, ahead=True, positive=False)
 
 
 def descendants(roots: Iterable[Node]) -> Iterator[Node]:

@@ -200,7 +200,7 @@ class Terms:
         return term
 
     def meet(self, *terms: Term) -> Term:
-        """Unions are multiplied out. Nested, they could grow deeper with every character."""
+        """The intersection. Unions are multiplied out, or they would nest deeper at each step."""
         binding = [term for term in terms if term is not ALWAYS]
         if len(binding) < 2:
             return binding[0] if binding else ALWAYS

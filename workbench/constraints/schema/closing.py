@@ -17,7 +17,7 @@ Schemas = list[dict[str, Any]]
 
 
 def close_objects(shapes: Shapes) -> None:
-    """Changes the subschemas in place."""
+    """Close each object to the keys that its schema names, in place."""
     names_of: dict[int, dict[str, None]] = {}
     open_parts: set[int] = set()
     to_close = []

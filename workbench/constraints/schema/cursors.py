@@ -70,7 +70,11 @@ class _Cursor(NamedTuple):
 
 
 class Cursors:
-    """`near` is the key of a text at which a cursor is likely to be, and which this one extends."""
+    """A pool of llguidance matchers for one schema, each at the end of some text.
+
+    `near` is the key of a text at which a cursor is likely to be, and which the one asked about
+    extends.
+    """
 
     def __init__(self, vocab: Vocabulary, schema: dict[str, Any]) -> None:
         self._tokens, self._pristine = start_matcher(vocab, schema)
@@ -126,7 +130,7 @@ class Cursors:
 
 
 def _checked(matcher: Any) -> Any:
-    """After an error llguidance allows only EOS, which would look like a normal end."""
+    """The matcher, unless it has failed: it would allow only EOS, as at a normal end."""
     if matcher.is_error():
         raise ConstraintError(f"the JSON Schema cannot be enforced: {reason(matcher)}")
     return matcher

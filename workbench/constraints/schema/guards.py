@@ -9,7 +9,6 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
-from workbench.constraints import charset as sets
 from workbench.constraints.alphabet import INVALID
 from workbench.constraints.regex import syntax
 from workbench.constraints.regex.language import Language, Point
@@ -30,9 +29,6 @@ _LONGEST_COUNTED = 2000
 """A longer length is left to llguidance: each count is a state that may have to be searched."""
 _LONGEST_COUNTED_IN_VALUE = 100
 """llguidance counts a value's characters too, and here each count would cost a new mask."""
-_ANY = syntax.one_of(sets.EVERYTHING)
-_ANY_TEXT = syntax.repeat(_ANY, 0, None)
-_AT_START, _AT_END = (PatternReader(anchor, whole=False).node for anchor in ("^", r"\Z"))
 _DATE = "[0-9]{4}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])"
 _TIME = r"([01][0-9]|2[0-3]):[0-5][0-9]:[0-6][0-9](\.[0-9]+)?([Zz]|[+-][0-2][0-9]:[0-5][0-9])"
 _KEY_FORMATS = {
@@ -56,7 +52,10 @@ _ESCAPES = _KEY_ESCAPES | {form % c: chr(c) for c in _CONTROLS for form in (b"\\
 
 
 class Guard:
-    """A key has only its usual spelling, so that the keys already used can be told by theirs."""
+    """An automaton over the bytes of one JSON string, after its opening quote.
+
+    A key has only its usual spelling, so that the keys already used can be told by theirs.
+    """
 
     def __init__(self, node: Node, *, is_key: bool) -> None:
         self._language = language = Language([node], open_ended=False)
@@ -80,7 +79,7 @@ class Guard:
         return dict.fromkeys(range(self._alphabet.size))
 
     def step(self, state: GuardState, byte: int) -> GuardState | None:
-        """After the closing quote the state is CLOSED, whatever follows."""
+        """The state after a byte, or None. From the closing quote on it is CLOSED."""
         point, partial = state
         if partial == -1:
             return CLOSED
@@ -153,7 +152,7 @@ class Guards:
         self.of = lru_cache(256)(self._guard)
 
     def _guard(self, options: tuple[Shape, ...], is_key: bool) -> Guard | None:
-        """For the keys of an object, or for a string, that has one of these shapes."""
+        """The guard, if any, for a string of one of these shapes, or such an object's keys."""
         wanting = self._for_keys if is_key else self._for_values
         options = tuple(own for own in options if is_key or self._shapes.allows_type(own, "string"))
         if all(map(wanting.isdisjoint, options)):
@@ -193,8 +192,8 @@ def _has_unmasked_keys(schema: dict[str, Any]) -> bool:
 
 def guard_for(conditions: Node, *, is_key: bool) -> Guard:
     if conditions is NOTHING:  # which an automaton cannot start from
-        conditions = concat([_ANY, _AT_START])
-    return Guard(concat([conditions, _ANY_TEXT]), is_key=is_key)
+        conditions = concat([syntax.ANY, syntax.AT_START])
+    return Guard(concat([conditions, syntax.ANY_TEXT]), is_key=is_key)
 
 
 def condition(
@@ -206,9 +205,11 @@ def condition(
         conditions.append(_literals(values))
     least, most = min(schema.get("minLength", 0), longest), schema.get("maxLength")
     if most is not None and most <= longest:
-        conditions.append(_whole(syntax.repeat(_ANY, least, most)) if least <= most else NOTHING)
+        conditions.append(
+            _whole(syntax.repeat(syntax.ANY, least, most)) if least <= most else NOTHING
+        )
     elif least:
-        conditions.append(look(syntax.repeat(_ANY, least, least), ahead=True, positive=True))
+        conditions.append(look(syntax.repeat(syntax.ANY, least, least), ahead=True, positive=True))
     if is_key and schema.get("format") in _KEY_FORMATS:
         conditions.append(_whole(PatternReader(_KEY_FORMATS[schema["format"]], whole=True).node))
     excluded = schema.get("not")
@@ -221,23 +222,20 @@ def condition(
 
 @lru_cache(maxsize=256)
 def search(pattern: str) -> tuple[Node, bool]:
-    """That the pattern is found somewhere ahead; and whether the node says exactly that."""
+    """A look-ahead that finds the pattern anywhere in the string, and whether it is exact."""
     try:
         reader = PatternReader(pattern, whole=False, approximate=True)
     except ConstraintError:
         return EMPTY, False
     node = reader.node
-    if not (isinstance(node, syntax.Concat) and node.children[:1] == (_AT_START,)):
-        node = concat([_ANY_TEXT, node])
+    if not (isinstance(node, syntax.Concat) and node.children[:1] == (syntax.AT_START,)):
+        node = concat([syntax.ANY_TEXT, node])
     return look(node, ahead=True, positive=True), not reader.approximations
 
 
 def _literals(values: Iterable[Any]) -> Node:
-    strings = (value for value in values if isinstance(value, str))
-    return _whole(
-        choice(concat(syntax.one_of(sets.charset([(ord(c), ord(c))])) for c in s) for s in strings)
-    )
+    return _whole(choice(syntax.literal(value) for value in values if isinstance(value, str)))
 
 
 def _whole(node: Node) -> Node:
-    return look(concat([node, _AT_END]), ahead=True, positive=True)
+    return look(concat([node, syntax.AT_END]), ahead=True, positive=True)

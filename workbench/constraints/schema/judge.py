@@ -79,7 +79,7 @@ class _ByPattern(dict[str, Any]):
 
 
 class Judge:
-    """Making one checks the schema against its draft.
+    """Validates whole JSON texts with jsonschema. Making one checks the schema against its draft.
 
     `references` has its own copy of the schema, with exact numbers and with `Pattern`s.
     """

@@ -23,7 +23,7 @@ from workbench.errors import ConstraintError
 
 _EXACT_BELOW = 2**53
 """llguidance reads every number as a double."""
-_MOST_ROUNDS = 200
+_MAX_ROUNDS = 200
 _BOUNDS = {
     "minimum": operator.ge,
     "maximum": operator.le,
@@ -40,7 +40,7 @@ _SCALAR_TYPES = {
 
 
 class Loosening:
-    """Changes the schemas of `references` in place."""
+    """Rewrites the subschemas of `references` for llguidance, in place."""
 
     def __init__(self, references: References, judge: Judge) -> None:
         self._references, self._judge = references, judge
@@ -54,7 +54,7 @@ class Loosening:
                 self.dropped |= keyword in self._judge.keywords
 
     def drop_ignored(self, schema: dict[str, Any]) -> None:
-        """What constrains nothing, but would keep llguidance from following a recursive `$ref`."""
+        """Drop what constrains nothing: it keeps llguidance from following a recursive `$ref`."""
         self._drop(schema, *schema.keys() - ASSERTIONS - IDENTIFIERS)
         if "$ref" in schema and self._judge.ref_hides_siblings:
             self._drop(schema, *self._judge.keywords - {"$ref"})
@@ -90,7 +90,7 @@ class Loosening:
             schema["patternProperties"] = {for_llguidance(k): v for k, v in named.items()}
 
     def unmerge(self, schema: dict[str, Any]) -> None:
-        """llguidance cannot intersect a recursive reference with anything: let it stand alone."""
+        """Drop a reference's siblings, which llguidance cannot intersect with a recursive one."""
         for keyword in ("$ref", "allOf", "anyOf", "oneOf"):
             if keyword in schema and '"$ref"' in json.dumps({keyword: schema[keyword]}):
                 if keyword == "allOf":
@@ -108,7 +108,7 @@ def masks_pattern(source: str) -> bool:
 
 @lru_cache(maxsize=1024)
 def _has_many_long_rounds(pattern: str) -> bool:
-    r"""Under `(\w+ ?){1,2000}`, llguidance keeps every count so far, and runs out of room."""
+    r"""Whether it is like `(\w+ ?){1,2000}`, where llguidance runs out of room for the counts."""
     try:
         todo = [(PatternReader(pattern, whole=False).node, False)]
     except ConstraintError:
@@ -117,7 +117,7 @@ def _has_many_long_rounds(pattern: str) -> bool:
         if isinstance(node, Repeat):
             if is_counted and node.most is None:
                 return True
-            is_counted |= (node.most or 0) > _MOST_ROUNDS
+            is_counted |= (node.most or 0) > _MAX_ROUNDS
         for child in node.children:  # a required separator says where each round ends
             is_alone = not isinstance(node, Concat) or child.shortest == node.shortest
             todo.append((child, is_counted and is_alone))
@@ -146,7 +146,7 @@ def _compiles(schema: str) -> bool:
 
 @cache
 def _has_signed_multiples() -> bool:
-    """llguidance 1.7 refuses every negative number under `multipleOf`."""
+    """Whether llguidance allows a negative number under `multipleOf`. Version 1.7 does not."""
     tokens, matcher = start_matcher(byte_vocabulary(), {"multipleOf": 2})
     return bool(matcher.consume_tokens(tokens(b"-2")))
 
@@ -158,7 +158,7 @@ def _is_inexact(value: Any) -> bool:
 
 
 def _lets_bound_through(schema: dict[str, Any]) -> bool:
-    """Between an exclusive 0 and 0.5, llguidance allows 0."""
+    """Whether llguidance allows an excluded bound, as it does 0 between an exclusive 0 and 0.5."""
     bounds = {keyword: schema[keyword] for keyword in _BOUNDS if keyword in schema}
     if len(bounds) < 2 or not bounds.keys() - {"minimum", "maximum"}:
         return False
@@ -173,7 +173,7 @@ def _lets_bound_through(schema: dict[str, Any]) -> bool:
 
 
 def _admit_truncated_bounds(schema: dict[str, Any]) -> None:
-    """Under a maximum of 9.99, llguidance refuses 9.9. So such numbers are listed beside it."""
+    """List the valid prefixes of a bound: under a maximum of 9.99, llguidance refuses 9.9."""
     bounds = {keyword: schema[keyword] for keyword in _BOUNDS if keyword in schema}
     written = [text for text in map(repr, bounds.values()) if "." in text and "e" not in text]
     shorter = {
@@ -189,7 +189,7 @@ def _admit_truncated_bounds(schema: dict[str, Any]) -> None:
 
 
 def _admit_short_multiples(schema: dict[str, Any]) -> None:
-    """Under a `multipleOf` of 0.25, llguidance wants 0.50 and refuses 0.5. So 0.5 is listed too."""
+    """Add coarser steps: under a `multipleOf` of 0.25, llguidance wants 0.50 and refuses 0.5."""
     if not isinstance(schema.get("multipleOf"), float) or not math.isfinite(schema["multipleOf"]):
         return
     step, steps, scale = Fraction(repr(schema["multipleOf"])), [schema["multipleOf"]], 10

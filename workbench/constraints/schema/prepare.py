@@ -45,12 +45,12 @@ class Prepared(NamedTuple):
     judge: Judge
     judged: bool
     spacing: str
-    extra_keys: bool = True
-    warnings: tuple[str, ...] = ()
+    extra_keys: bool
+    warnings: tuple[str, ...]
     """One for each keyword that looks misspelt."""
 
 
-def prepare(source: str, spacing: str, extra_keys: bool = True) -> Prepared:
+def prepare(source: str, spacing: str, extra_keys: bool) -> Prepared:
     schema = json.loads(source)
     if _depth(schema) > MAX_DEPTH:
         raise ConstraintError(f"the schema's JSON is nested more than {MAX_DEPTH} levels deep")
@@ -97,13 +97,13 @@ def bind(
 
 @cache
 def bounds_whitespace() -> bool:
-    """llguidance 1.7 lets one run of white space follow another, so that there is no bound."""
+    """Whether llguidance bounds white space. Version 1.7 lets one run follow another."""
     tokens, matcher = start_matcher(byte_vocabulary(), {"x-guidance": _SPACINGS["flexible"]})
     return not matcher.consume_tokens(tokens(b"[" + b" " * (MAX_WHITESPACE + 1)))
 
 
 def _refuse_contradictions(schema: dict[str, Any], references: References) -> None:
-    """The plain ones that llguidance does not see."""
+    """Raise for the plain contradictions that llguidance does not see."""
     if not references.has_finite_value():
         raise ConstraintError(
             "bad JSON Schema: a required $ref leads back to itself, so no finite value satisfies it"

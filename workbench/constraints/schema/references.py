@@ -20,7 +20,7 @@ _HOLD_NAMED_SCHEMAS = {
 
 
 class References:
-    """Making one checks that each reference leads to a schema in the same document."""
+    """A schema's subschemas and references. A reference must stay inside the document."""
 
     def __init__(self, root: Any, dialect: Any) -> None:
         self.root = root

@@ -61,7 +61,7 @@ def core_schema_of(kind: Any) -> Any:
 
 @contextmanager
 def _any_typed_dict() -> Iterator[None]:
-    """pydantic refuses Python 3.11's own TypedDict, which only loses the config of its bases."""
+    """Make pydantic take Python 3.11's own TypedDict, which only loses the config of its bases."""
     settings = vars(_generate_schema)
     before = settings.get("_SUPPORTS_TYPEDDICT")
     try:

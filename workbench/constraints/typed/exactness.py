@@ -57,7 +57,7 @@ _HASHABLE = ("int", "float", "str", "bool", "literal", "enum", "date", "uuid")
 
 
 def may_refuse(node: Any, *, tight: bool) -> bool:
-    """`tight` is for the masks of `TightSchema`; otherwise, those of pydantic's own schema."""
+    """Whether a type may refuse what its schema allows. With `tight`, that is `TightSchema`'s."""
     known = _EXACT | _EXACT_IF_TIGHT if tight else _EXACT
     todo = [node]
     while todo:

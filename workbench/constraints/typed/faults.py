@@ -42,7 +42,7 @@ def first_fault(text: bytes, errors: Sequence[Any]) -> Fault:
 
 
 def _place_of(error: Any, root: _Place) -> _Place:
-    """A location mixes keys with the labels of unions, and a label may be a key as well."""
+    """The value that an error is about. Its location mixes keys with the labels of unions."""
     ends_outside = error["type"].startswith("missing") or error["loc"][-1:] == ("[key]",)
     places = _readings(error["loc"][:-1] if ends_outside else error["loc"], 0, root)
     return max(places, key=lambda place: (_same(place.value, error["input"]), len(place.path)))

@@ -26,8 +26,9 @@ _PIECE = re.compile(r'("(?:\\.|[^"\\])*"|-?[0-9][0-9.eE+-]*)|[,:] ?|(?s:.)')
 
 
 class TypeJudge:
-    """Two are equal if they run the same classes and functions, arranged in the same way.
+    """Validates whole JSON texts against a type, and reads them into its values.
 
+    Two are equal if they run the same classes and functions, arranged in the same way.
     The types themselves cannot be compared: `int | str == str | int`, and not all can be hashed.
     """
 
@@ -38,7 +39,7 @@ class TypeJudge:
 
     @cached_property
     def core_schema(self) -> Any:
-        """Built on first use, since a class that is being unpickled may not be whole yet."""
+        """pydantic's schema, built on first use: a class that is being unpickled is not whole."""
         return self._given or core_schema_of(self.kind)
 
     @cached_property
@@ -132,7 +133,7 @@ def _is_copied(leaf: Any) -> bool:
 
 
 def _comparable(leaf: Any) -> Hashable:
-    """pydantic makes new closures for each adapter, so a function counts by what it is made of."""
+    """A leaf's key. A function counts by its parts, as each adapter gets new closures."""
     if not isinstance(leaf, FunctionType):
         return _hashable(leaf)
     defaults = [*(leaf.__defaults__ or ()), *(leaf.__kwdefaults__ or {}).values()]

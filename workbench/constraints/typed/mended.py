@@ -88,7 +88,7 @@ class MendedSchema(GenerateJsonSchema):
         return result
 
     def _restrict_keys(self, mapping: Schema, core: Any) -> None:
-        """pydantic says nothing of keys that are not strings, nor of those off a pattern."""
+        """Add `propertyNames`, which pydantic omits for keys with a pattern or of another type."""
         keys = self._resolved(self.generate_inner(core))
         if keys.get("type") != "string" or "pattern" in keys:
             try:
@@ -138,7 +138,7 @@ def subschemas(schema: Any) -> Iterator[Schema]:
 
 
 def _require(tag: str, schema: Schema, definitions: Schema) -> None:
-    """A tag with a default is optional in its class, but a union cannot be read without it."""
+    """Require a union's tag in each member. Even one with a default is needed to read it."""
     schema = definitions.get(schema.get("$ref", "").rpartition("/")[2], schema)
     for choice in schema.get("oneOf", []) + schema.get("anyOf", []):
         _require(tag, choice, definitions)

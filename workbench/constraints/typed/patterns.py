@@ -46,7 +46,7 @@ HEX_BYTES = f"(?:{_HEX}{{2}})*"
 
 
 def base64(last_two: str) -> str:
-    """With padding, and with no bits left over in the last character."""
+    """Base64 with padding, and with no bits left over in the last character."""
     char = f"[A-Za-z0-9{last_two}]"
     return f"(?:{char}{{4}})*(?:{char}[AQgw]==|{char}{{2}}[AEIMQUYcgkosw048]=)?"
 
@@ -61,7 +61,7 @@ _IPV4 = rf"{_OCTET}(?:\.{_OCTET}){{3}}"
 
 
 def _ipv4_network(length: int) -> str:
-    """The bits after the prefix must be zero."""
+    """The networks with a prefix of this length, after which all bits are zero."""
     free = [min(8, max(0, 8 * (index + 1) - length)) for index in range(4)]
     octets = [either(*map(str, range(0, 256, 2**bits))) if bits else _OCTET for bits in free]
     return r"\.".join(octets) + f"/{length}"

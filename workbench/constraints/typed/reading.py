@@ -22,7 +22,7 @@ class Reading(NamedTuple):
 
 
 def read_type(kind: Any) -> Reading:
-    """For `Typed`."""
+    """Read a type for `Typed`."""
     check_type(kind)
     judge, generator = TypeJudge(kind), TightSchema()
     core = judge.core_schema
@@ -36,7 +36,7 @@ def read_type(kind: Any) -> Reading:
 
 
 def read_class(kind: Any) -> tuple[Any, TypeJudge | None]:
-    """For `JsonSchema`. There is no judge if the schema says all that the class does."""
+    """A class's schema for `JsonSchema`, and a judge unless it says all that the class does."""
     schema, model = kind.model_json_schema(), kind if isinstance(kind, type) else type(kind)
     if not issubclass(model, pydantic.BaseModel):
         return schema, None

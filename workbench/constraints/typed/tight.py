@@ -175,7 +175,10 @@ class TightSchema(MendedSchema):
         return self._if_readable(super().enum_schema(schema), schema)
 
     def _if_readable(self, result: Schema, schema: Any) -> Schema:
-        """pydantic reads no JSON as an Enum's tuple, or as a plain Enum's member in a Literal."""
+        """The result, if pydantic can read one of its values from JSON.
+
+        It cannot read an Enum's tuple, or a plain Enum's member in a Literal.
+        """
         validator = SchemaValidator(schema)
         for value in result.get("enum", [result.get("const")]):
             with suppress(ValidationError):
@@ -221,7 +224,7 @@ def _with_later_constraints(schema: Any, later: Schema) -> Any:
 
 
 def _readable_keys(core: Any, names: list[str]) -> list[str]:
-    """pydantic reads no key as a Literal's number, or as a plain Enum's."""
+    """The names that pydantic reads as keys: never a Literal's number, or a plain Enum's."""
     validator, readable = SchemaValidator({"type": "dict", "keys_schema": core}), []
     for name in names:
         with suppress(ValidationError):
@@ -240,7 +243,7 @@ def _zone(schema: Any) -> str:
 
 
 def _time_bounds(schema: Any) -> Iterator[str]:
-    """ISO dates and times sort as text. They are compared to the minute, or with zones to days."""
+    """A regex for each bound, exact to the minute, or with a zone to days. ISO sorts as text."""
     for name in BOUNDS:
         bound, higher = schema.get(name), name[0] == "g"
         if isinstance(bound, datetime.datetime) and bound.tzinfo:
