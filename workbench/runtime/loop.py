@@ -1,4 +1,4 @@
-"""The driver loop. A blocking run, a submitted one, a sweep and the debugger all call `step`."""
+"""The driver loop: `step` moves every run, whether blocking, batched, submitted or debugged."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
@@ -10,7 +10,7 @@ from workbench.trace.run import Run
 
 Act = Callable[[Driver], None]
 Turn = Callable[[Driver, Act], bool]
-"""Does something with a driver, in the caller's way with errors. False if the driver is busy."""
+"""Calls an act on a driver, and decides what an error does. False if the driver is busy."""
 
 
 def step(drivers: Iterable[Driver], turn: Turn) -> bool:
@@ -51,31 +51,13 @@ def finish(driver: Driver) -> Run:
     return driver.run
 
 
-class RunBatch:
-    """Runs that share the engines' passes. New ones may join between any two steps."""
-
-    def __init__(self) -> None:
-        self.drivers: list[Driver] = []
-
-    def step(self) -> list[Driver]:
-        """Gives the runs that have ended. One that fails ends alone, with its `run.error`."""
-        step(self.drivers, _failing_alone)
-        ended = [driver for driver in self.drivers if driver.run is not None]
-        self.drivers = [driver for driver in self.drivers if driver.run is None]
-        return ended
-
-    def cancel(self) -> None:
-        drivers, self.drivers = self.drivers, []
-        for driver in drivers:
-            driver.cancel()
-
-
 def _raising(driver: Driver, act: Act) -> bool:
     act(driver)
     return True
 
 
-def _failing_alone(driver: Driver, act: Act) -> bool:
+def failing_alone(driver: Driver, act: Act) -> bool:
+    """The `Turn` in which an error ends just its own run, and is kept in `run.error`."""
     with suppress(Exception), driver.aborting():
         act(driver)
     return True

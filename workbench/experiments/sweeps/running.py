@@ -1,6 +1,6 @@
 """Continuous batching of cells on one engine: a new cell starts as each one ends."""
 
-from collections.abc import Generator, Iterable
+from collections.abc import Collection, Generator, Iterable
 from typing import NamedTuple
 
 from workbench.engine.engine import Engine
@@ -11,7 +11,7 @@ from workbench.lm import LM
 from workbench.replay.replayer import JobReplayer
 from workbench.runtime.batching import SchedulingBudget
 from workbench.runtime.driver import Driver
-from workbench.runtime.loop import RunBatch
+from workbench.runtime.loop import failing_alone, step
 
 _MAX_FINISHED_TOKENS = 1024
 """How many KV tokens of finished cells stay cached, for a later cell that writes the same text."""
@@ -30,14 +30,14 @@ def run_cells(
     lm: LM, planned: Iterable[PlannedCell], batch_size: int
 ) -> Generator[StepReport, None, None]:
     """Run cells, yielding a report after each step. Closing the generator cancels those running."""
-    batch, queue = RunBatch(), iter(planned)
+    queue = iter(planned)
     running: dict[Driver, str] = {}
     finished_nodes: dict[Engine, set[Node]] = {}
     upcoming = next(queue, None)
     try:
         while upcoming or running:
             ended: list[Outcome] = []
-            budget = SchedulingBudget(lm.engine, batch.drivers, batch_size)
+            budget = SchedulingBudget(lm.engine, running, batch_size)
             while (
                 upcoming and budget.can_schedule(upcoming.prompt.tokens) and len(ended) < batch_size
             ):
@@ -48,10 +48,10 @@ def run_cells(
                 else:
                     budget.add(driver)
                     running[driver] = upcoming.key
-                    batch.drivers.append(driver)
                 upcoming = next(queue, None)
-            _release(finished_nodes, batch)
-            done = [(running.pop(driver), driver) for driver in batch.step()]
+            _release(finished_nodes, running)
+            step(running, failing_alone)
+            done = [(running.pop(one), one) for one in list(running) if one.run is not None]
             ended += outcomes(done)
             for _, driver in done:
                 for engine, nodes in driver.meter.nodes.items():
@@ -61,13 +61,14 @@ def run_cells(
                 ended, len(running), sum(min(0.99, driver.progress or 0.0) for driver in running)
             )
     finally:
-        batch.cancel()
+        for driver in running:
+            driver.cancel()
 
 
-def _release(finished_nodes: dict[Engine, set[Node]], batch: RunBatch) -> None:
+def _release(finished_nodes: dict[Engine, set[Node]], running: Collection[Driver]) -> None:
     """Free the KV that only finished cells used, or the pool would grow to its full size."""
     for engine, nodes in finished_nodes.items():
         if len(nodes) > _MAX_FINISHED_TOKENS:
-            branches = (b for driver in batch.drivers for b in driver.branches)
+            branches = (b for driver in running for b in driver.branches)
             engine.release(nodes, keep=[b.tip for b in branches if b.engine is engine])
             finished_nodes[engine] = {node for node in nodes if node.slot is not None}
