@@ -359,7 +359,7 @@ class LM:
         return chosen
 
     def _with_prompt(self, job: Job, prompt: Prompt | EncodedPrompt) -> Job:
-        """Every call with a prompt starts here, so this is where a changed model is noticed."""
+        """The job on a prompt, after the check for a changed model that every call starts with."""
         self.engine.refresh()
         return self._on(job, prompt)
 
@@ -396,7 +396,7 @@ class LM:
         )
 
     def _ask(self, job: Job, body: Body) -> Any:
-        """The body's result. It generates nothing, so it leaves `last_run` alone."""
+        """Run a body that generates nothing, and give its result. `last_run` stays as it is."""
         finish(driver := Driver(self.engine, job, body=body))
         return driver.results[0]
 

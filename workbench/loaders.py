@@ -102,8 +102,8 @@ def from_transformers(
     """Run a transformers model that is already loaded, and leave it as it was.
 
     For images, give its processor as the tokenizer. The options are `load`'s.
-    By default the model runs where it is: in float32 on a CPU, and
-    elsewhere in its own type. The LM follows later changes to the model and its hooks.
+    By default the model runs where it is: in float32 on a CPU, and elsewhere in its own type.
+    The LM follows later changes to the model and its hooks.
     """
     if not isinstance(model, torch.nn.Module) or not hasattr(model, "config"):
         raise InputError(f"expected a transformers model, not a {type(model).__name__}")

@@ -73,7 +73,7 @@ class Conversation:
         self._sequence = Sequence(lm.engine, [])
         """The tokens that it last used. It holds any KV that was shifted."""
         self._calls = _calls_in(self._messages)
-        """Those of the last reply."""
+        """The tool calls of the last reply."""
 
     def _encode(self, messages: SequenceOf[Message]) -> EncodedPrompt:
         engine, settings = self._lm.engine, self._settings
@@ -90,7 +90,7 @@ class Conversation:
 
     @property
     def messages(self) -> list[Message]:
-        """A copy."""
+        """A copy of its messages."""
         return copy.deepcopy(self._messages)
 
     @property
@@ -167,7 +167,7 @@ class Conversation:
         return run
 
     def _with_reply(self, messages: list[Message], run: Run) -> list[Message]:
-        """A template can leave the first space of a reply to the model, and later write it too."""
+        """The messages with the run's reply, less a first space that the template writes again."""
         text, added = run.text, run.outputs[0].messages
         if text.startswith(" ") and added == [{"role": "assistant", "content": text}]:
             trimmed = [*messages, {"role": "assistant", "content": text[1:]}]

@@ -15,6 +15,8 @@ from workbench.text.images import EncodedImage, ImageNote, ImagePiece, image_par
 
 
 class SavedImages:
+    """The images of one snapshot by their digests, as it is written or read."""
+
     def __init__(self) -> None:
         self._images: dict[str, EncodedImage] = {}
 

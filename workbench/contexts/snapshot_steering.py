@@ -16,7 +16,7 @@ Column = list[Steering | None]
 def write_steering(
     nodes: SequenceOf[Node], items: SequenceOf[Sequence], contents: dict[str, Any], tensors: Tensors
 ) -> None:
-    """An item has the steering of its last node, but one with no tokens can be steered too."""
+    """Store the steering of each node, and of each item, since an empty one has no node."""
     column = [*(node.steering for node in nodes), *(item.steering for item in items)]
     numbers = {one: i for i, one in enumerate(dict.fromkeys(filter(None, column)))}
     if numbers:
@@ -27,7 +27,7 @@ def write_steering(
 
 
 def read_steering(contents: dict[str, Any], tensors: Tensors) -> tuple[Column, Column]:
-    """That of each node, and that of each item."""
+    """The steering of each node, and that of each item."""
     count = len(tensors["tokens"])
     if "steering" not in contents:
         return [None] * count, [None] * len(contents["items"])

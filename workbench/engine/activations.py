@@ -23,7 +23,7 @@ class Activations:
     def __init__(
         self, engine: Engine, hidden: Vectors, layers: Sequence[int], *, kept: bool
     ) -> None:
-        """A request fills `hidden` in. Unless it is `kept`, it is emptied once `top` is known."""
+        """Hold `hidden`, which a request fills. Unless `kept`, it is emptied once `top` is read."""
         self._engine, self._hidden, self.layers, self._kept = engine, hidden, layers, kept
         self.model_changes = engine.changes
         """The engine's count of changes when the states were made. Set it again once they come."""

@@ -41,7 +41,7 @@ class SlotPaths:
         return path
 
     def span(self, rows: slice, tip: Node, checkpoint: int | None, *, whole: bool) -> Span:
-        """With `whole`, it has the steering of all its path."""
+        """The span of the rows that end at `tip`. With `whole`, it has its path's steering."""
         path = self.to(tip)
         steering = self._tree.steering_along(path) if whole else {}
         return Span(rows, path, self._tree.prompt_length(path[0]), checkpoint, steering)

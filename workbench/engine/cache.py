@@ -31,7 +31,7 @@ class Cache:
         self.paths = SlotPaths(self.tree)
         self.evictions = EvictionLog()
         self.swapped: WeakSet[Node] = WeakSet()
-        """Their KV is in host memory, and goes with them if their sequences are dropped."""
+        """The nodes whose KV is in host memory. Weak, so a dropped sequence frees its KV."""
         # So that backtracking, or asking again at a fork, needs no pass. Unlike those of
         # cachetools' LRU, each change to it is atomic, so it can be read during a pass.
         self._predictions: OrderedDict[Node, Prediction] = OrderedDict()

@@ -21,7 +21,7 @@ class Eviction(NamedTuple):
     owner: str | None
     """The name of the run that was preempted, if one was."""
     keys: tuple[Hashable, ...]
-    """The first of them."""
+    """The ids of the first few tokens."""
 
 
 class EvictionLog:

@@ -31,7 +31,7 @@ class Sequence:
         self.engine, self._prompt_length = engine, len(keys)
         self.node = _steered_path(engine, keys, steering)
         self._steering = steering[-1][1] if steering else None
-        """That of the last node, if there is one."""
+        """The steering in force: the last node's, unless the sequence is empty."""
 
     @property
     def tokens(self) -> list[int]:

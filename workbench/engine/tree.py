@@ -156,7 +156,7 @@ class PrefixTree:
         return [node for node in self._by_slot if node]
 
     def prompt_length(self, first_slot: int) -> int:
-        """That of the paths which start in this slot, or 0 if their key does not say."""
+        """The prompt length of the paths that start in this slot; 0 if their key has none."""
         node = self._by_slot[first_slot]
         assert node is not None
         return node.key.prompt_length if isinstance(node.key, PromptStart) else 0

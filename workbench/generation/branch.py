@@ -30,6 +30,7 @@ from workbench.trace.records import Annotations, BranchPath, TokenKind, TokenRec
 from workbench.trace.summary import branch_name
 
 _UNRANKED = (2,)
+"""Sorts after a root's rank, (0,), and after those that `keep` gives, (1, ...)."""
 
 
 class Ending(NamedTuple):
@@ -84,7 +85,8 @@ class Branch:
         self.run, self.branches, self.path = run, branches, path
         self.engine, self.vocab = engine, engine.vocab
         self.variables, self.budget = run.variables, run.budget
-        """The run's, unless it stands for a run of its own, as a search's candidate does."""
+        """The run's. A root that `run.branch` added has its own, and a nested program has its own
+        variables."""
         self.judged: Judged | None = None
         self.tokens: list[int] = []
         self.states: list[TokenState] = []
@@ -100,7 +102,7 @@ class Branch:
         self.annotations: Annotations = {}
         """Replaced and never changed, since forks and outputs share it."""
         self.rank: tuple[int, ...] = _UNRANKED
-        """Orders the outputs that come from one of the run's first branches."""
+        """Orders the outputs that come from one root."""
         self.program: object = None
         """The controller or script that is writing it, if the run is `debugged`."""
         self.draws = 0
@@ -155,7 +157,7 @@ class Branch:
         return address(self._prompt_key, self.run.noise_path(self.path), self.draws)
 
     def layers_with(self, more: Sequence[int] | str) -> tuple[int, ...]:
-        """Its layers, and those that one call adds."""
+        """The layers to read: the branch's own, and those that one call adds."""
         return tuple(sorted({*self.layers, *self.engine.fit_layers(more)}))
 
     # Actions

@@ -40,7 +40,7 @@ class ConstrainedDecoder:
         return asked or self._own
 
     def _start_of(self, constraint: Constraint) -> Mark:
-        """The generation's own constraints cover all their text, such as a healed token's rest."""
+        """Where a constraint's text starts. The generation's own include a healed token's rest."""
         branch, start = self._branch, self._owner.call_start
         if constraint is self._own and start is not None:
             return Mark(start, branch.states[start - 1].end)

@@ -42,7 +42,7 @@ class Generation:
     """One stretch of generated text at the end of a branch, and the rules that end it."""
 
     def __init__(self, branch: Branch, settings: Settings, *, final: bool) -> None:
-        """`final` says that nothing will be written on the branch after it, unlike in a script."""
+        """Start at the branch's end. If it is `final`, nothing will be written after it."""
         branch.begin_action()
         self.layers = branch.layers_with(settings.layers)
         branch.engine.fit_steering(settings.steering)  # a bad one must not change the branch

@@ -42,7 +42,7 @@ class LazyMask:
         """Whether any token may be drawn, so that an illegal one can say that the value is over."""
         self._mask = self._compute() if schedule == "eager" else None
         self._pending: SimpleQueue[tuple[Mask | BaseException, float]] | None = None
-        """No `Future`, whose lock an interrupt can leave held."""
+        """Gets an overlapped mask and its seconds. An interrupt could leave a `Future` locked."""
 
     @property
     def is_made(self) -> bool:

@@ -133,7 +133,7 @@ class _ReplyReader:
         return covered.constraint is not None and self._rules.thought is None
 
     def _covered(self, covered: _Covered) -> _Covered:
-        """A constraint covers the answer, so it may start after a thought or an earlier turn."""
+        """The answer's constraint and its start, which may follow a thought or an earlier turn."""
         branch, mark, markup = self._branch, self._mark, self._turns.markup
         cursor, rules = branch.cursor, self._rules
         if cursor and cursor.constraint is not rules.thought and cursor.offset >= mark.offset:
@@ -152,7 +152,7 @@ class _ReplyReader:
         return _Covered(constraint, len(branch.tokens), self._end)  # no answer has begun
 
     def _may_call(self, constraint: Constraint | None) -> bool:
-        """A text under the user's constraint is an answer, unless that spells a call's marker."""
+        """Whether the text may hold tool calls. A user's constraint must spell their marker."""
         if constraint is None or constraint is self._rules.calls:
             return True
         markup = self._turns.markup
@@ -161,7 +161,7 @@ class _ReplyReader:
     def _answer_or_calls(
         self, covered: _Covered, reading: Reading, start: int
     ) -> tuple[_Covered, Reading]:
-        """Where the model had the choice, its answer is judged by the user's constraint alone."""
+        """Read a reply that may call tools. An answer is judged by the user's constraint alone."""
         branch, rules = self._branch, self._rules
         if rules.required:
             return covered, reading

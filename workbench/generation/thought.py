@@ -27,7 +27,7 @@ class Thought:
         self._limit = None if isinstance(think, bool | None) else rules.thought_start + think
         closing = markup.closing.removesuffix(markup.after_thought)
         self._closing = marked.to_tokens(branch.vocab, closing)
-        """Up to and with the marker."""
+        """The tokens that close the thought, up to and with its end marker."""
         opening = markup.answer if rules.calls is None else ""
         self._after = marked.to_tokens(branch.vocab, markup.after_thought + opening)
         self._closed: tuple[int, TokenState] | None = None
@@ -52,7 +52,7 @@ class Thought:
         return self._closed_at() is None
 
     def answer_start(self) -> Mark | None:
-        """None until all that closes the thought has been written."""
+        """Where the answer starts. None until all that closes the thought has been written."""
         if (closed := self._closed_at()) is None or self.due() is not None:
             return None
         branch = self._branch
@@ -74,7 +74,7 @@ class Thought:
         return self._closing[done]
 
     def mask(self) -> NamedMask | None:
-        """Near the end of its budget: the tokens that let it close in time."""
+        """The mask that lets the thought close in time. None while its budget is far from spent."""
         vocab = self._branch.vocab
         if (token := self.due()) is not None:
             return _CLOSING, vocab.only([token]).mask

@@ -1,4 +1,4 @@
-"""The state that a branch keeps with each token, and the marks where its outputs start."""
+"""A branch's state at each token, the marks where its outputs start, and a reply's rules."""
 
 import math
 from collections.abc import Iterable
@@ -19,7 +19,7 @@ class ConstraintCursor:
     """A constraint, and how far the text has come in it."""
 
     owner: "ReplyRules"
-    """The generation's own copy of its rules. Tells its cursors from those of an earlier one."""
+    """The generation's own copy of its rules, whose identity tells its cursors from older ones."""
     constraint: Constraint
     offset: int
     """Where its text starts in the branch's bytes."""
@@ -43,7 +43,7 @@ class TokenState:
     """One token of a branch, with the state after it. Forks share those of their common prefix."""
 
     node: Node
-    """As it was appended, which is how it is scored. Steering may since have moved the branch."""
+    """The node that it was appended as, and is scored at. Steering may since have moved the tip."""
     end: int
     """The length of the branch's bytes, up to and with this token."""
     record: TokenRecord | None
@@ -55,7 +55,7 @@ class TokenState:
     top_logprobs: dict[int, float] | None = None
 
     def set_score(self, score: Score, before: Activations | None = None) -> None:
-        """`before` is of the token before it, which predicted it."""
+        """Store a forced token's score. `before` has the hidden states that predicted it."""
         self.logprob, self.unscored = score.logprob, False
         self.top_logprobs = score.top_logprobs
         if record := self.record:

@@ -31,7 +31,7 @@ from workbench.trace.records import MaskRecord, MaskSource, Output
 from workbench.trace.summary import preview
 
 _MAX_TOKENS_AHEAD = 64
-"""Each holds a row of logits."""
+"""The most forced tokens whose odds one pass fetches. Each holds a row of logits."""
 
 
 class Controller(Program, ABC):

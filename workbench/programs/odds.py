@@ -48,7 +48,7 @@ class Odds:
 
     @cached_property
     def logprobs(self) -> torch.Tensor:
-        """The model's after the stages, with no constraint: what a constraint is to condition."""
+        """The distribution after the stages, with no constraint: what a constraint conditions."""
         return _logprobs(unconstrained_chain(self._draw))
 
     @cached_property

@@ -19,7 +19,7 @@ Call = tuple[tuple[Any, ...], dict[str, Any]]
 """The positional and keyword arguments of a constructor."""
 
 _calls: dict[int, Call] = {}
-"""By a program's id. As an attribute, its call would be copied, pickled and fingerprinted."""
+"""Each program's call, by its id. An attribute would be copied, pickled and fingerprinted."""
 
 
 class Program:

@@ -95,7 +95,7 @@ class Writer(ControllerView):
 
     @property
     def output(self) -> Output:
-        """What it has written, with the logprobs. While it can go on, that ends by "stop"."""
+        """What it has written, with the logprobs. Its `finish_reason` is "stop" until it ends."""
         generation = self._generation
         reason, text_end, _ = generation.ending
         return output_of(self._branch, generation.start, reason or FinishReason.STOP, text_end)

@@ -13,12 +13,12 @@ from workbench.steering import is_close
 from workbench.trace.records import TokenRecord
 
 _SAME_MODEL_NATS = 0.3
-"""Wide enough for another device or number type."""
+"""How far one model's logprobs may differ, on another device or in another number type."""
 _ROUNDING_NATS, _SAME_STAGES_NATS = 2e-3, 0.05
 _SAME_STEERING = 0.02
-"""A share of a vector's length. One that is made of hidden states has their rounding."""
+"""How far a steering vector may differ, as a share of its length: hidden states round."""
 _NEGLIGIBLE = -20.0
-"""Down here, a low temperature magnifies rounding without changing any draw."""
+"""Lower logprobs are not compared. A low temperature magnifies their rounding harmlessly."""
 
 
 def compare_masks_and_names(old: TokenRecord, pending: PendingDraw) -> str | None:

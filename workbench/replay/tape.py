@@ -25,7 +25,7 @@ def _by_branch(items: Iterable[T]) -> dict[BranchPath, deque[T]]:
 
 
 def records_after_prompt(run: Run) -> list[TokenRecord]:
-    """The first root has the prompt's records, though all the roots start from them."""
+    """A run's records without the prompt's, which name the first root but belong to all."""
     return run.records[len(run.prompt.tokens) :]
 
 
@@ -33,7 +33,7 @@ class Tape:
     """What each branch did in an earlier run, for as long as no change can have reached it."""
 
     def __init__(self, run: Run, *, scripted: bool, later_effects: Sequence[Effect] = ()) -> None:
-        """`later_effects` are known to come after the run's own: see `unused_effects`."""
+        """Queue a run's records and effects. `later_effects`, from `unused_effects`, follow."""
         self.run = run
         self._to_change: Collection[int] = ()
         self._changed: set[int] = set()

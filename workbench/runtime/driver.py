@@ -42,7 +42,7 @@ class Driver:
         chooser: Chooser | None = None,
         replayer: Replayer | None = None,
     ) -> None:
-        """A `body` runs on each branch in the place of the job's own."""
+        """Make the root branches. A `body` runs on each of them in the place of `Job.body`."""
         self.job, self._replayer = job, replayer
         chooser = chooser or Chooser()
         self.state = RunState(job.seed, job.settings, job.limits, chooser, trace=job.trace)

@@ -27,7 +27,7 @@ class TextStream:
         self._decoder = StreamDecoder()
 
     def read(self) -> str:
-        """What is new. Call it after each step, the last one too."""
+        """The text that has become certain. Call it after each step, the last one too."""
         data, run = self._branch.data, self._driver.run
         if self._held:
             return run.text if run and run.outputs else ""

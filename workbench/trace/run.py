@@ -62,7 +62,7 @@ class Run:
     program: str | None
     """The name of the controller or script; None for `generate`."""
     settings: dict[str, Any]
-    """Every option but the seed, with the defaults filled in."""
+    """The options that shape the text, but not the seed. Some are left out at their defaults."""
     environment: dict[str, str]
     """The model's runner, type and device, and the versions of Python and the libraries."""
     pruned: list[Output] = field(default_factory=list)

@@ -50,7 +50,7 @@ def events_by_token(
 
 
 def _annotations(record: TokenRecord) -> dict[str, float | str]:
-    """With the one NaN object, which inside a dict is equal to itself."""
+    """A record's annotations. Each NaN is `math.nan` itself, so that equal dicts compare equal."""
     return {k: v if v == v else math.nan for k, v in (record.annotations or {}).items()}
 
 

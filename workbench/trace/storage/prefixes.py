@@ -21,6 +21,7 @@ def float_bits(values: Sequence[float]) -> Sequence[int]:
 
 
 def _common_length(a: Sequence[Any], b: Sequence[Any]) -> int:
+    """The length of the common prefix. It compares slices in C, as these sequences are long."""
     lengths = range(1, min(len(a), len(b)) + 1)
     return bisect.bisect_left(lengths, True, key=lambda length: a[:length] != b[:length])
 

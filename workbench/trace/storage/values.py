@@ -35,8 +35,8 @@ from workbench.sampling.catalogue import STORED
 from workbench.steering import Steering, from_parts, parts_of
 from workbench.trace.unsaved import Unsaved
 
-_DEEPEST = 100
-_LARGEST_INTEGER = 2**63
+_MAX_DEPTH = 100
+_INTEGER_LIMIT = 2**63
 _AS_THEY_ARE = (str, bool, type(None))
 
 _SINCE_VERSION_3: dict[str, type] = {
@@ -93,17 +93,17 @@ class Encoder:
 
     def __call__(self, value: Any) -> Any:
         kind = type(value)
-        if kind in _AS_THEY_ARE or (kind is int and abs(value) < _LARGEST_INTEGER):
+        if kind in _AS_THEY_ARE or (kind is int and abs(value) < _INTEGER_LIMIT):
             return value  # nearly every value of a run, so these go first
         if isinstance(value, np.generic) and value.dtype.kind in "biufc" and value.itemsize <= 16:
             value = value.item()
         if isinstance(value, str):
             return value
         if isinstance(value, int):
-            return int(value) if abs(value) < _LARGEST_INTEGER else _tagged("int", hex(value))
+            return int(value) if abs(value) < _INTEGER_LIMIT else _tagged("int", hex(value))
         if isinstance(value, float):
             return value if math.isfinite(value) else _tagged("float", str(value))
-        if id(value) in self._open or len(self._open) > _DEEPEST:
+        if id(value) in self._open or len(self._open) > _MAX_DEPTH:
             return self._describe(f"a {type(value).__name__} inside itself, or nested too deep")
         self._open.add(id(value))
         try:
@@ -176,7 +176,7 @@ def comes_back_the_same(value: Any, depth: int = 0) -> bool:
     """Whether no part of a value would be read back as another type."""
     if type(value) in (list, tuple, set, frozenset, dict):
         parts = [*value, *value.values()] if isinstance(value, dict) else value
-        return depth < _DEEPEST // 2 and all(comes_back_the_same(p, depth + 1) for p in parts)
+        return depth < _MAX_DEPTH // 2 and all(comes_back_the_same(p, depth + 1) for p in parts)
     if type(value) is np.ndarray:
         return not value.dtype.hasobject
     if type(value) is torch.Tensor:
