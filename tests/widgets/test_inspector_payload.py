@@ -217,6 +217,12 @@ def test_a_page_that_missed_deltas_is_sent_everything(lm):
     assert [(m["delta"]["reset"], len(m["delta"]["runs"])) for m in messages] == [(True, 2)]
 
 
+def test_an_action_after_the_last_token_is_told_from_the_one_that_wrote_it(lm):
+    run = lm.run(tiny.controller(lambda _: wb.Sample()), "a", max_tokens=2)
+    actions = [Details(run).of(record)["actions"] for record in run.records]
+    assert actions == [[], ["Sample()"], ["Sample()", "then Sample()"]]
+
+
 def test_a_token_that_two_runs_drew_under_different_masks_keeps_both_its_stories(lm):
     def step(seq):
         if seq.branch == (0,):

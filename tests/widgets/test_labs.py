@@ -245,3 +245,9 @@ def test_the_token_labs_next_tokens_and_a_verdict_name_a_partial_character():
     assert likeliest["split"]["parts"][0]["text"] == "馀\N{EN DASH}馿"
     run = lm.generate("a", max_tokens=1, sampler=[wb.Greedy()])
     assert r"b'\xe9\xa6' was drawn" in str(run.why(1, 1))
+
+
+def test_the_token_labs_healing_names_the_character_that_a_partial_token_is_of():
+    lm = wb.toy(["a", "ab", b"\xe2\x87", b"\x92"], lambda _: {"a": 1})
+    kept = scene_of(wb.TokenLab(lm, "⇒a"))["healing"]["kept"]
+    assert kept[-1]["split"]["parts"] == [{"text": "⇒", "first": 3, "last": 3, "length": 3}]

@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from pathlib import Path
 
 import comm
 import ipywidgets
@@ -246,6 +247,17 @@ class TestInAKernel:
         kernel.run("display(own.debug('a')); del own", cellId="debugger")
         assert kernel.value("'model' in made") == "True"
         kernel.run("pass", cellId="debugger")
+        assert kernel.value("'model' in made, gc.enable()") == "False None"
+
+    def test_a_steering_labs_model_goes_without_waiting_for_the_collector(self, kernel):
+        kernel.run(
+            f"import sys; sys.path.append({str(Path(tiny.__file__).parent)!r}); import hooked"
+        )
+        kernel.run("made['model'] = own = hooked.fresh_lm(); gc.disable()")
+        lab = "wb.SteeringLab(own, [5, 6], wb.Steering({0: hooked.UP}), max_tokens=1)"
+        kernel.run(f"display({lab}); del own", cellId="steering")
+        assert kernel.value("'model' in made") == "True"
+        kernel.run("pass", cellId="steering")
         assert kernel.value("'model' in made, gc.enable()") == "False None"
 
     def test_an_output_keeps_what_it_shows(self, kernel):

@@ -225,6 +225,21 @@ def test_the_costliest_mask_can_be_a_forced_token(show):
         expect(selected(page)).to_have_attribute("data-node", node)
 
 
+def test_a_text_that_was_read_has_no_mask_chart(show):
+    captions = show(tiny.uniform().read("abc", "a")).locator(".wb-caption b")
+    expect(captions).to_have_text(["\N{MINUS SIGN}logprob, nats", "latency, ms"])
+
+
+def test_steps_without_a_pass_do_not_set_the_latency_axis(show):
+    run = tiny.uniform().generate("a", max_tokens=8, seed=0)
+    for index, step in enumerate(run.step_records):
+        seconds = dict.fromkeys(step.seconds, 0.0001) | {"forward": 0.0 if index % 4 else 0.03}
+        run.step_records[index] = replace(step, seconds=type(step.seconds)(seconds))
+    chart = show(run).locator(".wb-band").last
+    expect(chart.locator("text").nth(2)).to_have_text("40")
+    expect(chart.locator(".wb-overflow")).to_have_count(0)
+
+
 def weighted(text):
     return {"a": 1 + len(text) % 3, "b": 2.2 + text.count("a"), "c": 1.7, "<eos>": 0.2}
 

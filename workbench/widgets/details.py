@@ -49,7 +49,7 @@ class Details:
         self.run = run
         self._verdicts = Verdicts(run.records) if explained else None
         self._printed = events_by_token(run.records, run.printed)
-        self._actions = events_by_token(run.records, run.actions)
+        self._actions = _actions_by_token(run)
 
     def of(self, record: TokenRecord) -> Json:
         actions = self._actions.get(record.id, [])
@@ -93,6 +93,18 @@ class Details:
             *([f"{step.evicted_tokens:,} evicted"] if step.evicted_tokens else []),
             duration(step.wall_seconds),
         ]
+
+
+def _actions_by_token(run: Run) -> dict[int, list[str]]:
+    """Each token's actions. A branch's last token also has those after it, marked "then"."""
+    numbered = [event._replace(text=str(index)) for index, event in enumerate(run.actions)]
+    return {
+        record: [
+            "then " * (event.after > record) + event.text
+            for event in (run.actions[int(index)] for index in indexes)
+        ]
+        for record, indexes in events_by_token(run.records, numbered).items()
+    }
 
 
 def _queue_facts(queue: QueueRecord) -> list[str]:

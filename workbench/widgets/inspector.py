@@ -132,7 +132,10 @@ class Inspector(RunWidget):
         return describe_click(self._opened, name_of(self._opened, self), run, record, content)
 
     def _write_branch(self, driver: Driver, click: Click, _lm: object) -> None:
-        """Grow a branch in the tree until it ends or is stopped. A run holds its model weakly."""
+        """Grow a branch in the tree until it ends or is stopped.
+
+        `_lm` keeps the model alive meanwhile, since a run holds it weakly.
+        """
         chooser, throttle, steps = driver.state.chooser, Throttle(), rounds(driver)
         assert isinstance(chooser, TapeChooser)
         driver.state.quiet = True  # prints from this thread would land in any cell
@@ -176,7 +179,7 @@ class Inspector(RunWidget):
             show_snapshot(self._opened, self._snapshot_class, update=True)
 
     def _pause(self) -> None:
-        """The command that ends a clicked branch, which gives way to any command."""
+        """An empty command. Queueing it stops a clicked branch, which gives way to any command."""
 
     def _fail(self, error: BaseException) -> None:
         self._branching = {"error": shorten(problem_of(error), 2000)} if self._worker.error else {}

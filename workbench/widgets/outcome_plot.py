@@ -73,9 +73,10 @@ def outcome_figure(table: OutcomeShares) -> Figure:
 
 
 def _tokens(table: OutcomeShares, legend: Legend) -> list[_Token]:
-    """The shares after a token are those at the next draw, so a forced token leaves them level.
+    """The output's tokens, each with the shares before and after it.
 
-    In a search, other branches draw in between. There they are those after the token alone.
+    The shares after a token are those at the next draw, so a forced token leaves them level. In a
+    search, other branches draw in between. There they are those after the token alone.
     """
     own = (
         table.alternatives.groupby(level="record", sort=False).head(1).to_numpy() @ legend.grouping

@@ -40,6 +40,7 @@ class SteeringLab(Lab):
     _css = assets.styles(
         "wb-steering-lab", "labs/lab.css", "labs/sampler.css", "labs/diff.css", "labs/steering.css"
     )
+    _holds_model = True
 
     def __init__(
         self,

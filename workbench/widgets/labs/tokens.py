@@ -119,19 +119,20 @@ class TokenLab(Lab):
 
     def _healing(self, tokens: list[int], tail: list[int]) -> Json:
         """For each token of the tail, the tokens that could replace it and all after it."""
-        rows = []
+        rows, start = [], len(tokens) - len(tail)
         for count, own in enumerate(tail):
             others = np.flatnonzero(healing.rewrites(self.vocab, tail[count:]).mask)
             others = others[others != own]
-            shown = self._tokens_json(others[:_REPLACEMENTS_SHOWN].tolist())
-            rows.append(
-                {"old": self._tokens_json(tail[count:]), "count": len(others), "new": shown}
-            )
-        kept = tokens[: len(tokens) - len(tail)]
+            pending = unfinished_in(self.vocab, tokens[: start + count])
+            new = [
+                token_json(self.vocab, t, pending) for t in others[:_REPLACEMENTS_SHOWN].tolist()
+            ]
+            old = self._tokens_json(tokens, start + count)
+            rows.append({"old": old, "count": len(others), "new": new})
         return {
-            "cut": len(kept) > _CONTEXT_SHOWN,
-            "kept": self._tokens_json(kept[-_CONTEXT_SHOWN:]),
-            "tail": self._tokens_json(tail),
+            "cut": start > _CONTEXT_SHOWN,
+            "kept": self._tokens_json(tokens[:start], max(0, start - _CONTEXT_SHOWN)),
+            "tail": self._tokens_json(tokens, start),
             "rows": [row for row in rows if row["count"]],
         }
 
@@ -161,7 +162,7 @@ class TokenLab(Lab):
             if table[path, token] > 0:
                 rows.append(
                     {
-                        "repeated": self._tokens_json(repeated),
+                        "repeated": self._tokens_json(before, len(before) - len(repeated)),
                         "token": token_json(self.vocab, token, pending),
                         "replaces": len(repeated) < len(tail),
                         "probability": share(table[path, token]),
@@ -170,5 +171,9 @@ class TokenLab(Lab):
                 )
         return rows
 
-    def _tokens_json(self, tokens: Sequence[int]) -> list[Json]:
-        return [token_json(self.vocab, token) for token in tokens]
+    def _tokens_json(self, tokens: Sequence[int], start: int) -> list[Json]:
+        """The tokens from `start` on. Those before tell which character a partial one is of."""
+        return [
+            token_json(self.vocab, tokens[i], unfinished_in(self.vocab, tokens[:i]))
+            for i in range(start, len(tokens))
+        ]

@@ -99,7 +99,10 @@ function logprobChart(axis, { tokens }) {
   };
 }
 
-/** Nothing, if no token was masked or forced. A forced token has a probability kept, and no bar. */
+/**
+ * Nothing, if no token was masked or forced. A forced token has a probability kept, and no bar.
+ * Forced tokens alone get no chart either, since it would only repeat their logprobs.
+ */
 function maskChart(axis, { tokens }) {
   const top = largest(tokens.vocabSize, 2);
   const height = ({ id }) => Math.max(0.03, Math.log(tokens.maskSize[id]) / Math.log(top));
@@ -107,11 +110,11 @@ function maskChart(axis, { tokens }) {
   const bars = (test) => slots.filter(test).map((slot) => barShape(slot, 0, height(slot)));
   const narrows = ({ id }) =>
     tokens.maskSize[id] !== tokens.vocabSize[id] || tokens.maskKept[id] < 1;
-  if (!weighed.some(narrows)) return null;
+  if (!slots.length || !weighed.some(narrows)) return null;
   return {
     title: "mask size, log scale",
     keys: ["probability kept"],
-    range: slots.length ? ["1", top.toLocaleString("en")] : [],
+    range: ["1", top.toLocaleString("en")],
     rightRange: ["0%", "100%"],
     marks: [
       series(
@@ -140,9 +143,15 @@ function overflowLabels(axis, overflows) {
   });
 }
 
-/** The axis ends at a round number above the usual steps, and below outliers like a prefill. */
-function latencyCeiling(steps) {
-  const walls = steps.map(({ times }) => times.reduce((sum, time) => sum + time));
+/**
+ * The axis ends at a round number above the usual steps, and below outliers like a prefill.
+ * Steps with no pass do not count: with guesses they are the most, and would cut every pass short.
+ */
+function latencyCeiling(steps, phases) {
+  const passes = steps.filter(({ times }) => times[phases.indexOf("forward")] > 0);
+  const walls = (passes.length ? passes : steps).map(({ times }) =>
+    times.reduce((sum, time) => sum + time),
+  );
   const median = walls.toSorted((one, other) => one - other)[(walls.length - 1) >> 1];
   const usual = walls.filter((wall) => wall <= TALLEST_IN_MEDIANS * median);
   const tallest = largest(usual, 0) * 1.3;
@@ -163,7 +172,7 @@ function stepsAlong({ tokens, runs }, { path, run }) {
 
 function latencyChart(axis, { runs: [{ phases }] }) {
   const { steps } = axis;
-  const ceiling = latencyCeiling(steps);
+  const ceiling = latencyCeiling(steps, phases);
   const shapes = phases.map(() => []);
   const [overflows, visible] = [[], new Set()];
   steps.forEach(({ times }, step) => {

@@ -65,7 +65,7 @@ function render({ model, el }) {
   const editor = new Editor("The text", (text) => link.edit("text", { text }));
   const [counts, problem, unchanged] = [html("div"), problemBox(), note()];
   const [spelled, healed] = [body(), body()];
-  const spelling = panel("spelling", "Characters, bytes, tokens", spellingLegend(), spelled);
+  const spelling = panel("spelling", "Characters, hex bytes, tokens", spellingLegend(), spelled);
   const healing = panel("healing", "Healing", unchanged, healed);
   const predictions = html("div", { class: "wb-pair" });
   const typed = body(editor.node, problem);
