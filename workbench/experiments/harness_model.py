@@ -72,6 +72,8 @@ class HarnessModel(TemplateLM):  # type: ignore[misc]
         self.lm, self.tokenizer = lm, lm.vocab.tokenizer.source
         self._template, self._bos = lm.vocab.tokenizer.chat_template, self.tokenizer.bos_token
         self._options = {name: value for name, value in options.items() if value is not None}
+        self._draws = program is not None or "sampler" in self._options
+        """Whether it may draw at random even where a task decodes greedily."""
         job = Job.of(program, {**self._options, "trace": False})
         lm.engine.fit_steering(job.settings.steering)
         self._variables = job.settings.chat.for_template(lm.vocab, job.settings.think).variables
@@ -107,9 +109,8 @@ class HarnessModel(TemplateLM):  # type: ignore[misc]
     def set_cache_hook(self, cache_hook: Any) -> None:
         """Tie a cache file to this model and strategy. lm-eval's keys have the request alone."""
         if (stored := cache_hook.dbdict) is not None:
-            draws = self._job.program is not None or "sampler" in self._options
             encoding = self.max_length, self._add_bos, model_defaults(self.lm.engine)
-            strategy = self._job.program, self._job.settings, self._seed() if draws else None
+            strategy = self._job.program, self._job.settings, self._seed() if self._draws else None
             own = fingerprint((self.lm, encoding, strategy, sorted(self._options)))
             if stored.setdefault(_CACHE_KEY, own) != own:
                 raise InputError(
@@ -279,11 +280,11 @@ class HarnessModel(TemplateLM):  # type: ignore[misc]
         return texts
 
     def _seed(self) -> int:
-        """Without a seed of its own, the one that `simple_evaluate` gave to torch."""
+        """The `seed=` option, or else the seed that `simple_evaluate` gave to torch."""
         return self._job.seed if "seed" in self._options else torch.initial_seed()
 
     def _job_for(self, request: Any, asked: Decoding, seen: Counter[int]) -> Job:
-        """`seen` counts the jobs so far by prompt, so that each repeat gets a seed of its own."""
+        """A request's job. `seen` counts jobs by prompt, so that each repeat gets its own seed."""
         engine, given, think = self.lm.engine, self._options, self._job.settings.think
         budget = asked.max_tokens + (0 if isinstance(think, bool | None) else think)
         budget = given.get("max_tokens", budget)
@@ -326,7 +327,7 @@ class HarnessModel(TemplateLM):  # type: ignore[misc]
         return str(cut(text))
 
     def _notes_on(self, driver: Driver, request: Any, asked: Decoding) -> Iterator[str]:
-        """What the user should hear of a generation, whose text alone would not show it."""
+        """Warnings about a generation, for faults that its text alone would not show."""
         assert driver.run is not None
         if not driver.run.outputs:
             yield "the program pruned every branch, so the answer is empty"
@@ -339,8 +340,7 @@ class HarnessModel(TemplateLM):  # type: ignore[misc]
                     "all the program's branches were the same, as the task decodes greedily; "
                     "give a sampler=, or sampler=[] for the model's own distribution"
                 )
-        draws = self._job.program is not None or "sampler" in self._options
-        if draws and (request.repeats or 1) > 1 and self.cache_hook.dbdict is not None:
+        if self._draws and (request.repeats or 1) > 1 and self.cache_hook.dbdict is not None:
             yield (
                 "use_cache keeps one answer for all the repeats, so a second evaluation would "
                 'differ; add gen_kwargs={"do_sample": True}, which lm-eval does not cache'

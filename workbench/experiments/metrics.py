@@ -229,7 +229,7 @@ def perplexity(lm: LM) -> Metric:
 
 
 def _distinct_share(texts: Sequence[str], n: int) -> float:
-    """NaN where there is no n-gram."""
+    """The share of the texts' word n-grams that are distinct; NaN if they have none."""
     split = [text.split() for text in texts]
     grams = [tuple(words[i : i + n]) for words in split for i in range(len(words) - n + 1)]
     return len(set(grams)) / len(grams) if grams else math.nan

@@ -97,7 +97,7 @@ class Results:
         return run
 
     def _cell(self, model: str, strategy: str, prompt: int, seed: int) -> int:
-        """A row is known by its labels, since the table may have been sorted or filtered."""
+        """A cell's number by its labels, since the table may have been sorted or filtered."""
         return self._outline.cell(model, strategy, int(prompt), int(seed))
 
     @guarded

@@ -30,7 +30,7 @@ class Samples:
 def take_samples(
     lm: LM, strategy: Strategy, prompt: Prompt, count: int, seed: int, options: Mapping[str, Any]
 ) -> Samples:
-    """A run's answer is its first output, and each of `n` runs side by side has its own."""
+    """Sample a strategy's answer `count` times. Each root of a run gives its first output."""
     count, seed = check_integer("samples", count, minimum=1), check_integer("seed", seed, minimum=0)
     given = {"trace": False, **options, **options_of(strategy)}
     if fixed := given.keys() & {"n", "seed"}:

@@ -71,7 +71,7 @@ class Metric:
     columns: tuple[str, ...] = ()
     """The dataset's columns that it reads."""
     traits: Traits = field(default=Traits(), init=False)
-    """No argument, so that it stays out of the key of a strategy that holds a metric."""
+    """Set by `having`. As an argument, it would enter the key of a strategy that holds a metric."""
 
     def having(self, traits: Traits) -> "Metric":
         made = copy.copy(self)

@@ -1,4 +1,4 @@
-"""`sweep`."""
+"""`sweep`: every strategy on every prompt, with every seed."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any

@@ -1,4 +1,4 @@
-"""`read_dataset`."""
+"""`read_dataset`: checks its options, and picks the reader for a file's format."""
 
 import io
 from typing import TYPE_CHECKING

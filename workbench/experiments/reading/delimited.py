@@ -16,7 +16,10 @@ _LONGEST_CELL = 2**31 - 1
 def read_delimited(
     text: str, delimiter: str | None, usual: str, header_line: int | None
 ) -> Columns:
-    """The delimiter is the one under which the first header comes, and the rows fit it."""
+    """The columns of delimited text.
+
+    Unless it is given, the delimiter is the one that gives the earliest header that the rows fit.
+    """
     if declared := _DECLARED.match(text):  # Excel's hint
         delimiter, text = delimiter or declared[1], "\n" + text[declared.end() :]
     if delimiter:

@@ -9,7 +9,7 @@ from workbench.experiments.reading.rows import Columns, clean_names
 
 
 def read_lines(text: str) -> Columns:
-    """One value or many in a row, so that neither kind of file needs the right name."""
+    """The columns of JSON Lines. A single JSON list is read too, as the file may be misnamed."""
     values, position, line = [], 0, 1
     decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
     while (start := _skip_space(text, position)) < len(text):

@@ -34,7 +34,7 @@ def clean_names(names: Iterable[str], where: str) -> list[str]:
 
 
 def find_header(rows: Sequence[Row], header_line: int | None) -> int:
-    """Its index among the rows, none of which is blank. What comes before it is a title."""
+    """The header's index among rows that are not blank. What comes before it is a title."""
     if not rows:
         raise FileError("it is empty")
     if header_line is not None:
@@ -67,7 +67,7 @@ def _is_header_like(row: Row) -> bool:
 
 
 def to_columns(rows: Sequence[Row], header_line: int | None) -> Columns:
-    """Cells stay as they are. A column with no name and no cells is left out."""
+    """The cells under the header, by column. One with no name and no cells is left out."""
     rows = [row for row in rows if row.filled]
     start = find_header(rows, header_line)
     header, body = rows[start], rows[start + 1 :]

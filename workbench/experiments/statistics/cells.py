@@ -37,7 +37,7 @@ class Measured:
 
 
 class Cells:
-    """Strategies, prompts and draws are numbered in order of first appearance."""
+    """A checked table, whose strategies, prompts and draws are numbered as they first appear."""
 
     def __init__(
         self,

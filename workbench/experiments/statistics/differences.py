@@ -97,7 +97,7 @@ def _max_t_tests(
 
 
 def _bonferroni_tests(rows: list[Floats], method: str, alpha: float, seed: int) -> list[_Test]:
-    """Holm's correction would find a little more, but has no intervals that agree with it."""
+    """Textbook tests under Bonferroni's correction. Holm's has no intervals that agree with it."""
     tests = (methods.textbook(differences, method, alpha / len(rows), seed) for differences in rows)
     return [(low, high, p, float(np.minimum(p * len(rows), 1))) for low, high, p in tests]
 

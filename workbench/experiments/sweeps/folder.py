@@ -106,7 +106,7 @@ class Folder(Store):
         return sorted((path for path in found if path.stem.isdecimal()), key=_number)
 
     def known_models(self) -> KnownModels:
-        """Those that it has met. A folder from the first release has no record of any."""
+        """The models that the folder has met. One from the first release has no record of any."""
         if not (self.path / _MODELS).exists():
             return KnownModels()
         advice = "; if you delete it, the next sweep takes its model for the first one"
