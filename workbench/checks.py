@@ -1,8 +1,10 @@
-"""Checks of simple arguments. Each gives the value, or raises an InputError that names it."""
+"""Checks of simple arguments and of extras. Each raises an InputError that names what is wrong."""
 
+import importlib.util
 import math
 import numbers
 from collections.abc import Collection, Iterable
+from pathlib import Path
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -39,6 +41,14 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name} must be one of {listed(choices)}, not {value!r:.80}")
     return value
+
+
+def check_installed(purpose: str, package: str, *, extra: str) -> Path:
+    """The folder from which a package of an extra would be imported. It is not imported."""
+    spec = importlib.util.find_spec(package)
+    if spec is None or spec.origin is None:  # any folder of its name is a namespace package
+        raise InputError(f"{purpose} needs {package}: pip install 'controller-workbench[{extra}]'")
+    return Path(spec.origin).parent.parent
 
 
 def is_list(value: object) -> TypeGuard[Iterable[Any]]:

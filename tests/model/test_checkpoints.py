@@ -4,6 +4,7 @@ import hashlib
 import json
 import pickle
 import re
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -254,3 +255,21 @@ def test_the_estimate_is_what_the_weights_take(kind, stored, dtype, quantize, tm
     assert sizes.on(Target(torch.device("cpu"), loaded.dtype, quantize)) == pytest.approx(
         taken, rel=0.01
     )
+
+
+@pytest.mark.parametrize("has_folder", [False, True])
+@pytest.mark.parametrize(
+    ("option", "package", "extra"), [("adapter", "peft", "adapters"), ("gguf_file", "gguf", "gguf")]
+)
+def test_a_missing_extra_is_named_even_beside_a_folder_of_its_name(
+    option, package, extra, has_folder, tmp_path, monkeypatch
+):
+    if has_folder:
+        (tmp_path / package).mkdir()
+    with monkeypatch.context() as patch:
+        patch.delitem(sys.modules, package, raising=False)
+        patch.setattr(sys, "path", [str(tmp_path)])
+        with pytest.raises(wb.InputError) as raised:
+            load(tmp_path, **{option: "name"})
+    advice = f"pip install 'controller-workbench[{extra}]'"
+    assert str(raised.value) == f"{option} needs {package}: {advice}"

@@ -1,7 +1,6 @@
 """Copy the course and the manual to a folder, and open it. No file there is ever replaced."""
 
 import argparse
-import importlib.util
 import os
 import signal
 import subprocess
@@ -9,7 +8,8 @@ import sys
 from pathlib import Path
 
 from workbench import shipped
-from workbench.errors import FileError, InputError
+from workbench.checks import check_installed
+from workbench.errors import FileError
 from workbench.files import write_atomically
 
 _TOUR = "notebooks/tour.ipynb"
@@ -35,8 +35,7 @@ def run(arguments: argparse.Namespace) -> int:
         print(f"kept yours; delete one to get ours again: {', '.join(differing)}", flush=True)
     if arguments.copy_only:
         return 0
-    if importlib.util.find_spec("jupyterlab") is None:
-        raise InputError("opening it needs JupyterLab: pip install 'controller-workbench[lab]'")
+    check_installed("opening it", "jupyterlab", extra="lab")
     # Loopback is stated so that a user's Jupyter configuration cannot widen it unnoticed.
     command = [sys.executable, "-P", "-m", "jupyterlab", "--ip=127.0.0.1"]
     command += [

@@ -1,6 +1,5 @@
 """Reading a model, its tokenizer and an adapter, through transformers and peft. No code is run."""
 
-import importlib.util
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from workbench.checks import check_installed
 from workbench.errors import InputError, ModelError
 from workbench.forking import new_lock
 from workbench.interrupts import guarded
@@ -53,7 +53,7 @@ def read(
     *,
     check_memory: bool = True,
 ) -> Loaded:
-    """The model on the device. All that can be refused is, before the weights are fetched."""
+    """Read the model onto the device. Whatever can be checked without its weights comes first."""
     from transformers import AutoConfig
 
     target = Target(device, resolve_dtype(dtype, None), quantize)
@@ -61,12 +61,13 @@ def read(
     if gguf is not None:
         if not isinstance(gguf, str):
             raise InputError(f"gguf_file is a file's name in the source, not {gguf!r:.80}")
-        _require("gguf_file", "gguf", "gguf", "accelerate")
+        for package in ("gguf", "accelerate"):
+            check_installed("gguf_file", package, extra="gguf")
     elif str(checkpoint.source).endswith(".gguf") and Path(checkpoint.source).is_file():
         raise ModelError(f"{checkpoint.source} is a file. {_NAMING_A_GGUF}")
     adapter = None
     if checkpoint.adapter is not None:
-        _require("adapter", "adapters", "peft")
+        check_installed("adapter", "peft", extra="adapters")
         try:
             adapter = adapters.find(checkpoint.adapter, token)
         except ModelError as error:
@@ -97,13 +98,6 @@ def read(
     return Loaded(model, tokenizer, target.dtype, given, architecture.quantization_of(config))
 
 
-def _require(option: str, extra: str, *modules: str) -> None:
-    if missing := [module for module in modules if importlib.util.find_spec(module) is None]:
-        raise InputError(
-            f"{option} needs {missing[0]}: pip install 'controller-workbench[{extra}]'"
-        )
-
-
 def _explain_missing_config(name: str, options: hub.Options) -> None:
     if hub.find(name, "adapter_config.json", options):
         raise ModelError(f"{name!r} is an adapter: load its base model, with adapter={name!r}")
@@ -112,7 +106,7 @@ def _explain_missing_config(name: str, options: hub.Options) -> None:
 
 
 def _model_class(config: Any) -> Any:
-    """A multimodal model that has no class for its text alone is run whole, on text."""
+    """The auto class to read it with. A multimodal model with none for its text is read whole."""
     from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
     causal, multimodal = (
@@ -178,7 +172,7 @@ def _matrices_as_stored() -> Iterator[None]:
 
 @contextmanager
 def _without_progress_bar() -> Iterator[None]:
-    """transformers' bar would leave a dead widget in a saved notebook. Downloads keep theirs."""
+    """Hide transformers' bar, which leaves a dead widget in a notebook. Downloads keep theirs."""
     from transformers.utils.logging import set_tqdm_hook
 
     previous = set_tqdm_hook(lambda bar, args, options: bar(*args, **options | {"disable": True}))

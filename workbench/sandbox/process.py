@@ -4,7 +4,6 @@ A guest runs in a process of its own, so one means ends a spin, a sleep and a hu
 and a fault in the runtime cannot take the kernel with it.
 """
 
-import importlib.util
 import os
 import socket
 import subprocess
@@ -13,6 +12,7 @@ import time
 import weakref
 from pathlib import Path
 
+from workbench.checks import check_installed
 from workbench.errors import ControllerError, InputError
 from workbench.sandbox.worker import channel
 
@@ -31,14 +31,13 @@ def require(module: str) -> Path:
     """The folder from which a package of the `wasm` extra is imported."""
     if os.name != "posix":
         raise InputError("the sandbox needs Linux or macOS")
-    if (spec := importlib.util.find_spec(module)) is None or spec.origin is None:
-        raise InputError(f"the sandbox needs {module}: pip install 'controller-workbench[wasm]'")
-    return Path(spec.origin).parent.parent
+    return check_installed("the sandbox", module, extra="wasm")
 
 
 def worker_command(*arguments: str) -> list[str]:
-    """The working folder stays off its path, since that may be where the strangers' files are.
+    """The command that starts a worker.
 
+    The working folder stays off its path, since that may be where the untrusted files are.
     It finds the standard library itself: under Homebrew, that is not below `sys.base_prefix`.
     """
     path = [str(require("wasmtime")), str(Path(__file__).parent)]
