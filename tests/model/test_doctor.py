@@ -5,6 +5,7 @@ import tiny
 
 from workbench import cli
 from workbench.model import decoding, fused
+from workbench.sampling import fused as draws
 
 pytestmark = pytest.mark.slow
 
@@ -50,11 +51,24 @@ def test_a_fault_that_the_probe_cannot_reach_fails_it(tmp_path, capsys, monkeypa
 
 def test_kernels_that_cannot_be_used_are_reported(tmp_path, capsys, monkeypatch):
     folder = tiny.saved(tiny.tiny_model(head_dim=16), tmp_path)
-    assert doctor(capsys, folder)[1]["kernels"].endswith("a step: Numba")
+    assert "a step: Numba;" in doctor(capsys, folder)[1]["kernels"]
     monkeypatch.setattr(decoding.CompiledBlocks, "__call__", lambda *_: 1 / 0)
     status, said = doctor(capsys, folder)
-    assert (status, said["kernels"].endswith("a step: torch")) == (0, True)
+    assert (status, "a step: torch;" in said["kernels"]) == (0, True)
     assert "ZeroDivisionError" in said["warning"]
+
+
+def test_it_says_whether_draws_are_compiled(tmp_path, capsys, monkeypatch):
+    folder = tiny.saved(tiny.tiny_model(), tmp_path)
+    assert doctor(capsys, folder)[1]["kernels"].endswith("draws: NumPy, as the vocabulary is small")
+    monkeypatch.setattr(draws, "SHORT_ROW", 1)
+    assert doctor(capsys, folder)[1]["kernels"].endswith("draws: Numba")
+
+    monkeypatch.setattr(draws, "load_kernels", draws.load_kernels.__wrapped__)  # past its cache
+    monkeypatch.setattr(draws, "_draw_all", lambda *_: 1 / 0)
+    status, said = doctor(capsys, folder)
+    assert (status, said["kernels"].endswith("draws: NumPy")) == (0, True)
+    assert "sampling is slower" in said["warning"]
 
 
 def test_the_machine_is_described_even_if_the_model_does_not_load(tmp_path, capsys):

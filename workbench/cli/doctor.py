@@ -14,12 +14,13 @@ import torch
 from workbench.errors import WorkbenchWarning
 from workbench.lm import LM
 from workbench.loaders import load
-from workbench.model import checkpoint, compact, linear, products
+from workbench.model import architecture, checkpoint, compact, linear, products
 from workbench.model.conversion import Quantize
 from workbench.model.devices import free_memory, resolve_device
 from workbench.model.fitting import in_units
 from workbench.model.fused import FusedRunner
 from workbench.model.runner_choice import RUNNERS
+from workbench.sampling import fused
 from workbench.trace.environment import versions
 
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -51,7 +52,7 @@ def run(arguments: argparse.Namespace) -> int:
         with load(arguments.model, device=device, **files, **options) as lm:
             _report_model(lm, time.perf_counter() - started)
             found = _fork_and_decode(lm)
-            _say("kernels", _kernels(lm))
+            _say("kernels", f"{_model_kernels(lm)}; draws: {_draw_kernels(lm)}")
             _report_memory(lm)
             _report_speed(lm)
             unpacked = "checkpoint_quantization" not in lm.engine.origin
@@ -92,7 +93,7 @@ def _report_model(lm: LM, seconds: float) -> None:
     _say("runner", f"{runner.kind}, in {runner.dtype_name}, since {runner.reason}")
 
 
-def _kernels(lm: LM) -> str:
+def _model_kernels(lm: LM) -> str:
     runner = lm.engine.runner
     if runner.device.type != "cpu":
         return "torch's own"
@@ -104,6 +105,13 @@ def _kernels(lm: LM) -> str:
         f"float32 weights: {'oneDNN' if repacks else 'torch'}; "
         f"the rest of a step: {'Numba' if loops else 'torch'}"
     )
+
+
+def _draw_kernels(lm: LM) -> str:
+    """Tokens are drawn on the CPU, wherever the model runs."""
+    if len(lm.vocab) <= fused.SHORT_ROW:
+        return "NumPy, as the vocabulary is small"
+    return "Numba" if fused.load_kernels() else "NumPy"
 
 
 def _report_memory(lm: LM) -> None:
@@ -161,8 +169,7 @@ def _from_transformers(
 ) -> torch.Tensor:
     """The logprobs after each path, in float32 on the CPU, with no cache or kernel of ours."""
     model = checkpoint.read(files, torch.device("cpu"), "float32", quantize).model
-    if getattr(model.config.get_text_config(), "attn_logit_softcapping", None):
-        model.set_attn_implementation("eager")
+    architecture.honour_softcap(model)
     longest = [path for path in paths if len(path) == len(paths[-1])]
     with torch.inference_mode(), compact.by_torch():
         logits = model(input_ids=torch.tensor(longest), use_cache=False).logits.float()

@@ -79,6 +79,12 @@ def check_layers(model: Any, *, has_mixers: bool) -> None:
         raise UnsupportedError(f"it has {' and '.join(sorted(other))} layers")
 
 
+def honour_softcap(model: Any) -> None:
+    """Switch a model that caps its attention scores to eager attention: the default skips caps."""
+    if getattr(model.config.get_text_config(), "attn_logit_softcapping", None):
+        model.set_attn_implementation("eager")
+
+
 def cache_argument(forward: Callable[..., Any]) -> str | None:
     """The name under which a module's `forward` takes a cache."""
     arguments = inspect.signature(forward).parameters

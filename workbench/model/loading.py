@@ -59,15 +59,14 @@ def prepare(
     check_choice("runner", choice, ["auto", *RUNNERS])
     architecture.check_decoder(model.config)
     whole, dtype = architecture.private_copy(model), target.dtype
-    convert(whole, target, copy=True)
+    convert(whole, target, copy=True)  # after `checkpoint.read`, only an adapter is left to convert
     name, sees = whole.name_or_path or type(whole).__name__, vision.is_supported(whole.config)
     if image_options is not None and not (sees and isinstance(image_options, Mapping)):
         problem = "it must be a dict" if sees else vision.refusal(whole.config, name)
         raise InputError(f"image_options cannot be used: {problem}")
     text = vision.language_model(whole) if sees else whole
     config = text.config.get_text_config()
-    if getattr(config, "attn_logit_softcapping", None):
-        text.set_attn_implementation("eager")  # transformers' default attention skips the cap
+    architecture.honour_softcap(text)
     identity, code = identify(whole, model), hooks.code_of(whole)
     try:
         probe, dependence = probe_model(text)
