@@ -76,5 +76,5 @@ def describe(error: BaseException) -> str:
 
 
 def problem_of(error: BaseException) -> str:
-    """Our own errors are sentences for the user. Any other needs its type to be understood."""
+    """An error's message for the user, with its type unless it is one of ours."""
     return str(error) if isinstance(error, WorkbenchError) else describe(error)

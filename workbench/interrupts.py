@@ -29,7 +29,7 @@ _handlers: list["_Handler"] = []
 
 
 def guarded(function: Callable[P, T]) -> Callable[P, T]:
-    """For a function that may import a library. Anywhere else in it, an interrupt acts at once."""
+    """Decorate a function so that an interrupt waits while it imports or compiles, and no more."""
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:

@@ -7,6 +7,6 @@ _PACKAGE = Path(__file__).resolve().parent
 
 
 def folder(name: Literal["datasets", "docs", "notebooks", "wit"]) -> Path:
-    """A wheel has them inside the package, since such names are not ours to install."""
+    """Where one is. A wheel has it inside the package, as such names are not ours to install."""
     installed = _PACKAGE / f"_{name}"
     return installed if installed.is_dir() else _PACKAGE.parent / name

@@ -43,7 +43,7 @@ _OTHER_FORMATS = re.compile(r"(idn-|ipv6|hostname|duration|regex|[iu]ri|.*json-p
 
 
 def arguments_constraint(markup: Markup, parameters: Schema, *, python: bool) -> Constraint:
-    """`python` says that the template writes a whole argument as `True`, not `true`."""
+    """The constraint on a tool's arguments. With `python`, a lone `true` is written `True`."""
     if not parameters.keys() & {"properties", "$ref", "allOf", "anyOf", "oneOf"}:
         parameters = parameters | {"properties": {}}  # or any arguments would do
     parameters = parameters | {"type": "object"}

@@ -53,7 +53,7 @@ class Turns:
         return Point(marked.tokens_within(self.vocab, tokens, before), len(marked.to_bytes(before)))
 
     def _reply_start(self, tokens: Sequence[int]) -> Point:
-        """For tokens that end by asking for a reply."""
+        """Where the reply starts, in tokens that end by asking for one."""
         first = max(0, len(tokens) - _HEADER_TOKENS)
         text = marked.from_tokens(self.vocab, tokens[first:])
         lead = self.markup.lead_of(text) if self.markup else ""
@@ -183,7 +183,7 @@ class Turns:
         return self._point(tokens, common_start(*texts))
 
     def _sections(self, turn: Turn, tokens: Sequence[int], shared: int) -> tuple[Section, ...]:
-        """Those of the closed turns, where they are in the new tokens."""
+        """The closed turns' thoughts and calls, as spans of the new tokens."""
         earlier = tuple(section for section in turn.sections if section.end <= shared)
         if turn.role != "assistant" or shared < turn.start.position:
             return earlier

@@ -66,7 +66,7 @@ def fingerprint(value: object, met: list[object] | None = None) -> str:
 
 
 def bytes_of(tensor: torch.Tensor) -> memoryview:
-    """On the CPU, with no copy."""
+    """A tensor's bytes. A contiguous one on the CPU is not copied."""
     if not tensor.numel():
         return memoryview(b"")
     return tensor.detach().contiguous().view(-1).view(torch.uint8).numpy(force=True).data

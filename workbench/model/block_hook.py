@@ -10,7 +10,7 @@ from workbench.steering import Steering, Vector, Vectors, parts_of
 
 
 class BlockHook:
-    """Call it with the output of each block that is in `layers`. It writes to that output."""
+    """Steers and reads one pass. It is called with each output of `layers`, and writes to it."""
 
     def __init__(
         self, steering: Mapping[int, Steering], reads: Mapping[int, Collection[int]]

@@ -27,7 +27,7 @@ def resolve_device(device: str | torch.device) -> torch.device:
 
 
 def device_lock(device: torch.device) -> AbstractContextManager[object]:
-    """To hold while the device is used. Two threads that call MPS at once can crash the process."""
+    """The lock to hold while a device is used: two threads on MPS can crash the process."""
     return _MPS_LOCK if device.type == "mps" else nullcontext()
 
 

@@ -58,7 +58,7 @@ class FusedGPT2Runner(PooledRunner):
 
 
 def _lookup(layer: Any) -> Product:
-    """A float32 checkpoint is mapped from its file, and any one tensor keeps all of it mapped."""
+    """An embedding, copied if need be: any one tensor keeps a checkpoint's whole file mapped."""
     if type(layer) is nn.Embedding and type(layer.weight) is nn.Parameter and layer.weight.is_cpu:
         layer = nn.Embedding.from_pretrained(layer.weight.clone())
     return cast(Product, layer)

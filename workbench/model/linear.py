@@ -84,7 +84,7 @@ def _onednn(weight: torch.Tensor, bias: torch.Tensor | None) -> Product:
 
 @cache
 def has_onednn() -> bool:
-    """Its operators are private and depend on the CPU, so they are tried before they are used."""
+    """Whether oneDNN's product works here. Its operators are private, and depend on the CPU."""
     weight = torch.arange(-96.0, 96.0).reshape(12, 16) / 64
     bias, x = torch.arange(12.0), torch.linspace(-1, 1, 48).reshape(3, 16)
     expected = functional.linear(x, weight, bias)

@@ -25,7 +25,7 @@ _ATTENTION_NAME = "workbench_pool"
 
 
 class PackedRunner(PooledRunner):
-    """For any model whose tokens meet only in transformers' attention and recurrent layers."""
+    """A runner for models whose tokens meet only in transformers' attention and in mixers."""
 
     kind = "packed"
     blocks: Blocks
@@ -73,7 +73,7 @@ def _attend(
     position_ids: torch.Tensor | None = None,
     **options: Any,
 ) -> tuple[torch.Tensor, None]:
-    """Called by transformers with [1, heads, rows, dim], after RoPE."""
+    """Our attention function. transformers calls it with [1, heads, rows, dim], after RoPE."""
     if pool_attention is None:
         raise UnsupportedError("its layers do not pass options on to their attention")
     tensors = [name for name, value in options.items() if isinstance(value, torch.Tensor)]

@@ -35,7 +35,7 @@ class _Result(NamedTuple):
 
 
 class PlainRunner(TokenRunner):
-    """Right for any causal model, since it assumes nothing about what the model keeps.
+    """A runner for any causal model: it assumes nothing about what the model keeps.
 
     It cannot rewind or share a cache. A path takes over that of the longest earlier path that it
     begins with, and otherwise runs from its start.

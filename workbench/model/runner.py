@@ -186,7 +186,7 @@ class ClosedRunner(Runner):
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """On a CPU, torch says so only in the message."""
+    """Whether an allocation failed. On a CPU, torch says so only in the message."""
     if isinstance(error, MemoryError | torch.OutOfMemoryError):
         return True
     phrases = ("can't allocate memory", "not enough memory", "out of memory", "bad_alloc")
@@ -194,7 +194,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 class TokenRunner(Runner):
-    """Works from a whole path and not from KV, so its slots hold token ids."""
+    """A runner that works from a whole path and not from KV, so its slots hold token ids."""
 
     runs_whole_paths = True
 
@@ -221,5 +221,5 @@ class TokenRunner(Runner):
 
 
 def upload(array: NDArray[Any], device: torch.device) -> torch.Tensor:
-    """Without waiting for CUDA, so that a step's only wait is for its logits."""
+    """The array on the device. CUDA is not waited for, so a step waits only for its logits."""
     return torch.from_numpy(array).to(device, non_blocking=device.type == "cuda")

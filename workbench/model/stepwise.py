@@ -36,7 +36,7 @@ class StepwiseRunner(PlainRunner):
         return list(range(max(start + 1, prompt), length + 1))
 
     def _cached_length(self, span: Span, path: Indices) -> int:
-        """A prompt runs in one pass, so the cache of a part of it is of no use."""
+        """The cached length, or 0 if it ends inside the prompt, which must run in one pass."""
         length = super()._cached_length(span, path)
         return length if 0 < span.prompt_length <= length else 0
 

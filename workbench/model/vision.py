@@ -32,7 +32,10 @@ _SETTINGS = (
 
 
 def is_supported(config: Any) -> bool:
-    """Others let an image's tokens see ahead, give them several positions, or cross-attend."""
+    """Whether the model's images can be run.
+
+    Other families let an image's tokens see ahead, give them several positions, or cross-attend.
+    """
     return bool(config.model_type == "idefics3")
 
 
@@ -96,7 +99,7 @@ def _features(body: Any, pixels: torch.Tensor, mask: torch.Tensor | None) -> NDA
 
 
 class VisionEncoder(ImageEncoder):
-    """Encodes in the caller's thread, so that runs under way do not wait for an image.
+    """A model's image encoder. It runs in the caller's thread, so that other runs do not wait.
 
     An image is kept for as long as KV, a sequence or a conversation holds it, and a while longer.
     """

@@ -136,7 +136,7 @@ class ModelWatch(Watch):
         self._schedule_reading(started)
 
     def _schedule_reading(self, started: float) -> None:
-        """Say when a run is next to read the whole model, by how long this reading took."""
+        """Set when a run next reads the whole model, by how long this reading took."""
         self._due = started + (perf_counter() - started) / _SHARE_OF_A_RUN
 
     def _differences(self) -> list[str]:

@@ -39,7 +39,7 @@ Program = TypedDict("Program", {"file": str, "source": str, "class": str | None}
 
 
 def read_program(path: Path, class_name: str | None) -> Program:
-    """The file is parsed, and never run."""
+    """Read and check a controller's source. It is parsed, and never run."""
     try:
         with tokenize.open(path) as file:
             source = file.read()
@@ -104,16 +104,8 @@ def _componentize(program: Program | None, modules: list[str], name: str) -> byt
         # Given an environment with no packages, it does not go looking for ours.
         (empty := target.with_name("empty")).joinpath("lib", "site-packages").mkdir(parents=True)
         command = [sys.executable, "-I", "-S", "-c", _COMPONENTIZE, str(packages)]
-        command += [
-            "-d",
-            str(_WIT),
-            "-w",
-            "controller",
-            "componentize",
-            "steering",
-            "-o",
-            str(target),
-        ]
+        command += ["-d", str(_WIT), "-w", "controller"]
+        command += ["componentize", "steering", "-o", str(target)]
         environment = {"VIRTUAL_ENV": str(empty)}
         if problem := cache.run_slowly(command, f"building {name}", cwd=app, env=environment):
             raise FileError(f"componentize-py could not build {name}: {problem}")

@@ -24,7 +24,7 @@ _COMPONENT, _MODULE = b"\0asm\x0d\0\x01\0", b"\0asm\x01\0\0\0"
 
 
 def folder() -> Path:
-    """Compiled code is native code, so nobody else may be able to write here."""
+    """The cache's folder. It holds native code, so nobody else may be able to write to it."""
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     path = Path(os.environ.get("WORKBENCH_CACHE") or home / "controller-workbench") / "components"
     try:
@@ -101,7 +101,7 @@ def compiled(component: bytes, name: str) -> Path:
 
 
 def _processor() -> str:
-    """A home folder can be shared by unlike machines, and the code is for one."""
+    """The CPU's features, for a key: unlike machines may share a home folder."""
     with contextlib.suppress(OSError):
         lines = Path("/proc/cpuinfo").read_text().splitlines()
         return next((line for line in lines if line.startswith(("flags", "Features"))), "")

@@ -1,4 +1,4 @@
-"""A guest's time."""
+"""Holding a guest to its time limits, the host's work for it included."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 class _Overrun(BaseException):
-    """No `except Exception` on its way mistakes it for a fault in a grammar."""
+    """Time is up. It is no `Exception`, so nothing mistakes it for a fault in a grammar."""
 
 
 class Clock:

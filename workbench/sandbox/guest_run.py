@@ -24,7 +24,7 @@ _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 class GuestRun:
-    """Its controllers, one a branch, go by number. After any failure the guest is gone."""
+    """A guest and its controllers, one for each branch, by number. Any failure ends the guest."""
 
     def __init__(self, name: str, compiled: Path, limits: SandboxLimits) -> None:
         self._name, self._limits, self._clock = name, limits, Clock(limits)
@@ -54,7 +54,7 @@ class GuestRun:
         return number
 
     def fork(self, number: int) -> int:
-        """Of the controller that has just taken a step."""
+        """Copy the controller that has just taken a step, and give the copy's number."""
         self._call("fork", number, twin := next(self._numbers))
         return twin
 
@@ -66,7 +66,7 @@ class GuestRun:
         return action
 
     def finish(self, number: int) -> None:
-        """The collector calls this at any moment, so the guest is told with its next step."""
+        """Drop a controller at the guest's next step, as the collector calls this at any moment."""
         self._finished.append(number)
 
     def _call(self, name: str, *arguments: object) -> Any:
@@ -134,5 +134,5 @@ class GuestRun:
 
 
 def _harmless(text: str) -> str:
-    """A terminal or a notebook would act on escape codes."""
+    """The text without control characters, which a terminal or a notebook would act on."""
     return _CONTROL_CHARACTERS.sub("\ufffd", text)

@@ -52,7 +52,7 @@ class Host:
         self._held = 0
 
     def answer(self, name: str, *arguments: Any) -> Any:
-        """A result's error is a string, which none of their values is."""
+        """Answer a guest's call. Where the protocol gives a `result`, a string is its error."""
         seq: ControllerView = self.seq
         vocab = seq.vocab
         match name, *arguments:
@@ -107,7 +107,7 @@ class Host:
         self._spend(size + _BYTES_AN_ENTRY)
 
     def _spend(self, size: int) -> None:
-        """What goes into the trace is never given back."""
+        """Count bytes against the guest's limit. Those in the trace are never given back."""
         self._held += size
         if self._held > self._limits.memory_mib << 20:
             raise limit_error(self._limits, "memory_mib")
@@ -218,6 +218,6 @@ def _hexadecimal(vocab: Vocabulary) -> str:
 
 @lru_cache(2)
 def _warm_up(vocab: Vocabulary) -> None:
-    """The trie, the compiled loops and the imports are no guest's doing."""
+    """Pay for the trie, the compiled loops and the imports, which no guest's clock should count."""
     for constraint in (Regex(r"\w+"), Grammar('start: "a"+'), Grammar('root ::= "a"', "gbnf")):
         constraint.start(vocab).mask()

@@ -58,7 +58,7 @@ class _Code:
         return component
 
     def guest(self, seq: SequenceView, limits: SandboxLimits) -> GuestRun:
-        """One for the whole run, or each branch could start with new limits."""
+        """The run's one guest. With one for each branch, a fork would renew the limits."""
         held: dict[object, GuestRun] = branch_of(seq).run.resources
         if self not in held:
             held[self] = GuestRun(self.path.name, self.compiled(), limits)

@@ -75,7 +75,7 @@ class ChatOptions:
     """In ISO format."""
 
     def updated(self, options: Mapping[str, Any]) -> Self:
-        """These, with the ones that `options` gives. Its other keys are left alone."""
+        """A copy with the template options that are in `options`. Its other keys are ignored."""
         readers: dict[str, tuple[str, Callable[[Any], Any]]] = {
             "tools": ("tools", _read_tools),
             "template_options": ("variables", _read_variables),

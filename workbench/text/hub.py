@@ -50,7 +50,10 @@ def reading(
 
 
 def _why_offline(name: str) -> str | None:
-    """Ask the hub once. transformers would retry for 23 seconds a request, cached model or not."""
+    """Why the hub cannot be used, or None if it can.
+
+    It is asked once. transformers would retry for 23 seconds a request, cached model or not.
+    """
     from huggingface_hub import constants, get_session, hf_hub_url, is_offline_mode
 
     url = hf_hub_url(name, "config.json")  # raises if the name cannot be a hub id

@@ -29,7 +29,7 @@ def source_of(part: Part) -> Any:
 
 
 def read_image(source: Any) -> Image.Image:
-    """Upright, in RGB, and on white where it is transparent."""
+    """The image upright, in RGB, and on white where it is transparent."""
     is_file = isinstance(source, str | os.PathLike) and not str(source).startswith("data:")
     name = f"the image {os.fspath(source)!s:.200}" if is_file else "the image"
     try:
@@ -90,7 +90,7 @@ def digest_of(image: Image.Image, salt: str = "") -> str:
 
 
 def label_of(part: Part) -> str:
-    """Enough to tell prompts apart that differ only in an image."""
+    """A short label for an image, to tell prompts apart that differ only in that."""
     if isinstance(source := source_of(part), EncodedImage):
         return f"[image {source.note.digest[:12]}] "
     return f"[image {digest_of(read_image(source))[:12]}] "

@@ -65,7 +65,7 @@ class ImagePiece:
 
 
 class ImageEncoder:
-    """This one is for a model that takes no images. `refusal` says why not."""
+    """The base of image encoders. It refuses every image, and `refusal` says why."""
 
     token: int | None = None
     """The placeholder."""
@@ -88,7 +88,7 @@ class ImageEncoder:
         raise InputError(self._refusal)
 
     def check_bare(self, tokens: Sequence[int]) -> None:
-        """A placeholder by itself would be read as a token, with no word that the image is gone."""
+        """Refuse a placeholder without its image, which the model would read as a plain token."""
         if self.token is not None and self.token in tokens:
             raise InputError(
                 "the tokens have an image's placeholder but no image. An image comes only in a "

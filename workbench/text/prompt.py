@@ -25,7 +25,7 @@ Prompt = str | Iterable[int] | Sequence[Message]
 
 @dataclass(frozen=True)
 class Chat:
-    """What a prompt's replies are read by, and its later turns rendered from."""
+    """A prompt's messages, template options and format: to read replies and render new turns."""
 
     messages: tuple[Message, ...] = ()
     """Empty for a prompt that is a string or tokens."""
@@ -176,7 +176,7 @@ def first_token(vocab: Vocabulary) -> int:
 
 
 def _warn_of_dropped_text(vocab: Vocabulary, text: str) -> None:
-    """A byte-level tokenizer that lacks a byte skips it without a word."""
+    """Warn of characters that a byte-level tokenizer lacks the bytes for, and silently skips."""
     if vocab.tokenizer is None or not vocab.tokenizer.byte_level:
         return
     if dropped := sorted(char for char in set(text) if not vocab.can_spell(char)):
