@@ -4,7 +4,9 @@ Importing this module is slow, so it happens on first use.
 """
 
 import threading
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -35,10 +37,29 @@ class _Threads(threading.local):
 _threads = _Threads()
 
 
+_SOURCES = (
+    "jit.py",
+    "*/*kernels.py",
+    "model/vectors.py",
+    "sampling/levels.py",
+    "sampling/summary.py",
+)
+_PATHS = sorted(path for name in _SOURCES for path in Path(__file__).parent.glob(name))
+_VERSION = zlib.crc32(b"".join(path.read_bytes() for path in _PATHS))
+"""Numba's cache notices an edit to a function's own file, but not to those that it calls into."""
+
+
 def compiled(function: Function, *, parallel: bool = False) -> Function:
+    function.__qualname__ += f"_{_VERSION:08x}"  # which names its file in the cache
+
     def jit(cache: bool) -> Function:
         compiler = numba.njit(
-            cache=cache, nogil=True, parallel=parallel, fastmath=_LIBERTIES, error_model="numpy"
+            cache=cache,
+            nogil=True,
+            no_cfunc_wrapper=True,
+            parallel=parallel,
+            fastmath=_LIBERTIES,
+            error_model="numpy",
         )
         dispatcher: Any = compiler(function)
         dispatcher.compile = guarded(dispatcher.compile)

@@ -192,6 +192,17 @@ def test_random_forks_and_rewinds_write_the_same_in_a_small_pool(seed):
     assert guessed.usage.used_guesses <= guessed.usage.guessed_tokens
 
 
+@pytest.mark.parametrize("pool", [70, 100, 130])
+def test_runs_that_outgrow_the_pool_lose_no_kv_to_guesses(pool):
+    def odds(text):
+        return {"a": 1, "b": 1, "c": 1} | {"abc"[len(text) % 3]: 20}
+
+    lm, prompts = wb.toy("abc", odds, kv_tokens=pool), ["abcabc", "bcabca", "cabcab"]
+    runs = lm.map(prompts, max_tokens=40, seed=0, speculate=True)
+    assert sum(run.usage.used_guesses for run in runs) > 0
+    assert [run.usage.recomputed_tokens for run in runs] == [0, 0, 0]
+
+
 def test_a_full_batch_makes_no_guesses():
     lm = tiny.uniform("ab")
     assert lm.generate("ab" * 9, n=5, max_tokens=9, speculate=True).usage.guessed_tokens == 0

@@ -141,6 +141,44 @@ def test_a_run_and_its_trace_are_the_same_without_the_compiled_draws(options, ba
         assert fates[0] == fates[1]
 
 
+def bans_the_likeliest(logits, context):
+    """As transformers bans: with the lowest float, which a temperature can overflow."""
+    logits[logits.topk(2).indices] = torch.finfo(logits.dtype).min
+    return logits
+
+
+@pytest.mark.parametrize(
+    "sampler",
+    [
+        [wb.LogitBias({13: 1e9}), wb.TopK(5)],
+        [wb.Temperature(1e-8), wb.TopK(5), wb.Temperature(1e8)],
+        [wb.LogitBias({5: 1e20, 9: 1e20})],
+        [lambda logits, _: logits.clamp(max=torch.finfo(logits.dtype).min)],
+        [bans_the_likeliest, wb.Temperature(0.7)],
+    ],
+)
+def test_extreme_logits_are_drawn_from_and_recorded_as_without_the_loops(sampler, monkeypatch):
+    call = functools.partial(long_lm().generate, "the", sampler=sampler, max_tokens=8, seed=1)
+    quick, plain, _ = both_ways(monkeypatch, call)
+    assert quick.outputs[0].tokens == plain.outputs[0].tokens
+    for one, other in zip(quick.records[-3:], plain.records[-3:], strict=True):
+        assert [stage.size for stage in one.stages] == [stage.size for stage in other.stages]
+        cutoffs = (record.candidates.table["cutoff"] for record in (one, other))
+        np.testing.assert_allclose(*cutoffs, rtol=1e-3)
+
+
+def test_one_round_can_draw_from_models_with_different_vocabularies():
+    other = tiny.quiet_lm(tiny.tiny_model(vocab_size=SIZE + 9))
+
+    async def main(seq, together):
+        calls = [own.gen(max_tokens=4) for own in (seq, seq.open("a", lm=other), seq.fork())]
+        seq.variables["texts"] = await wb.gather(*calls) if together else [await c for c in calls]
+
+    scripts = [tiny.script(functools.partial(main, together=on)) for on in (True, False)]
+    one, apart = (long_lm().run(script, "the", seed=0).variables for script in scripts)
+    assert one == apart
+
+
 def test_a_subclass_of_a_compiled_stage_gets_its_row():
     class Last(wb.TopK):
         def __call__(self, logits, context):

@@ -302,7 +302,9 @@ class Engine:
                         *(r for own in queue.values() for r in own if r not in tried),
                     ]
                     if not tried:
-                        add_guesses(ordered, self.step_tokens, self.tree.capacity)
+                        add_guesses(
+                            ordered, self._live_tickets, self.step_tokens, self.tree.capacity
+                        )
                     work = schedule(
                         cache, self._policy, ordered, self.step_tokens, alone=bool(tried)
                     )

@@ -1,4 +1,4 @@
-"""Choosing a token: a draw as data, and the live chooser. `replay/` has the only other one."""
+"""Choosing a token: a draw as data, and the live chooser. `replay/` has the others."""
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence

@@ -26,6 +26,8 @@ F = np.float32
 
 _CLOSE, _CLOSE_SHARE = 2e-6, 2e-3
 """A sum is too close to call within so much of the total, and so much of its last term."""
+_HUGE = 1e6
+"""Beside a larger logit, rounding would swallow the noise and the steps of a bisection."""
 
 
 @compiled
@@ -129,6 +131,7 @@ def _draw(draw: Record, levels: Array, every_id: Array, room: Array, candidates:
     tops = np.full((3, TOP_CANDIDATES), -1, np.int32)  # the model's, the masked and the last
     for index in range(len(levels)):
         level, before, mass = levels[index], levels[max(0, index - 1)], -1.0
+        divisor = F(level.parameter)
         if level.op == Op.ROW and index:
             given = _row_at(level.parameter, size)
             (mass, level.least), values = _overlap(values, weights, given), given
@@ -138,7 +141,6 @@ def _draw(draw: Record, levels: Array, every_id: Array, room: Array, candidates:
                 own[i] = values[i] if mask[i] else IMPOSSIBLE
             values = own[:size]
         elif level.op == Op.DIVIDE:
-            divisor = F(level.parameter)
             for i in range(len(values)):
                 own[i] = values[i] / divisor
             values = own[: len(values)]
@@ -153,13 +155,17 @@ def _draw(draw: Record, levels: Array, every_id: Array, room: Array, candidates:
 
         top = tops[1 if level.op == Op.MASK else 2 if index else 0]
         level.peak = peak = rows.find_top(values, ids, top)
-        if not IMPOSSIBLE < peak < np.inf:
+        if not abs(peak) < _HUGE:
             draw.token = DEAD_END if peak == IMPOSSIBLE else UNDECIDED
             return
         total, level.entropy, level.size = rows.weigh(values, peak, weights)
         level.log_total = math.log(total)
         if level.op == Op.MASK:
             mass = total * math.exp(np.float64(peak) - before.peak)
+        elif level.op == Op.DIVIDE and level.size < before.size:  # the lowest have overflowed
+            level.least = peak * divisor
+            for value in values:
+                level.least = min(level.least, value * divisor if value > IMPOSSIBLE else np.inf)
         whole = mass < 0 or level.size == size
         level.kept = 1.0 if whole else min(1.0, mass / math.exp(before.log_total))
     if draw.token < 0:

@@ -6,6 +6,7 @@ They also serve short rows, so that a toy never waits for Numba.
 
 from collections.abc import Sequence
 from functools import cache, lru_cache
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,11 +49,12 @@ def first_compiled(stages: Sequence[Stage]) -> int:
 
 
 def draw_all(draws: Sequence[FusedDraw]) -> list[Summary | None]:
-    """The draws, whose rows are of one length. None is for the twin to decide.
+    """Each draw's summary, or None if the twin is to decide.
 
-    That is a dead end, an overflow, or a top-p that a sum meets to within rounding.
+    That is for a dead end, a huge logit, or a top-p that a sum meets to within rounding.
     """
-    return _draw_all(load_kernels(), draws) if draws else []
+    by_length = groupby(draws, key=lambda draw: len(draw.chain.model.logits))
+    return [one for _, own in by_length for one in _draw_all(load_kernels(), list(own))]
 
 
 def summarize(chain: SamplerChain, token: int) -> Summary:
