@@ -54,12 +54,7 @@ def compiled(function: Function, *, parallel: bool = False) -> Function:
 
     def jit(cache: bool) -> Function:
         compiler = numba.njit(
-            cache=cache,
-            nogil=True,
-            no_cfunc_wrapper=True,
-            parallel=parallel,
-            fastmath=_LIBERTIES,
-            error_model="numpy",
+            cache=cache, nogil=True, parallel=parallel, fastmath=_LIBERTIES, error_model="numpy"
         )
         dispatcher: Any = compiler(function)
         dispatcher.compile = guarded(dispatcher.compile)
