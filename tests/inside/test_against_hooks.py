@@ -10,7 +10,6 @@ from hooked import DOWN, UP, fresh_lm, model_of
 
 import workbench as wb
 from workbench.engine import cache
-from workbench.model import decoding
 
 CLOSE = 1e-3
 
@@ -87,9 +86,9 @@ def test_a_hybrid_steers_the_rows_that_run_again_from_a_checkpoint():
 
 @pytest.mark.parametrize("runner", ["fused", "packed", "plain"])
 @pytest.mark.slow
-def test_steered_and_plain_branches_share_the_prompt_and_the_pass(runner, monkeypatch):
-    compiled, decode = [], decoding.decode
-    monkeypatch.setattr(decoding, "decode", lambda *given: compiled.append(1) or decode(*given))
+def test_steered_and_plain_branches_share_the_prompt_and_the_pass(runner):
+    model = tiny.tiny_model(head_dim=16)  # wide enough for the compiled loops on any CPU
+    lm = tiny.quiet_lm(model, runner=runner)
 
     async def main(seq):
         forks = [seq, *seq.fork(7)]
@@ -99,13 +98,13 @@ def test_steered_and_plain_branches_share_the_prompt_and_the_pass(runner, monkey
 
     prompt = list(range(10, 50))
     options = {"max_tokens": 6, "ignore_eos": True, "seed": 0}
-    run = fresh_lm(runner=runner).run(tiny.script(main), prompt, **options)
+    run = lm.run(tiny.script(main), prompt, **options)
     for scale, output in enumerate(run.outputs):
         added = [{}] * 39 + [{0: UP * scale / 4, 1: DOWN * scale / 4}] * 6
-        hooked.assert_output(model_of("llama"), prompt, output, added)
+        hooked.assert_output(model, prompt, output, added)
     assert run.usage.forward_passes == 6
     assert runner == "plain" or run.usage.computed_tokens == 39 + 8 * 6
-    assert bool(compiled) == (runner == "fused")
+    assert runner != "fused" or lm.engine.runner.uses_compiled_loops
 
 
 def test_a_users_hook_on_the_block_acts_first_and_keeps_what_it_saw():

@@ -17,9 +17,14 @@ from workbench.sampling.summary import plain_summary
 pytestmark = pytest.mark.slow
 
 SIZE = 5003
+HISTORY = np.random.default_rng(0).integers(SIZE, size=3000).tolist()
 STAGES = [
     wb.Greedy(),
     *map(wb.Temperature, [0, 0.3, 0.8, 1, 5]),
+    *map(wb.RepetitionPenalty, [0.5, 1.3]),
+    wb.FrequencyPenalty(0.7, include_prompt=False),
+    wb.FrequencyPenalty(-0.2),
+    wb.PresencePenalty(2, window=900),
     *map(wb.TopK, [1, 7, 400, 10**20]),
     *map(wb.TopP, [0, 0.3, 0.9, 0.99, 1]),
     *map(wb.Typical, [0, 0.2, 0.9, 1]),
@@ -45,11 +50,11 @@ def random_draw(rng):
     stages = [STAGES[i] for i in rng.integers(len(STAGES), size=rng.integers(4))]
     chain = SamplerChain(Prediction(logits.astype(np.float32)), mask)
     run(chain, own)
-    return fused.FusedDraw(chain, stages, int(rng.integers(2**64, dtype=np.uint64)))
+    return fused.FusedDraw(chain, stages, int(rng.integers(2**64, dtype=np.uint64)), HISTORY, 500)
 
 
 def run(chain, stages):
-    chain.run(stages, tokens=range(0, SIZE, 3), start=0, vocab=None, key=0)
+    chain.run(stages, tokens=HISTORY, start=500, vocab=None, key=0)
 
 
 def test_every_compiled_stage_is_tried():
@@ -60,7 +65,7 @@ def test_every_compiled_stage_is_tried():
 def test_a_batch_of_draws_gives_what_the_stages_give(seed):
     rng = np.random.default_rng(seed)
     draws, undecided = [random_draw(rng) for _ in range(100)], 0
-    for (chain, stages, key, _), found in zip(draws, fused.draw_all(draws), strict=True):
+    for (chain, stages, key, *_), found in zip(draws, fused.draw_all(draws), strict=True):
         run(chain, stages)
         if chain.is_empty or found is None:
             assert found is None
@@ -120,7 +125,8 @@ def test_a_top_p_that_a_sum_just_meets_is_decided_by_the_stage(p, monkeypatch):
     [
         ({}, 5),
         ({"sampler": [wb.Temperature(0.7), wb.TopP(0.8)]}, 5),
-        ({"sampler": [wb.RepetitionPenalty(1.5), wb.TopK(9)]}, 1),
+        ({"sampler": [wb.RepetitionPenalty(1.5), wb.TopK(9)]}, 5),
+        ({"sampler": [wb.DRY(), wb.TopK(9)]}, 1),
         ({"sampler": [wb.TopK(50), wb.Mirostat2(2), wb.Temperature(2)]}, 1),
         ({"sampler": wb.TopK(3), "constraint": wb.Regex("[a-z ]+ yes[a-f]{3}")}, 5),
         ({"constraint": wb.Regex("[^a-k]+"), "mask_schedule": "optimistic"}, 5),

@@ -11,7 +11,6 @@ from workbench.generation.masks import LazyMask
 from workbench.generation.token_state import ConstraintCursor
 from workbench.sampling import fused, noise
 from workbench.sampling.chain import SamplerChain, StageStates
-from workbench.sampling.fused import FusedDraw
 from workbench.sampling.prediction import Prediction
 from workbench.sampling.stage import Stage
 from workbench.sampling.stopping import FinishReason
@@ -161,13 +160,19 @@ def taken(token: int, kind: TokenKind, pending: PendingDraw) -> Choice:
     return Choice(token, kind, model.logprob(token), describe)
 
 
+def _fused(draw: Draw, chain: SamplerChain) -> fused.FusedDraw:
+    """What is left of a draw after the stages that its chain has."""
+    stages = draw.stages[len(chain.stages) :]
+    return fused.FusedDraw(chain, stages, draw.key, draw.history, draw.start)
+
+
 def _draw(pending: PendingDraw, *, constrained: bool) -> Choice | None:
     """One draw. On a long row, only the stages up to the last that is not compiled get theirs."""
     draw = pending.resolve(constrained=constrained)
     first = fused.first_compiled(draw.stages) if fused.applies_to(draw.model) else None
     chain = draw.funnel(draw.stages[:first])
-    if first is not None:
-        if summary := fused.draw_all([FusedDraw(chain, draw.stages[first:], draw.key)])[0]:
+    if first is not None and len(chain.stages) == first:
+        if summary := fused.draw_all([_fused(draw, chain)])[0]:
             return drawn(summary.token, pending.kind, draw, chain, summary, masked=constrained)
         draw.run(chain, draw.stages[first:])
     if chain.is_empty:
@@ -196,7 +201,7 @@ class Chooser:
         batch = {d: d.resolve(constrained=not d.is_optimistic) for d in draws if d.is_compiled}
         chains = [SamplerChain(draw.model, draw.mask) for draw in batch.values()]
         pairs = zip(batch.values(), chains, strict=True)
-        summaries = fused.draw_all([FusedDraw(chain, d.stages, d.key) for d, chain in pairs])
+        summaries = fused.draw_all([_fused(draw, chain) for draw, chain in pairs])
         for (pending, draw), chain, summary in zip(batch.items(), chains, summaries, strict=True):
             if summary:
                 masked = not pending.is_optimistic

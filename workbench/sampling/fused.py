@@ -19,11 +19,12 @@ from workbench.sampling.chain import SamplerChain
 from workbench.sampling.levels import DRAW, LEVEL, LEVEL_OF, Op
 from workbench.sampling.noise import draw as plain_draw
 from workbench.sampling.prediction import Prediction
-from workbench.sampling.stage import Stage
+from workbench.sampling.repetition import counted_tokens
+from workbench.sampling.stage import Stage, StageContext
 from workbench.sampling.summary import ROW, TOP_CANDIDATES, Summary, plain_summary
 
 SHORT_ROW = 4096
-_BLANK = (0,) * len(LEVEL.descr[2:])
+_BLANK = (0,) * len(LEVEL.descr[4:])
 
 
 class FusedDraw(NamedTuple):
@@ -32,6 +33,9 @@ class FusedDraw(NamedTuple):
     stages: Sequence[Stage] = ()
     """The rest, which are all compiled."""
     key: int = 0
+    history: Sequence[int] = ()
+    start: int = 0
+    """How much of the history is the prompt."""
     token: int = -1
     """If it is given, it is not drawn."""
 
@@ -72,35 +76,42 @@ def _draw_all(kernels: Any, draws: Sequence[FusedDraw]) -> list[Summary | None]:
     (size,) = {len(draw.chain.model.logits) for draw in draws}
     held: list[NDArray[Any]] = []  # the loops get their addresses alone
 
-    def address(array: NDArray[Any], dtype: type) -> int:
-        held.append(np.ascontiguousarray(array, dtype).reshape(size))
+    def address(array: Any, dtype: type, length: int = size) -> int:
+        held.append(np.ascontiguousarray(array, dtype).reshape(length))
         return held[-1].ctypes.data
 
-    heads, ops = [], list[tuple[Op, float]]()
-    for chain, stages, key, token in draws:
-        first = len(ops)
-        ops.append((Op.ROW, address(chain.model.logits, np.float32)))
+    heads, ops = [], list[tuple[Op, float, int, int]]()
+    for chain, stages, key, history, start, token in draws:
+        first, context = len(ops), StageContext(history, start, None, key, None)
+        ops.append((Op.ROW, address(chain.model.logits, np.float32), 0, 0))
         if chain.mask is not None:
-            ops.append((Op.MASK, address(chain.mask, np.bool_)))
-        ops += [(Op.ROW, address(after.logits, np.float32)) for _, after in chain.stages]
-        ops += [LEVEL_OF[type(stage)](stage) for stage in stages]
+            ops.append((Op.MASK, address(chain.mask, np.bool_), 0, 0))
+        ops += [(Op.ROW, address(after.logits, np.float32), 0, 0) for _, after in chain.stages]
+        for stage in stages:
+            count = len(tokens := counted_tokens(stage, context))
+            ops.append(
+                (*LEVEL_OF[type(stage)](stage), count and address(tokens, np.int64, count), count)
+            )
         heads.append((key, first, len(ops), token, 0))
     table, levels = np.array(heads, DRAW), np.array([op + _BLANK for op in ops], LEVEL)
     candidates = np.zeros((len(draws), 3 * TOP_CANDIDATES + 1), ROW)
     kernels.draw_all(table, levels, _every_id(size), candidates)
 
-    figures, summaries = levels.tolist(), list[Summary | None]()
+    figures, summaries = (
+        levels[["size", "kept", "entropy", "logprob"]].tolist(),
+        list[Summary | None](),
+    )
     for (chain, *_), (_, first, end, token, count), own in zip(
         draws, table.tolist(), candidates, strict=True
     ):
         if token < 0:
             summaries.append(None)
             continue
-        _, _, _, _, entropy, logprob, *_ = figures[first]
-        _, _, _, _, _, sampled, *_ = figures[end - 1]
-        steps = [(left, kept) for _, _, left, kept, *_ in figures[first + 1 : end]]
-        mask = chain.mask
-        allowed = size if mask is None else int(np.count_nonzero(mask))
+        (possible, _, entropy, logprob), sampled = figures[first], figures[end - 1][3]
+        steps, mask = [level[:2] for level in figures[first + 1 : end]], chain.mask
+        allowed = size if mask is None else steps[0][0]
+        if mask is not None and possible < size:
+            allowed = int(np.count_nonzero(mask))
         masked = allowed, 1.0 if mask is None else steps.pop(0)[1]
         summaries.append(Summary(token, logprob, entropy, sampled, *masked, steps, own[:count]))
     return summaries

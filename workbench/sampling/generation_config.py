@@ -63,7 +63,7 @@ _ALTERNATIVES = {
         "beam search is a controller",
     ),
     "guidance_scale": "guidance is a controller",
-    "prompt_lookup_num_tokens": "speculative decoding is a controller",
+    "prompt_lookup_num_tokens": "use speculate=True",
     **dict.fromkeys(("constraints", "force_words_ids"), "use constraint="),
 }
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from workbench.sampling.basic import Greedy, MinP, Temperature, TopK, TopP, divisor
+from workbench.sampling.repetition import FrequencyPenalty, PresencePenalty, RepetitionPenalty
 from workbench.sampling.truncation import Epsilon, Eta, Typical
 
 
@@ -17,23 +18,29 @@ class Op(IntEnum):
     ROW = 0
     """It is given, by its address."""
     MASK = 1
-    SAME = 2
-    DIVIDE = 3
-    GREEDY = 4
-    TOP_K = 5
-    TOP_P = 6
-    TYPICAL = 7
-    MIN_P = 8
-    """This and the next two take the logarithm of the stage's parameter."""
-    EPSILON = 9
-    ETA = 10
+    DIVIDE = 2
+    REPETITION = 3
+    FREQUENCY = 4
+    PRESENCE = 5
+    GREEDY = 6
+    """This and the rest are truncations."""
+    TOP_K = 7
+    TOP_P = 8
+    TYPICAL = 9
+    MIN_P = 10
+    """This and the rest take the logarithm of the stage's parameter."""
+    EPSILON = 11
+    ETA = 12
 
 
-_SAME = Op.SAME, 0.0
+_SAME = Op.DIVIDE, 1.0
 
 LEVEL_OF: dict[type, Callable[[Any], tuple[Op, float]]] = {
     Greedy: lambda _: (Op.GREEDY, 0),
     Temperature: lambda s: (Op.DIVIDE, divisor(s.t)) if divisor(s.t) else (Op.GREEDY, 0),
+    RepetitionPenalty: lambda s: (Op.REPETITION, s.penalty),
+    FrequencyPenalty: lambda s: (Op.FREQUENCY, s.penalty),
+    PresencePenalty: lambda s: (Op.PRESENCE, s.penalty),
     TopK: lambda s: (Op.TOP_K, min(s.k, 2**31)),
     TopP: lambda s: (Op.TOP_P, s.p) if s.p < 1 else _SAME,
     Typical: lambda s: (Op.TYPICAL, s.p) if s.p < 1 else _SAME,
@@ -47,6 +54,8 @@ LEVEL = np.dtype(
     [
         ("op", np.int64),
         ("parameter", np.float64),
+        ("tokens", np.int64),  # the address of those that a penalty counts,
+        ("count", np.int64),  # and how many
         ("size", np.int64),  # how many tokens are possible
         ("kept", np.float64),  # the probability that they had in the level before
         ("entropy", np.float64),

@@ -37,14 +37,20 @@ class _LookingBack(Parameters):
             self._integer("window", 1)
         self._flag("include_prompt")
 
-    def _recent(self, context: StageContext) -> list[int]:
-        tokens = context.history if self.include_prompt else context.generated
-        return tokens if self.window is None else tokens[-self.window :]
-
     def _counts(self, context: StageContext) -> tuple[torch.Tensor, torch.Tensor]:
         """The distinct tokens that count, and how often each occurs."""
-        tokens, counts = np.unique(np.array(self._recent(context), np.int64), return_counts=True)
+        tokens, counts = np.unique(
+            np.array(counted_tokens(self, context), np.int64), return_counts=True
+        )
         return torch.from_numpy(tokens), torch.from_numpy(counts)
+
+
+def counted_tokens(stage: object, context: StageContext) -> list[int]:
+    """The part of the history that a penalty counts. For another stage there is none."""
+    if not isinstance(stage, _LookingBack):
+        return []
+    tokens = context.history if stage.include_prompt else context.generated
+    return tokens if stage.window is None else tokens[-stage.window :]
 
 
 @dataclass(frozen=True, repr=False)
@@ -120,7 +126,7 @@ class NoRepeatNGram(_LookingBack):
         self._integer("n", 1)
 
     def __call__(self, logits: torch.Tensor, context: StageContext) -> torch.Tensor:
-        tokens = self._recent(context)
+        tokens = counted_tokens(self, context)
         if self.n > 1:
             tokens = [tokens[at] for at, length in suffix_matches(tokens) if length >= self.n - 1]
         logits[tokens] = -math.inf
@@ -157,7 +163,7 @@ class DRY(_LookingBack):
     def __call__(self, logits: torch.Tensor, context: StageContext) -> torch.Tensor:
         if not self.multiplier:
             return logits
-        tokens = self._recent(context)
+        tokens = counted_tokens(self, context)
         longest: dict[int, int] = {}
         for at, length in suffix_matches(tokens):
             if length >= max(self.allowed_length, longest.get(tokens[at], 0)):

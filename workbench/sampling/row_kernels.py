@@ -18,6 +18,8 @@ F = np.float32
 U = np.uint64
 
 IMPOSSIBLE, LOWEST = F(-np.inf), np.finfo(F).min
+STRETCH = 1024
+"""So many tokens stay in a core's first cache, and can be added up in float32."""
 _BLOCK = 64
 _trailing_zeros: Any = trailing_zeros
 
@@ -58,20 +60,19 @@ def find_top(values: Array, ids: Array, top: Array) -> F:
 
 
 @compiled
-def weigh(values: Array, peak: F, weights: Array) -> tuple[float, float, int]:
-    """Set `weights` to exp(values - peak). Gives their sum, the entropy, and how many are not 0."""
-    total, gaps, size = 0.0, 0.0, 0
-    for start in range(0, len(values), 16 * _BLOCK):  # float32 sums are quicker, if they are short
-        block, out = values[start : start + 16 * _BLOCK], weights[start:]
-        own_total = own_gaps = own_size = F(0)
-        for i in range(len(block)):
-            gap, possible = max(block[i] - peak, F(-80)), F(block[i] > IMPOSSIBLE)
-            out[i] = weight = exp(gap) * possible
-            own_total += weight
-            own_gaps += weight * gap
-            own_size += possible
-        total, gaps, size = total + float(own_total), gaps + float(own_gaps), size + int(own_size)
-    return total, max(0.0, math.log(total) - gaps / total), size
+def weigh(values: Array, peak: F, weights: Array) -> tuple[F, F, F]:
+    """Set `weights` to exp(values - peak), for one stretch.
+
+    Gives their sum, that of each times its logarithm, and how many are not 0.
+    """
+    total = gaps = size = F(0)
+    for i in range(len(values)):
+        gap, possible = max(values[i] - peak, F(-80)), F(values[i] > IMPOSSIBLE)
+        weights[i] = weight = exp(gap) * possible
+        total += weight
+        gaps += weight * gap
+        size += possible
+    return total, gaps, size
 
 
 @compiled
@@ -110,8 +111,8 @@ def keep(
 def _measure_from(keys: Array, weights: Array, low: F) -> tuple[float, int]:
     """The weight and the number of the keys that reach `low`."""
     mass, count = 0.0, 0
-    for start in range(0, len(keys), 16 * _BLOCK):
-        block, own = keys[start : start + 16 * _BLOCK], weights[start:]
+    for start in range(0, len(keys), STRETCH):
+        block, own = keys[start : start + STRETCH], weights[start:]
         own_mass = own_count = F(0)
         for i in range(len(block)):
             reaches = F(block[i] >= low)

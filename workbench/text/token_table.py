@@ -42,6 +42,10 @@ class TokenTable:
     def check(self, tokens: Iterable[int]) -> list[int]:
         return check_ids(tokens, len(self._names))
 
+    @cached_property
+    def drawable_count(self) -> int:
+        return len(self._names if self.drawable is None else self.drawable)
+
     def names(self, tokens: Iterable[int]) -> tuple[bytes, ...]:
         """The bytes of valid token ids, a control token's name included."""
         return tuple(map(self._names.__getitem__, tokens))

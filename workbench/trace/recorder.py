@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
+from workbench.sampling.levels import LEVEL_OF
 from workbench.sampling.stage import Stage, stage_name
 from workbench.sampling.summary import Summary
 from workbench.text.token_set import Mask
@@ -95,6 +96,17 @@ def _interned(masks: tuple[MaskRecord, ...]) -> tuple[MaskRecord, ...]:
     return masks
 
 
+def _name_of(stage: Stage) -> str:
+    if type(stage) in LEVEL_OF:  # these cannot change; the values' types show in the name
+        return _fixed_name(stage, *vars(stage).values())
+    return sys.intern(stage_name(stage))
+
+
+@lru_cache(256, typed=True)
+def _fixed_name(stage: Stage, *values: object) -> str:
+    return stage_name(stage)
+
+
 def describe_draw(
     record: TokenRecord,
     summary: Summary,
@@ -107,7 +119,7 @@ def describe_draw(
     An optimistic draw has no `masks`, and its summary must be of the model alone.
     """
     record.entropy = summary.entropy
-    record.vocab_size = len(vocab if vocab.table.drawable is None else vocab.table.drawable)
+    record.vocab_size = vocab.table.drawable_count
     parts = None if masks is None else [mask for _, mask in masks]
     record.candidates = Candidates.of_draw(summary, parts, vocab)
     if masks is not None:
@@ -115,7 +127,7 @@ def describe_draw(
         record.mask_size, record.mask_kept = summary.mask_size, summary.mask_kept
         record.masks = _interned(tuple(name for name, _ in masks))
         record.stages = tuple(
-            StageRecord(sys.intern(stage_name(stage)), *figures)
+            StageRecord(_name_of(stage), *figures)
             for stage, figures in zip(stages, summary.stages, strict=False)
         )
 
