@@ -3,11 +3,13 @@
 from collections.abc import Hashable
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from workbench.model.devices import free_memory
 
+_CACHE_LINE = 64
 _MAX_DEFAULT_TOKENS = 1 << 18
 _MAX_DEFAULT_HOST_BYTES = 4 << 30
 
@@ -51,7 +53,7 @@ class SlotPool:
         if highest >= len(table := self._tables[layer]):
             # Growing copies the table, and on a CPU the rows that are not yet written cost nothing.
             generous = min((8 if table.is_cpu else 2) * highest, self._highest_slot)
-            grown = table.new_empty(max(highest, generous) + 1, table.shape[1])
+            grown = _empty_like(table, max(highest, generous) + 1)
             grown[: len(table)] = table
             self._arrays = []
             table = self._tables[layer] = grown
@@ -74,6 +76,16 @@ class SlotPool:
         for layer, table in self._tables.items():
             part = rows[:, start : (start := start + table.shape[1])]
             self.write(layer, slots, highest, part.to(table.dtype))
+
+
+def _empty_like(table: torch.Tensor, rows: int) -> torch.Tensor:
+    """On a CPU it is NumPy's memory, whose huge pages on Linux are far cheaper to touch first."""
+    if not table.is_cpu:
+        return table.new_empty(rows, table.shape[1])
+    size = rows * table.shape[1] * table.itemsize
+    memory = np.empty(size + _CACHE_LINE, np.uint8)
+    aligned = memory[-memory.ctypes.data % _CACHE_LINE :][:size]
+    return torch.from_numpy(aligned).view(table.dtype).view(rows, table.shape[1])
 
 
 def default_budget(device: torch.device) -> int:
