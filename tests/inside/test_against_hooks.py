@@ -104,7 +104,7 @@ def test_steered_and_plain_branches_share_the_prompt_and_the_pass(runner):
         hooked.assert_output(model, prompt, output, added)
     assert run.usage.forward_passes == 6
     assert runner == "plain" or run.usage.computed_tokens == 39 + 8 * 6
-    assert runner != "fused" or lm.engine.runner.uses_compiled_loops
+    assert runner != "fused" or lm.engine.runner.compiled
 
 
 def test_a_users_hook_on_the_block_acts_first_and_keeps_what_it_saw():

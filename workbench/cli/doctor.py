@@ -99,7 +99,7 @@ def _model_kernels(lm: LM) -> str:
         return "torch's own"
     compiled = products.load_kernels()
     repacks = linear.has_onednn() and runner.kind in ("fused", "packed")
-    loops = isinstance(runner, FusedRunner) and runner.uses_compiled_loops
+    loops = isinstance(runner, FusedRunner) and runner.compiled
     return (
         f"16- and 8-bit weights: {compiled.description() if compiled else 'torch'}; "
         f"float32 weights: {'oneDNN' if repacks else 'torch'}; "

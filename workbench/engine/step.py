@@ -11,7 +11,6 @@ from workbench.engine.request import Pass, Request, Ticket
 from workbench.engine.scheduler import Work
 from workbench.engine.tree import Node
 from workbench.errors import ModelError
-from workbench.model.runner import Batch, Forward, Runner
 from workbench.sampling.prediction import Prediction
 from workbench.text.vocabulary import Vocabulary
 
@@ -31,8 +30,10 @@ def run_pass(
     spans, whole = [item.nodes for item in work], cache.runner.runs_whole_paths
     reads = _reads(requests)
     batch, nodes = build_batch(cache.paths, spans, fresh, wanted, reads, plan, whole_paths=whole)
+    for steering in set(batch.steering.values()):  # the model may have changed since it was set
+        cache.runner.block_shape().check(steering)
     started = perf_counter()
-    forward = _forward(cache.runner, batch)
+    forward = cache.runner.forward(batch)
     seconds = perf_counter() - started
     # Each row is copied, so that one that is kept does not keep the whole batch.
     rows = zip(batch.outputs.tolist(), forward.logits.numpy(), strict=True)
@@ -77,12 +78,6 @@ def _reads(requests: Sequence[Request]) -> dict[Node, set[int]]:
         for node in request.wanted.keys() & request.read.keys():
             reads.setdefault(node, set()).update(request.read[node])
     return reads
-
-
-def _forward(runner: Runner, batch: Batch) -> Forward:
-    for steering in set(batch.steering.values()):  # the model may have changed since it was set
-        runner.block_shape().check(steering)
-    return runner.forward(batch)
 
 
 def _count_recomputed(rows: Sequence[Node], count: int) -> int:

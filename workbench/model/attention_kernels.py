@@ -163,6 +163,36 @@ def _exponentiate(scores: Array, length: int) -> F:
 
 
 @compiled
+def _run_tiles(
+    half: int,
+    own: Array,
+    scores: Array,
+    table: Array,
+    head: int,
+    paths: Array,
+    bounds: Array,
+    alike: int,
+) -> None:
+    """One half of attention for a group, whose rows have `bounds`, and `own` a line a query."""
+    (queries, dim), stride, slot_bytes = own.shape, scores.shape[1], table.strides[0]
+    own_at, scores_at = np.int64(own.ctypes.data), np.int64(scores.ctypes.data)
+    table_at = np.int64(table.ctypes.data) + 4 * dim * (half * table.shape[1] // 2 + head)
+    share, stretches = queries // len(bounds), -(-alike // _STRETCH)
+    for piece in range(stretches + len(bounds)):  # the shared stretches, then each row's rest
+        row = max(0, piece - stretches)
+        start, end = bounds[row, 0], bounds[row, 1]
+        place, length, low, high = alike, end - start - alike, row * share, (row + 1) * share
+        if piece < stretches:
+            place, high = piece * _STRETCH, queries
+            length = min(_STRETCH, alike - place)
+        path_at = np.int64(paths.ctypes.data) + 8 * (start + place)
+        for query in range(low, high if length else low, _QUERIES):
+            count, mine = min(_QUERIES, high - query), own_at + 4 * dim * query
+            into = scores_at + 4 * (query * stride + place)
+            _tile(half, count, mine, into, stride, path_at, length, table_at, slot_bytes, dim)
+
+
+@compiled
 def _attend_part(
     qkv: Array,
     table: Array,
@@ -179,39 +209,23 @@ def _attend_part(
         longest = max(longest, bounds[row, 1] - bounds[row, 0])
     share, stride = heads // kv_heads, (longest // _STRETCH + 2) * _STRETCH + LANES
     most = min(_GROUP, len(out)) * share
-    scores, own = np.empty((most, stride), F), np.empty((most, dim), F)
+    scores, room = np.empty((most, stride), F), np.empty((most, dim), F)
     totals = np.empty(most, F)
-    own_at, scores_at = np.int64(own.ctypes.data), np.int64(scores.ctypes.data)
     for task in range(part, len(groups) * kv_heads, parts):
         group, head = groups[task // kv_heads], task % kv_heads
-        first, rows, alike = group[0], group[1] - group[0], group[2]
-        for query in range(rows * share):
+        first, alike, rows = group[0], group[2], bounds[group[0] : group[1]]
+        own = room[: len(rows) * share]  # the queries, and then their sums of values
+        for query in range(len(own)):
             source, target = qkv[first + query // share, head * share + query % share], own[query]
             for i in range(dim):
                 target[i] = source[i] * F(scale)
-        stretches = -(-alike // _STRETCH)
-        for half in range(2):
-            table_at = np.int64(table.ctypes.data) + 4 * dim * (half * kv_heads + head)
-            for piece in range(stretches + rows):  # the shared stretches, then each row's rest
-                row = max(0, piece - stretches)
-                start, end = bounds[first + row, 0], bounds[first + row, 1]
-                place, length = alike, end - start - alike
-                low, high = row * share, (row + 1) * share
-                if piece < stretches:
-                    place, high = piece * _STRETCH, rows * share
-                    length = min(_STRETCH, alike - place)
-                path_at = np.int64(paths.ctypes.data) + 8 * (start + place)
-                for query in range(low, high if length else low, _QUERIES):
-                    count, mine = min(_QUERIES, high - query), own_at + 4 * dim * query
-                    into, slot_bytes = scores_at + 4 * (query * stride + place), table.strides[0]
-                    _tile(
-                        half, count, mine, into, stride, path_at, length, table_at, slot_bytes, dim
-                    )
-            for query in range(0 if half else rows * share):
-                row = first + query // share
-                totals[query] = _exponentiate(scores[query], bounds[row, 1] - bounds[row, 0])
+        for half in range(2):  # one call, since Numba would compile each constant by itself
+            _run_tiles(half, own, scores, table, head, paths, rows, alike)
+            for query in range(0 if half else len(own)):
+                row = query // share
+                totals[query] = _exponentiate(scores[query], rows[row, 1] - rows[row, 0])
                 own[query] = 0
-        for query in range(rows * share):
+        for query in range(len(own)):
             source, target = own[query], out[first + query // share, head * share + query % share]
             factor = F(1) / totals[query]
             for i in range(dim):

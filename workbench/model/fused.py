@@ -49,9 +49,9 @@ class FusedRunner(PooledRunner):
             head = workers.submit(join, model.lm_head)
             self._blocks = list(workers.map(Block, body.layers, repeat(model.config), count()))
         self._head = head.result()
-        self.uses_compiled_loops: bool | None = None if decoding.can_run(self._blocks) else False
-        """Unknown until its first pass, so that loading does not wait for Numba."""
-        self._compiled: decoding.CompiledBlocks | None = None
+        self.compiled: decoding.CompiledBlocks | None = None
+        """Made at the first pass, so that loading does not wait for Numba."""
+        self._may_compile = decoding.can_run(self._blocks)
 
     def block_shape(self) -> BlockShape:
         return BlockShape(len(self._blocks), len(self._norm.weight))
@@ -76,10 +76,9 @@ class FusedRunner(PooledRunner):
         return kv.view(rows.shape).to(rows.dtype)
 
     def _logits(self, batch: Batch, hook: BlockHook) -> torch.Tensor:
-        if self.uses_compiled_loops is None and self.probed:
-            self._compiled = self._checked_compiled()
-            self.uses_compiled_loops = self._compiled is not None
-        normed = (self._compiled or self._in_torch)(batch, self._pool, *self._inputs(batch), hook)
+        if self._may_compile and self.probed:
+            self.compiled, self._may_compile = self._checked_compiled(), False
+        normed = (self.compiled or self._in_torch)(batch, self._pool, *self._inputs(batch), hook)
         return self._head(normed) if len(normed) else normed
 
     def _inputs(self, batch: Batch) -> tuple[torch.Tensor, Any]:

@@ -26,9 +26,9 @@ from workbench.sampling.level_kernels import (
     penalized,
     row_at,
     tokens_of,
-    weigh,
+    weigh_levels,
 )
-from workbench.sampling.levels import DEAD_END, UNDECIDED, Op
+from workbench.sampling.levels import UNDECIDED, Op
 from workbench.sampling.row_kernels import IMPOSSIBLE
 from workbench.sampling.summary import TOP_CANDIDATES
 
@@ -111,10 +111,11 @@ def _draw(draw: Record, levels: Array, every_id: Array, room: Array, candidates:
         else:
             level.peak = rows.find_top(values, ids, top)
         if not abs(level.peak) < _HUGE:
-            draw.token = DEAD_END if level.peak == IMPOSSIBLE else UNDECIDED
+            draw.token = UNDECIDED
             return
         if index + 1 == len(levels) or levels[index + 1].op not in (Op.MASK, Op.DIVIDE):
-            values, first = weigh(levels[first : index + 1], values, own, weights), index + 1
+            values = weigh_levels(levels[first : index + 1], values, own, weights)
+            first = index + 1
 
     for index in range(1, len(levels)):
         level, before = levels[index], levels[index - 1]
@@ -126,7 +127,7 @@ def _draw(draw: Record, levels: Array, every_id: Array, room: Array, candidates:
         elif Op.DIVIDE <= level.op < Op.GREEDY and level.size < before.size:  # by an overflow
             draw.token = UNDECIDED
             return
-    if draw.token < 0:
+    if draw.token == UNDECIDED:
         draw.token = rows.draw(values, ids, weights, levels[-1].peak, top[0], draw.key)
     _list_candidates(draw, levels, size, tops, candidates)
 
@@ -154,7 +155,7 @@ def _list_candidates(draw: Record, levels: Array, size: int, tops: Array, out: A
 def _draw_part(
     draws: Array, levels: Array, every_id: Array, room: Array, out: Array, part: Any, parts: int
 ) -> None:
-    for index in range(part, len(draws), parts):  # a thread with no draw has no room
+    for index in range(part, len(draws), parts):
         draw = draws[index]
         _draw(draw, levels[draw.first : draw.end], every_id, room[part], out[index])
 

@@ -16,7 +16,7 @@ from workbench.errors import describe, warn
 from workbench.interrupts import guarded
 from workbench.sampling.basic import Temperature, TopP
 from workbench.sampling.chain import SamplerChain
-from workbench.sampling.levels import DRAW, LEVEL, LEVEL_OF, Op
+from workbench.sampling.levels import DRAW, LEVEL, LEVEL_OF, UNDECIDED, Op
 from workbench.sampling.noise import draw as plain_draw
 from workbench.sampling.prediction import Prediction
 from workbench.sampling.repetition import counted_tokens
@@ -36,7 +36,7 @@ class FusedDraw(NamedTuple):
     history: Sequence[int] = ()
     start: int = 0
     """How much of the history is the prompt."""
-    token: int = -1
+    token: int = UNDECIDED
     """If it is given, it is not drawn."""
 
 
@@ -97,24 +97,25 @@ def _draw_all(kernels: Any, draws: Sequence[FusedDraw]) -> list[Summary | None]:
     candidates = np.zeros((len(draws), 3 * TOP_CANDIDATES + 1), ROW)
     kernels.draw_all(table, levels, _every_id(size), candidates)
 
-    figures, summaries = (
-        levels[["size", "kept", "entropy", "logprob"]].tolist(),
-        list[Summary | None](),
-    )
-    for (chain, *_), (_, first, end, token, count), own in zip(
-        draws, table.tolist(), candidates, strict=True
-    ):
-        if token < 0:
-            summaries.append(None)
-            continue
-        (possible, _, entropy, logprob), sampled = figures[first], figures[end - 1][3]
-        steps, mask = [level[:2] for level in figures[first + 1 : end]], chain.mask
-        allowed = size if mask is None else steps[0][0]
-        if mask is not None and possible < size:
-            allowed = int(np.count_nonzero(mask))
-        masked = allowed, 1.0 if mask is None else steps.pop(0)[1]
-        summaries.append(Summary(token, logprob, entropy, sampled, *masked, steps, own[:count]))
-    return summaries
+    figures = levels[["size", "kept", "entropy", "logprob"]].tolist()
+    return [
+        None if token == UNDECIDED else _summary(draw.chain, token, figures[first:end], own[:count])
+        for draw, (_, first, end, token, count), own in zip(
+            draws, table.tolist(), candidates, strict=True
+        )
+    ]
+
+
+def _summary(
+    chain: SamplerChain, token: int, levels: list[tuple[Any, ...]], candidates: NDArray[Any]
+) -> Summary:
+    """From each level's size, kept probability, entropy and logprob, as the loops leave them."""
+    size, (possible, _, entropy, logprob) = len(chain.model.logits), levels[0]
+    steps = [level[:2] for level in levels[1:]]
+    allowed, kept = (size, 1.0) if chain.mask is None else steps.pop(0)
+    if chain.mask is not None and possible < size:  # its size counts impossible tokens too
+        allowed = int(np.count_nonzero(chain.mask))
+    return Summary(token, logprob, entropy, levels[-1][3], allowed, kept, steps, candidates)
 
 
 @cache

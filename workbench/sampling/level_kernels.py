@@ -73,6 +73,17 @@ def penalize(level: Record, values: Array, ids: Array, counts: Array) -> bool:
 
 
 @compiled
+def _apply_mask(values: Array, mask: Array) -> bool:
+    """In place. True if the mask refuses any of them."""
+    refuses = False
+    for i in range(len(values)):
+        value = values[i]
+        values[i] = value if mask[i] else IMPOSSIBLE
+        refuses |= not mask[i]
+    return refuses
+
+
+@compiled
 def find_masked_top(values: Array, ids: Array, mask: Array, tops: Array, own: Array) -> F:
     """Set `tops[1]`, and give the peak. It is the model's, if the mask allows all of that."""
     allowed = True
@@ -81,9 +92,7 @@ def find_masked_top(values: Array, ids: Array, mask: Array, tops: Array, own: Ar
         allowed &= tops[0, i] < 0 or mask[tops[0, i]] != 0
     if allowed:
         return F(values[tops[0, 0]])
-    for i in range(len(values)):
-        value = values[i]
-        own[i] = value if mask[i] else IMPOSSIBLE
+    _apply_mask(copied(values, own), mask)
     return rows.find_top(own, ids, tops[1])
 
 
@@ -140,7 +149,7 @@ def bounds(level: Record, before: Record, values: Array, room: Array) -> tuple[F
 
 
 @compiled
-def weigh(levels: Array, values: Array, own: Array, weights: Array) -> Array:
+def weigh_levels(levels: Array, values: Array, own: Array, weights: Array) -> Array:
     """One pass for a level and those that follow from it token by token. Gives the last row.
 
     All have their peaks. Each stretch of the row goes through all of them while it is in the cache.
@@ -154,11 +163,7 @@ def weigh(levels: Array, values: Array, own: Array, weights: Array) -> Array:
             level = levels[index]
             differs = not index or level.peak != levels[index - 1].peak
             if index and level.op == Op.MASK:
-                mask = mask_at(level.parameter, len(values))[start:]
-                for i in range(len(row)):
-                    value = row[i]
-                    row[i] = value if mask[i] else IMPOSSIBLE
-                    differs |= not mask[i]
+                differs |= _apply_mask(row, mask_at(level.parameter, len(values))[start:])
             elif index:
                 divisor, differs = F(level.parameter), True
                 for i in range(len(row)):

@@ -73,9 +73,9 @@ DRAW = np.dtype(
         ("key", np.uint64),
         ("first", np.int64),  # its levels
         ("end", np.int64),
-        ("token", np.int64),  # -1 to draw one
+        ("token", np.int64),  # UNDECIDED to draw one
         ("candidates", np.int64),  # how many
     ]
 )
-DEAD_END, UNDECIDED = -1, -2
-"""In the place of a token: none is left; or the stages' own code must decide."""
+UNDECIDED = -1
+"""In the place of a token. If the loops leave it, the stages' own code must make the draw."""
