@@ -332,3 +332,18 @@ def test_smolvlms_reply_about_an_image_is_not_computed_again_in_the_next_turn(sm
     assert first.text == " " + chat.messages[1]["content"]
     written = len(first.prompt.tokens) + len(first.outputs[0].tokens)
     assert chat.say("Why?", **options).usage.cached_tokens >= written - 1
+
+
+def test_guessing_ahead_writes_the_same_and_stops_before_an_image():
+    text = "the cat sat on the mat and"
+    messages, copy = asking(text, noise(0), text, noise(1)), seeing().vocab.encode(text) * 2
+
+    def copies(logits, context):
+        logits[copy[len(context.generated)]] += 100
+        return logits
+
+    options = {"sampler": copies, "max_tokens": len(copy), "seed": 0}
+    plain, guessed = (seeing().chat(messages, **options, speculate=on) for on in (False, True))
+    assert guessed.usage.guessed_tokens == guessed.usage.used_guesses > 0
+    assert guessed.text == plain.text == text * 2
+    np.testing.assert_allclose(guessed.steps.logprob, plain.steps.logprob, atol=1e-4)

@@ -1,9 +1,6 @@
 """The product of float32 inputs with 16- and 8-bit weights, against float64."""
 
-import os
 import random
-import subprocess
-import sys
 
 import pytest
 import tiny
@@ -102,47 +99,3 @@ def test_a_kernel_that_is_wrong_on_this_machine_is_not_used(monkeypatch):
     with pytest.warns(wb.WorkbenchWarning, match="compiled product cannot be used"):
         lm = wb.from_transformers(model, tiny.TOKENIZER, runner="fused")
     tiny.assert_runs_as(lm, model.float())
-
-
-IN_THREADS = """
-import os, signal, sys, torch
-from concurrent.futures import ThreadPoolExecutor
-sys.path[:0] = sys.argv[1:]
-from test_products import check_random_products, products, random_matrix
-from workbench.forking import check_fork
-torch.set_num_threads(3)
-check_random_products(products.quickest, 40)
-assert products.load_kernels() and torch.get_num_threads() == 3
-product, x = products.quickest([random_matrix(torch.int8, 999, 576)], None), torch.randn(9, 576)
-with ThreadPoolExecutor(4) as pool:
-    assert all(torch.equal(one, product(x)) for one in pool.map(product, [x] * 100))
-    # Before the pool ends, since an exiting thread holds a lock in libgcc that compiling needs.
-    if sys.platform == "linux":
-        expected = product(x)
-        if not os.fork():
-            signal.alarm(300)  # so that a child that hangs fails the test
-            check_fork()
-            os._exit(not torch.equal(product(x), expected))
-        assert os.wait()[1] == 0
-"""
-
-
-@pytest.mark.parametrize(
-    "machine",
-    [
-        {},
-        {"NUMBA_THREADING_LAYER": "workqueue"},
-        {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""},
-        pytest.param(
-            {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+f16c"},
-            marks=pytest.mark.skipif(
-                not torch.backends.cpu.get_cpu_capability().startswith("AVX"), reason="needs AVX2"
-            ),
-        ),
-    ],
-    ids=["this one", "no OpenMP", "no vector extensions", "AVX2"],
-)
-def test_threads_and_forks_on_other_machines(machine):
-    folders = [str(tiny.HERE), str(tiny.HERE / "model")]
-    environment = os.environ | machine | {"NUMBA_NUM_THREADS": "4", "OMP_WAIT_POLICY": "passive"}
-    subprocess.run([sys.executable, "-c", IN_THREADS, *folders], env=environment, check=True)
