@@ -1,6 +1,5 @@
 """`speculate=True` changes when logits come, and nothing else."""
 
-import dataclasses
 import functools
 import random
 
@@ -251,13 +250,16 @@ def test_a_script_can_turn_it_on_for_one_stretch():
         tiny.uniform().generate(speculate=4)
 
 
-def test_a_saved_run_keeps_the_option_and_the_counts_and_branches(tmp_path):
+@pytest.mark.parametrize("stored", [False, True])
+def test_a_saved_run_keeps_the_option_and_the_counts_and_branches(stored, tmp_path):
+    """`fixtures/version-6-guesses.run` is this run, saved."""
     lm = tiny.uniform("ab")
     run = lm.generate("ab" * 5, max_tokens=40, seed=0, speculate=True)
     run.save(tmp_path / "a.run")
-    loaded = wb.Run.load(tmp_path / "a.run")
+    fixture = tiny.HERE / "fixtures" / "version-6-guesses.run"
+    loaded = wb.Run.load(fixture if stored else tmp_path / "a.run")
     assert loaded.settings["speculate"] is True
-    assert dataclasses.astuple(loaded.usage) == dataclasses.astuple(run.usage)
-    assert run.usage.guessed_tokens > 0
+    assert loaded.usage.guessed_tokens > loaded.usage.used_guesses > 0
+    assert stored or loaded.usage == run.usage
     assert loaded.attach(lm).branch(20, run.records[20].token).text == run.text
     assert "speculate" not in lm.generate(max_tokens=1).settings
