@@ -92,3 +92,10 @@ def test_the_version_is_the_projects(capsys):
         cli.main(["--version"])
     project = (Path(__file__).parent.parent / "pyproject.toml").read_text()
     assert f'version = "{capsys.readouterr().out.strip()}"' in project
+
+
+@pytest.mark.parametrize(("command", "goes_on"), [("sweep", True), ("view", False)])
+def test_an_interrupt_says_that_only_a_sweep_goes_on(command, goes_on, monkeypatch, capsys):
+    monkeypatch.setattr(getattr(cli, command), "run", lambda _: signal.raise_signal(signal.SIGINT))
+    assert cli.main([command, "a"]) == 130
+    assert ("goes on from here" in capsys.readouterr().err) == goes_on

@@ -38,5 +38,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         traceback.print_exc()
         return _UNUSABLE
     except KeyboardInterrupt:
-        print("workbench: interrupted; the same command goes on from here", file=sys.stderr)
+        hint = "; the same command goes on from here" if arguments.run is sweep.run else ""
+        print(f"workbench: interrupted{hint}", file=sys.stderr)
         return _INTERRUPTED
