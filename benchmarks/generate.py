@@ -76,7 +76,7 @@ def step_and_floor(name: str, branches: int) -> str:
 
 
 def branching(
-    name: str, branches: int, peers: dict[str, LlamaCpp], repeats: int = 5
+    name: str, branches: int, peers: dict[str, LlamaCpp], repeats: int
 ) -> dict[str, float]:
     options = {"num_return_sequences": branches, **SAMPLING}
     runners: dict[str, Any] = {
@@ -94,13 +94,13 @@ def decoding() -> Iterator[Row]:
     warm_up(SMOLLM)
     model = their_model(SMOLLM)
     peers = {f"flash {on}": LlamaCpp(model, flash_attention=on) for on in (False, True)}
-    for work, name, branches, targets in [
-        ("1 branch", SMOLLM, 1, {"transformers": 2.5, "llama.cpp": 1.0}),
-        ("16 branches", SMOLLM, 16, {"transformers": 6.5, "llama.cpp": 1.5}),
-        ("gpt2, 1 branch", GPT2, 1, {"transformers": 1.4}),
+    for work, name, branches, repeats, targets in [  # the first is close, so it takes more turns
+        ("1 branch", SMOLLM, 1, 21, {"transformers": 2.5, "llama.cpp": 1.0}),
+        ("16 branches", SMOLLM, 16, 5, {"transformers": 6.5, "llama.cpp": 1.5}),
+        ("gpt2, 1 branch", GPT2, 1, 5, {"transformers": 1.4}),
     ]:
         warm_up(name)
-        times = branching(name, branches, peers if name == SMOLLM else {})
+        times = branching(name, branches, peers if name == SMOLLM else {}, repeats)
         first, *rest = rows_of(work, times, targets)
         remark = step_and_floor(name, branches)
         if by_hand := times.get("by hand"):

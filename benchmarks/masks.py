@@ -10,15 +10,18 @@ import argparse
 import functools
 import gc
 import importlib
+import inspect
 import json
 import random
 import re
 import statistics
 import sys
+import textwrap
 import time
 import timeit
 from collections.abc import Callable, Iterator
 from importlib.metadata import version
+from importlib.resources import files
 from pathlib import Path
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -28,6 +31,7 @@ import llguidance.hf
 import numpy as np
 import texts
 import transformers
+from lark.indenter import PythonIndenter
 
 import workbench as wb
 
@@ -288,6 +292,19 @@ def growth(ours: Ours) -> None:
         print(f"| {name} | {len(times):,} | {quarters} | {cached:.0f} |", flush=True)
 
 
+def python_grammar(ours: Ours) -> None:
+    """Lark's grammar of Python, with its indenter, along a file of the standard library."""
+    source = (files("lark") / "grammars" / "python.lark").read_text()
+    text, started = inspect.getsource(textwrap), time.perf_counter()
+    grammar = wb.Grammar(source, start_rule="file_input", indenter=PythonIndenter())
+    start, loading = grammar.start(ours.vocab), time.perf_counter() - started
+    times = np.array(walk(stepper(start), ours.vocab.encode(text))) / 1e3
+    print(
+        f"\npython.lark loads in {loading:.1f} s. Over {len(times):,} tokens, a mask takes "
+        f"{times.mean():.1f} ms: median {np.median(times):.2f}, slowest {times.max():.0f}"
+    )
+
+
 def stepper(state: wb.ConstraintState) -> Stepper:
     def step(token: int) -> bool:
         nonlocal state
@@ -327,6 +344,7 @@ def main() -> None:
                 cells = f"failed: {str(error).splitlines()[0]:.90} | | |"
             print(f"| {case.name * (engine is ours)} | {engine.name} | {cells} |", flush=True)
     growth(ours)
+    python_grammar(ours)
 
 
 if __name__ == "__main__":
