@@ -173,6 +173,22 @@ def test_extreme_logits_are_drawn_from_and_recorded_as_without_the_loops(sampler
         np.testing.assert_allclose(*cutoffs, rtol=1e-3)
 
 
+@pytest.mark.parametrize(
+    "stage", [wb.PresencePenalty(-1e39), wb.FrequencyPenalty(-1e39), wb.RepetitionPenalty(1e-50)]
+)
+def test_a_penalty_beyond_float32_is_left_to_the_stage(stage):
+    """It would turn a masked token of the history into NaN."""
+    mask = np.arange(SIZE) != 7
+    chain = SamplerChain(Prediction(np.zeros(SIZE, np.float32)), mask)
+    assert fused.draw_all([fused.FusedDraw(chain, [stage], 0, [7])]) == [None]
+
+
+def test_equal_stages_keep_their_own_names():
+    for stage in map(wb.PresencePenalty, (0, 0.0, -0.0)):
+        run = tiny.uniform().generate(sampler=stage, max_tokens=1)
+        assert run.records[-1].stages[0].name == repr(stage)
+
+
 def test_one_round_can_draw_from_models_with_different_vocabularies():
     other = tiny.quiet_lm(tiny.tiny_model(vocab_size=SIZE + 9))
 

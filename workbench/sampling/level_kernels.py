@@ -57,8 +57,10 @@ def penalized(level: Record, value: F, count: F) -> F:
 
 @compiled
 def penalize(level: Record, values: Array, ids: Array, counts: Array) -> bool:
-    """In place. False if the history has a token that the row lacks."""
-    tokens = tokens_of(level)
+    """In place. False for a token that the row lacks, or a penalty that could give NaN."""
+    tokens, least = tokens_of(level), 1e-20 if level.op == Op.REPETITION else -1e20
+    if not least < level.parameter < 1e20:
+        return False
     for token in tokens:
         if not 0 <= token < len(counts):
             return False

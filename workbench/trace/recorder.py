@@ -97,13 +97,13 @@ def _interned(masks: tuple[MaskRecord, ...]) -> tuple[MaskRecord, ...]:
 
 
 def _name_of(stage: Stage) -> str:
-    if type(stage) in LEVEL_OF:  # these cannot change; the values' types show in the name
-        return _fixed_name(stage, *vars(stage).values())
+    if type(stage) in LEVEL_OF:  # these cannot change, but 0, 0.0 and -0.0 are equal
+        return _fixed_name(stage, repr(vars(stage)))
     return sys.intern(stage_name(stage))
 
 
-@lru_cache(256, typed=True)
-def _fixed_name(stage: Stage, *values: object) -> str:
+@lru_cache(256)
+def _fixed_name(stage: Stage, values: str) -> str:
     return stage_name(stage)
 
 
