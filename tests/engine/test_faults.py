@@ -5,10 +5,10 @@ import sys
 
 import pytest
 import tiny
-import torch
 from tiny import interrupted_at
 
 import workbench as wb
+from workbench.model import pool
 
 PROMPT = list(range(10, 30))
 OPTIONS = {"n": 2, "max_tokens": 4, "seed": 0, "ignore_eos": True}
@@ -100,13 +100,13 @@ def test_a_call_from_inside_the_forward_pass_is_refused():
 
 def test_a_pool_that_cannot_grow_is_an_error_and_the_engine_goes_on(monkeypatch):
     model = tiny.tiny_model()
-    lm, real = tiny.quiet_lm(model), torch.Tensor.new_empty
+    lm, real = tiny.quiet_lm(model), pool._empty_like
 
-    def scarce(tensor, rows, width):
-        return real(tensor, rows if rows <= 40 else 2**50, width)
+    def scarce(table, rows):
+        return real(table, rows if rows <= 40 else 2**50)
 
     expected = tokens(tiny.quiet_lm(model).generate(PROMPT[:8], **OPTIONS))
-    monkeypatch.setattr(torch.Tensor, "new_empty", scarce)
+    monkeypatch.setattr(pool, "_empty_like", scarce)
     with pytest.raises(wb.ModelError, match="ran out of memory"):
         lm.generate(PROMPT * 3, **OPTIONS)
     lm.engine.check()
