@@ -1,9 +1,15 @@
 import gc
 import os
+import random
 import signal
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import tiny
+import torch
+
+from workbench.runtime import job
 
 # A shell starts its background jobs with SIGINT ignored, and some tests interrupt themselves.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -16,6 +22,19 @@ def pytest_xdist_setupnodes(specs):
     A worker cannot do this itself: pytest's warning filter imports torch before any conftest.
     """
     os.environ["OMP_NUM_THREADS"] = str(max(1, os.cpu_count() // len(specs)))
+
+
+def pytest_addoption(parser):
+    parser.addoption("--seed", default="0", help="for the draws that a test gives no seed")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """Seed whatever the test does not, from its name, so that a rare failure is not left to luck."""
+    source = random.Random(f"{item.config.getoption('seed')} {item.nodeid}")
+    for seed in (random.seed, np.random.seed, torch.manual_seed):
+        seed(source.getrandbits(32))
+    job.secrets = SimpleNamespace(randbits=source.getrandbits)
 
 
 def pytest_collection_modifyitems(items):

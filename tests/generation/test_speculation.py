@@ -202,11 +202,15 @@ def test_runs_that_outgrow_the_pool_lose_no_kv_to_guesses(pool):
     assert [run.usage.recomputed_tokens for run in runs] == [0, 0, 0]
 
 
-def test_a_full_batch_makes_no_guesses():
-    lm = tiny.uniform("ab")
-    assert lm.generate("ab" * 9, n=5, max_tokens=9, speculate=True).usage.guessed_tokens == 0
-    runs = lm.map([f"{'ab' * n}a" for n in range(9, 14)], max_tokens=2, seed=0, speculate=True)
-    assert [run.usage.guessed_tokens for run in runs] == [0] * 5
+@pytest.mark.parametrize(("count", "has_room"), [(4, True), (5, False)])
+def test_only_a_batch_with_room_makes_guesses(count, has_room):
+    """Each call has its own cache, since a row that the cache answers is in no batch."""
+    options = {"max_tokens": 9, "seed": 0, "speculate": True}
+    first, second = (wb.toy("abcdef", lambda text: {"a": 1}) for _ in range(2))
+    branched = first.generate("a" * 9, n=count, **options)
+    assert (branched.usage.guessed_tokens > 0) == has_room
+    runs = second.map([letter + "a" * 9 for letter in "bcdef"[:count]], **options)
+    assert [run.usage.guessed_tokens > 0 for run in runs] == [has_room] * count
 
 
 def test_it_backs_off_while_guesses_miss_and_comes_back():
