@@ -30,7 +30,7 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
-    """Seed whatever the test does not, from its name, so that a rare failure is not left to luck."""
+    """Seed whatever the test does not, from its name, so that it passes or fails every time."""
     source = random.Random(f"{item.config.getoption('seed')} {item.nodeid}")
     for seed in (random.seed, np.random.seed, torch.manual_seed):
         seed(source.getrandbits(32))

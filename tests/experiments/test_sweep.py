@@ -28,6 +28,19 @@ def alone(lm, strategy, prompt, seed):
     }[strategy]()
 
 
+def test_a_grids_objects_that_print_alike_are_numbered_and_keep_their_own_cells(tmp_path):
+    def table(*closings):
+        quotes = [wb.Substring(source, closing=end) for source, end in closings]
+        grid = wb.Grid(lambda quote: quote, quote=quotes)
+        return wb.sweep(tiny.uniform(), ["a"], {"g": grid}, seeds=[0], folder=tmp_path).table
+
+    found = table("ab", "dd", "ac")
+    assert found.quote.tolist() == ["Substring('a') #1", "Substring('d')", "Substring('a') #3"]
+    assert found.text.tolist() == ["ab", "dd", "ac"]
+    with pytest.warns(wb.WorkbenchWarning, match="changed since the last sweep"):
+        assert table("ac", "dd", "ab").text.tolist() == ["ac", "dd", "ab"]
+
+
 @pytest.mark.parametrize(
     ("batch_size", "sizes"), [(128, {}), (1, {}), (7, {"kv_tokens": 16, "step_tokens": 3})]
 )

@@ -1,6 +1,7 @@
 """The forms that a strategy can take."""
 
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -14,6 +15,7 @@ from workbench.programs.program import Program
 from workbench.programs.script import Script
 from workbench.sampling.stage import Sampler
 from workbench.steering import Steering
+from workbench.trace.storage.values import describe_value
 
 Strategy: TypeAlias = (
     Controller | Script | Constraint | Sampler | Steering | Mapping[str, Any] | None
@@ -70,14 +72,29 @@ class Grid:
 
 
 def expand_grid(grid: Grid) -> Iterator[tuple[dict[str, Any], Strategy | PerPrompt]]:
-    """Each combination of the values, and the strategy that is made of it."""
-    for values in itertools.product(*grid._axes.values()):
+    """Each combination of the values as a table shows them, and the strategy that is made of it."""
+    axes = grid._axes.values()
+    combinations = itertools.product(*axes), itertools.product(*map(_labels, axes))
+    for values, labels in zip(*combinations, strict=True):
         parameters = dict(zip(grid._axes, values, strict=True))
         try:
             strategy = grid._make(**parameters)
         except Exception as error:
             raise InputError(f"the grid failed at {parameters}. {describe(error)}") from error
-        yield parameters, strategy
+        yield dict(zip(grid._axes, labels, strict=True)), strategy
+
+
+def _labels(values: list[Any]) -> list[object]:
+    """Numbers and strings as they are, and objects by name. Those with one name are numbered."""
+    names = {
+        index: describe_value(value)
+        for index, value in enumerate(values)
+        if not isinstance(value, int | float | str)
+    }
+    counts, labels = Counter(names.values()), list(values)
+    for index, name in names.items():
+        labels[index] = f"{name} #{index + 1}" if counts[name] > 1 else name
+    return labels
 
 
 def _axis(name: str, given: object) -> list[Any]:

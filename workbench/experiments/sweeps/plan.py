@@ -26,7 +26,6 @@ from workbench.runtime.job import Job
 from workbench.text.chat_formats import is_added
 from workbench.text.chat_options import ChatOptions
 from workbench.text.prompt import EncodedPrompt
-from workbench.trace.storage.values import describe_value
 
 Entry = TypeVar("Entry", ModelEntry, StrategyEntry)
 
@@ -276,7 +275,7 @@ def read_variants(given: object, defaults: Mapping[str, Any]) -> list[Variant]:
 def _variant(
     family: str, parameters: dict[str, Any], strategy: Any, defaults: Mapping[str, Any]
 ) -> Variant:
-    shown = {check_column_name(name, "a parameter"): _plain(v) for name, v in parameters.items()}
+    shown = {check_column_name(name, "a parameter"): v for name, v in parameters.items()}
     pairs = (f"{n}={v:.10g}" if isinstance(v, float) else f"{n}={v}" for n, v in shown.items())
     name = f"{family} ({', '.join(pairs)})" if shown else family
     variant = Variant(name, family, shown, _reusable(strategy), defaults)
@@ -290,10 +289,6 @@ def _reusable(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {name: _reusable(option) for name, option in value.items()}
     return list(value) if isinstance(value, Iterator) else value
-
-
-def _plain(value: object) -> object:
-    return value if isinstance(value, int | float | str) else describe_value(value)
 
 
 def _refuse_repeats(values: Sequence[object], what: str, hint: str) -> None:
