@@ -43,6 +43,8 @@ CELLS = {
     "pool": "wb.KVView(lm)",
     "crowded": "lm.generate(' the' * 3, n=64, max_tokens=12, seed=0)",
     "cold": "lm.generate(' the', sampler=[wb.Temperature(0.09)], max_tokens=2, seed=0)",
+    "removed": "lm.generate(' the', sampler=[wb.TopK(2)], constraint=wb.Regex('[ a-z]+'),"
+    " max_tokens=1, seed=0)",
     "constraint": "wb.ConstraintLab(lm, wb.Regex('( the)+ cat'), text=' the x')",
     "tokens": "wb.TokenLab(lm, ' the首 cat')",
     "sampler": "wb.SamplerLab(lm, ' the', [wb.XTC(), wb.TopK(2)])",
@@ -88,14 +90,14 @@ FAULTS = """(root) => {
   return [...faults];
 }"""
 
-# Models' text may end in an ellipsis. A figure that does is a wrong number.
+# Models' text may end in an ellipsis. A heading or a fate may not, and a figure that does is wrong.
 CUT_FIGURES = """(root) => {
   const cut = [];
   const walker = document.createTreeWalker(root, NodeFilter.SHOW_TEXT);
   while (walker.nextNode()) {
     const [text, own] = [walker.currentNode.data.trim(), walker.currentNode.parentElement];
     const cell = own.closest("th, td");
-    const matters = cell?.tagName === "TH" ? text : /^\\W?\\d[\\d.,e%+-]*$/.test(text);
+    const matters = cell?.matches("th, .wb-fate") ? text : /^\\W?\\d[\\d.,e%+-]*$/.test(text);
     if (!cell || !matters || !own.checkVisibility()) continue;
     const range = document.createRange();
     range.selectNode(walker.currentNode);

@@ -29,7 +29,7 @@ function candidateRow(candidate, { ask, branch }) {
       html(
         "td",
         { class: "wb-fate", colspan: 3 - survived },
-        action(why ? `${fate}: why?` : fate, why),
+        action([fate, why && html("span", { class: "wb-why-hint" }, ": why?")], why),
       ),
   );
 }
