@@ -34,11 +34,14 @@ def test_a_grids_objects_that_print_alike_are_numbered_and_keep_their_own_cells(
         grid = wb.Grid(lambda quote: quote, quote=quotes)
         return wb.sweep(tiny.uniform(), ["a"], {"g": grid}, seeds=[0], folder=tmp_path).table
 
-    found = table("ab", "dd", "ac")
+    first, found = table("ab"), table("ab", "dd", "ac")
     assert found.quote.tolist() == ["Substring('a') #1", "Substring('d')", "Substring('a') #3"]
     assert found.text.tolist() == ["ab", "dd", "ac"]
     with pytest.warns(wb.WorkbenchWarning, match="changed since the last sweep"):
-        assert table("ac", "dd", "ab").text.tolist() == ["ac", "dd", "ab"]
+        swapped = table("ac", "dd", "ab")
+    assert swapped.text.tolist() == ["ac", "dd", "ab"]
+    # A cell that ran again would have another time.
+    assert swapped.seconds.tolist() == [*found.seconds[:0:-1], *first.seconds]
 
 
 @pytest.mark.parametrize(
@@ -270,6 +273,7 @@ def test_on_gpt2_a_cell_has_transformers_logprob(gpt2):
         ({"strategies": {"x": {"top_k": 3}}}, "wb.TopK"),
         ({"strategies": {"x": wb.Grid(wb.MinP, p=[0.1, 2])}}, "'x'.*'p': 2"),
         ({"strategies": {"x": wb.Grid(wb.MinP, p=[0.1, 0.1])}}, "2 strategies are called"),
+        ({"strategies": {"x": wb.Grid(lambda s: s, s=[None, None])}}, "2 strategies are called"),
         ({"strategies": {"x": wb.Grid(lambda seed: None, seed=[1])}}, "cannot be called 'seed'"),
         ({"seeds": 4}, r"range\(4\)"),
         ({"seeds": [1, 1]}, "2 seeds are 1"),

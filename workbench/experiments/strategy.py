@@ -4,7 +4,7 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -71,8 +71,17 @@ class Grid:
         return f"<Grid over {', '.join(self._axes)}>"
 
 
-def expand_grid(grid: Grid) -> Iterator[tuple[dict[str, Any], Strategy | PerPrompt]]:
-    """Each combination of the values as a table shows them, and the strategy that is made of it."""
+class Label(NamedTuple):
+    """A grid's value as plain data."""
+
+    key: object
+    """What a cell's key has of it. This does not depend on the axis's other values."""
+    shown: object
+    """What the table and the strategy's name have: numbered, if another value prints alike."""
+
+
+def expand_grid(grid: Grid) -> Iterator[tuple[dict[str, Label], Strategy | PerPrompt]]:
+    """The labels of each combination of the values, and the strategy that is made of it."""
     axes = grid._axes.values()
     combinations = itertools.product(*axes), itertools.product(*map(_labels, axes))
     for values, labels in zip(*combinations, strict=True):
@@ -84,17 +93,15 @@ def expand_grid(grid: Grid) -> Iterator[tuple[dict[str, Any], Strategy | PerProm
         yield dict(zip(grid._axes, labels, strict=True)), strategy
 
 
-def _labels(values: list[Any]) -> list[object]:
-    """Numbers and strings as they are, and objects by name. Those with one name are numbered."""
-    names = {
-        index: describe_value(value)
-        for index, value in enumerate(values)
-        if not isinstance(value, int | float | str)
-    }
-    counts, labels = Counter(names.values()), list(values)
-    for index, name in names.items():
-        labels[index] = f"{name} #{index + 1}" if counts[name] > 1 else name
-    return labels
+def _labels(values: list[Any]) -> Iterator[Label]:
+    """An object that is listed twice gets one number, so the sweep refuses it as a repeat."""
+    names = {id(v): describe_value(v) for v in values if not isinstance(v, int | float | str)}
+    places = {id(value): place for place, value in enumerate(values, 1)}
+    counts = Counter(names.values())
+    for value in values:
+        key = names.get(id(value), value)
+        alike = id(value) in names and counts[key] > 1
+        yield Label(key, f"{key} #{places[id(value)]}" if alike else key)
 
 
 def _axis(name: str, given: object) -> list[Any]:

@@ -11,7 +11,7 @@ from workbench.checks import check_integer
 from workbench.constraints.constraint import Text
 from workbench.engine.engine import Engine
 from workbench.errors import InputError, ModelError, WorkbenchError, describe
-from workbench.experiments.strategy import Grid, PerPrompt, Strategy, expand_grid, options_of
+from workbench.experiments.strategy import Grid, Label, PerPrompt, Strategy, expand_grid, options_of
 from workbench.experiments.sweeps.columns import check_column_name
 from workbench.experiments.sweeps.keys import Digest, stored_digests
 from workbench.experiments.sweeps.outline import ModelEntry, Outline, StrategyEntry
@@ -38,9 +38,13 @@ class Variant:
 
     name: str
     family: str
-    parameters: dict[str, Any]
+    labels: dict[str, Label]
     strategy: Strategy | PerPrompt
     defaults: Mapping[str, Any]
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return {name: label.shown for name, label in self.labels.items()}
 
     def job(self, row: Row, seed: int) -> Job:
         own = self.strategy
@@ -75,7 +79,8 @@ class Variant:
             job = self.job(row, 0)
         except Exception as error:  # its cells will fail in the same way
             return Digest.of(describe(error))
-        digest = Digest.of((job.program, job.settings, job.trace, job.limits, self.parameters))
+        parameters = {name: label.key for name, label in self.labels.items()}
+        digest = Digest.of((job.program, job.settings, job.trace, job.limits, parameters))
         return digest._replace(constrained=job.settings.constraint is not None)
 
 
@@ -273,12 +278,12 @@ def read_variants(given: object, defaults: Mapping[str, Any]) -> list[Variant]:
 
 
 def _variant(
-    family: str, parameters: dict[str, Any], strategy: Any, defaults: Mapping[str, Any]
+    family: str, labels: dict[str, Label], strategy: Any, defaults: Mapping[str, Any]
 ) -> Variant:
-    shown = {check_column_name(name, "a parameter"): v for name, v in parameters.items()}
+    shown = {check_column_name(name, "a parameter"): v.shown for name, v in labels.items()}
     pairs = (f"{n}={v:.10g}" if isinstance(v, float) else f"{n}={v}" for n, v in shown.items())
     name = f"{family} ({', '.join(pairs)})" if shown else family
-    variant = Variant(name, family, shown, _reusable(strategy), defaults)
+    variant = Variant(name, family, labels, _reusable(strategy), defaults)
     if not isinstance(strategy, PerPrompt):
         variant.job({}, 0)
     return variant
