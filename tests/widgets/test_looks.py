@@ -100,7 +100,8 @@ CUT_FIGURES = """(root) => {
     const matters = cell?.matches("th, .wb-fate") ? text : /^\\W?\\d[\\d.,e%+-]*$/.test(text);
     if (!cell || !matters || !own.checkVisibility()) continue;
     const range = document.createRange();
-    range.selectNode(walker.currentNode);
+    if (cell.matches(".wb-fate")) range.selectNodeContents(own.closest("button, td"));
+    else range.selectNode(walker.currentNode);
     const { paddingLeft, paddingRight } = getComputedStyle(cell);
     const padding = Number.parseFloat(paddingLeft) + Number.parseFloat(paddingRight);
     const room = cell.getBoundingClientRect().width - padding;
